@@ -1,0 +1,45 @@
+"""pgmiss: the missing-data layer for longitudinal health data in PostgreSQL."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pgmiss.errors import DatabaseError, InputError, PgmissError
+
+if TYPE_CHECKING:
+    from pgmiss.client import Database, Dataset, connect
+    from pgmiss.cohort import make_cohort
+    from pgmiss.frames import impute
+    from pgmiss.transformer import Imputer
+
+__version__ = "0.1.0"
+__all__ = [
+    "Database",
+    "DatabaseError",
+    "Dataset",
+    "Imputer",
+    "InputError",
+    "PgmissError",
+    "connect",
+    "impute",
+    "make_cohort",
+]
+
+# Imported on first use, so that `pgmiss --help` waits for no NumPy, Numba or driver.
+_HOMES = {
+    "Database": "client",
+    "Dataset": "client",
+    "connect": "client",
+    "make_cohort": "cohort",
+    "impute": "frames",
+    "Imputer": "transformer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pgmiss' has no attribute {name!r}")
+    return getattr(import_module(f"pgmiss.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Hiding cells, and scoring what a method puts back."""

@@ -1,0 +1,26 @@
+"""From a method's confidence in a level to the chance that the level is right."""
+
+import numpy as np
+
+from pgmiss.panel import Floats, Mask
+
+_CELLS_PER_BIN = 40
+_MAX_BINS = 10
+
+
+def calibrate(confidence: Floats, right: Mask) -> Floats:
+    """A curve of shape (2, points): confidence, and how often hidden cells were right there.
+
+    Rates have half a hit and half a miss added, so that a few lucky cells never claim certainty.
+    """
+    bins = int(np.clip(len(right) // _CELLS_PER_BIN, 1, _MAX_BINS))
+    edges = np.quantile(confidence, np.arange(1, bins) / bins)
+    _, member = np.unique(np.searchsorted(edges, confidence, side="right"), return_inverse=True)
+    counts = np.bincount(member)
+    rates = (np.bincount(member, right) + 0.5) / (counts + 1)
+    return np.stack([np.bincount(member, confidence) / counts, rates])
+
+
+def probability(curve: Floats, confidence: Floats) -> Floats:
+    chance: Floats = np.interp(confidence, curve[0], curve[1])
+    return chance

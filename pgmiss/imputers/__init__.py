@@ -1,0 +1,27 @@
+"""The imputation methods, by name."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from pgmiss.errors import InputError
+from pgmiss.imputers.base import Method, Settings
+from pgmiss.imputers.baselines import Last, Linear, Mean, SubjectMean
+from pgmiss.imputers.med_impute import MedImpute, OptImpute
+
+BASELINES = tuple(each.name for each in (Mean, SubjectMean, Last, Linear))
+METHODS: dict[str, type[Method]] = {
+    each.name: each for each in (MedImpute, OptImpute, Mean, SubjectMean, Last, Linear)
+}
+
+
+def create(name: str, settings: Settings, options: Mapping[str, Any]) -> Method:
+    if name not in METHODS:
+        raise InputError(f"There is no method {name!r}. Use one of: {', '.join(METHODS)}.")
+    known = [each.name for each in fields(METHODS[name]) if each.init and each.name != "settings"]
+    for option in options:
+        if option not in known:
+            raise InputError(
+                f"{name} has no option {option!r}. Its options: {', '.join(known) or 'none'}."
+            )
+    return METHODS[name](settings, **options)

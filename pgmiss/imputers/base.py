@@ -1,0 +1,78 @@
+"""What every imputation method provides."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgmiss.errors import InputError
+from pgmiss.panel import Floats, Mask, Panel
+
+Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that every method honours. `max_gap` is in the panel's unit of time."""
+
+    direction: Literal["both", "past"] = "both"
+    estimate: Literal["mean", "median"] = "mean"
+    max_gap: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.direction not in ("both", "past"):
+            raise InputError(f"direction is {self.direction!r}. Use 'both' or 'past'.")
+        if self.estimate not in ("mean", "median"):
+            raise InputError(f"estimate is {self.estimate!r}. Use 'mean' or 'median'.")
+        if self.max_gap is not None and not self.max_gap >= 0:
+            raise InputError(f"max_gap is {self.max_gap!r}. Use a length of time from 0 up.")
+        check_whole("seed", self.seed, 0, 2**31 - 1)
+
+    @property
+    def past(self) -> bool:
+        return self.direction == "past"
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """A value for every cell. Each array is (variables, rows), and only gaps are read."""
+
+    values: Floats
+    confidence: Floats  # higher where a category's level is more surely right
+    fell_back: Mask  # the method had nothing to go on, and gave the value of `mean`
+
+
+@dataclass
+class Method(ABC):
+    """An imputer. A subclass adds its options as fields, and keeps what it learns in `state`.
+
+    It sees only variables that had a value in training. `transform` must give a subject the same
+    result whichever other subjects come with it, and accept levels that `fit` never saw.
+    """
+
+    name: ClassVar[str]
+    settings: Settings
+    state: Arrays = field(default_factory=dict, init=False, repr=False)
+
+    @abstractmethod
+    def fit(self, panel: Panel) -> None: ...
+
+    @abstractmethod
+    def transform(self, panel: Panel) -> Estimates: ...
+
+    def parameters(self) -> dict[str, Floats]:
+        """What was learned for each variable, to show to users: no patient's values."""
+        return {}
+
+    def summary(self) -> dict[str, Any]:
+        """How the fit went, to show to users."""
+        return {}
+
+
+def check_whole(name: str, value: object, least: int, most: int) -> None:
+    whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    if not (whole and least <= value <= most):  # type: ignore[operator]
+        raise InputError(f"{name} is {value!r}. Use a whole number from {least} to {most:,}.")

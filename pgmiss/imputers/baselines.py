@@ -1,0 +1,105 @@
+"""The simple methods that every model is scored beside."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pgmiss.imputers.base import Estimates, Method
+from pgmiss.kernels.decay import decay_factors, shrunk_means
+from pgmiss.panel import Floats, Panel
+
+
+class Baseline(Method):
+    """Fills from the subject's own values, and with the column's centre where there are none."""
+
+    def fit(self, panel: Panel) -> None:
+        centre = np.median if self.settings.estimate == "median" else np.mean
+        self.state["centres"] = np.array(
+            [
+                np.bincount(column[~gaps].astype(np.int64)).argmax()
+                if variable.categorical
+                else centre(column[~gaps])
+                for variable, column, gaps in zip(
+                    panel.variables, panel.values, panel.gaps, strict=True
+                )
+            ],
+            dtype=np.float64,
+        )
+
+    def transform(self, panel: Panel) -> Estimates:
+        own = np.array([self.estimate(panel, at) for at in range(len(panel.variables))])
+        fell_back = np.isnan(own)
+        values = np.where(fell_back, self.state["centres"][:, None], own)
+        return Estimates(values, 1.0 - fell_back, fell_back)
+
+    @abstractmethod
+    def estimate(self, panel: Panel, position: int) -> Floats:
+        """One variable's estimates, NaN where the subject offers none."""
+
+
+class Mean(Baseline):
+    """The column's mean or median, or its commonest level."""
+
+    name: ClassVar[str] = "mean"
+
+    def estimate(self, panel: Panel, position: int) -> Floats:
+        return np.full(len(panel), self.state["centres"][position])
+
+
+class SubjectMean(Baseline):
+    """The subject's mean or median, or its commonest level."""
+
+    name: ClassVar[str] = "subject_mean"
+
+    def estimate(self, panel: Panel, position: int) -> Floats:
+        column, levels = panel.values[position], panel.level_counts[position]
+        if levels or self.settings.estimate == "mean":
+            return subject_means(panel, column, levels, self.settings.past)
+        groups = pd.Series(column).groupby(panel.subject_of_row)
+        medians = groups.expanding().median() if self.settings.past else groups.transform("median")
+        return medians.to_numpy(np.float64)
+
+
+class Last(Baseline):
+    """The last value carried forward. Before a subject's first, that one, unless looking back."""
+
+    name: ClassVar[str] = "last"
+
+    def estimate(self, panel: Panel, position: int) -> Floats:
+        return last_values(panel, panel.values[position], self.settings.past)
+
+
+class Linear(Baseline):
+    """A straight line between values, flat at the ends. A category takes the nearer one."""
+
+    name: ClassVar[str] = "linear"
+
+    def estimate(self, panel: Panel, position: int) -> Floats:
+        column, observed = panel.values[position], ~panel.gaps[position]
+        values = last_values(panel, column, self.settings.past)
+        if self.settings.past:
+            return values
+        before, after = panel.before(observed), panel.after(observed)
+        rows = np.flatnonzero((before >= 0) & (after > before))
+        before, after, time = before[rows], after[rows], panel.time
+        share = (time[rows] - time[before]) / (time[after] - time[before])
+        if panel.variables[position].categorical:
+            share = np.round(share)
+        values[rows] += share * (column[after] - column[before])
+        return values
+
+
+def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
+    rows = panel.before(~np.isnan(column))
+    if not past:
+        rows = np.where(rows < 0, panel.after(~np.isnan(column)), rows)
+    return np.where(rows < 0, np.nan, column[rows])
+
+
+def subject_means(panel: Panel, column: Floats, levels: int, past: bool) -> Floats:
+    """`column` with each gap at its subject's mean or commonest level, if there is one."""
+    decay, prior = decay_factors(panel.steps, np.inf), np.zeros(max(levels, 1))
+    filled, weights = shrunk_means(column, decay, panel.starts, levels, past, 1.0, prior)
+    return np.where(weights > 0, filled, column)

@@ -1,0 +1,204 @@
+"""med_impute: K-NN imputation with a time-decay term within each subject.
+
+After "Imputation of Clinical Covariates in Time Series"; docs/methods.md has the objective.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from pgmiss.errors import InputError
+from pgmiss.evaluation.metrics import spreads
+from pgmiss.imputers.base import Estimates, Method, check_whole
+from pgmiss.imputers.descent import Descent, Donors, Parameters
+from pgmiss.imputers.tuning import tune_alpha, tune_decay
+from pgmiss.kernels.neighbours import Rows
+from pgmiss.panel import Floats, Mask, Panel
+
+PerVariable = float | Mapping[str, float] | None
+
+
+@dataclass
+class OptImpute(Method):
+    """K-NN imputation by optimisation, blind to subjects and time: med_impute with alpha 0."""
+
+    name: ClassVar[str] = "opt_impute"
+    k: int = 24
+    restarts: int = 0
+    max_rounds: int = 30
+    tolerance: float = 0.02
+    max_donors: int = 50_000
+
+    def __post_init__(self) -> None:
+        check_whole("k", self.k, 1, 1000)
+        check_whole("restarts", self.restarts, 0, 1000)
+        check_whole("max_rounds", self.max_rounds, 1, 10_000)
+        check_whole("max_donors", self.max_donors, 1, 4_000_000)
+        if not isinstance(self.tolerance, Real) or not 0 <= self.tolerance < np.inf:
+            raise InputError(f"tolerance is {self.tolerance!r}. Use a number from 0 up.")
+
+    def fit(self, panel: Panel) -> None:
+        random = np.random.default_rng(self.settings.seed)
+        sample = panel.sample(self.max_donors, random)
+        parameters = self._tune(sample, _describe(panel), random)
+        best, lowest, outcome = None, np.inf, (0, True)
+        for attempt in range(self.restarts + 1):
+            descent = self._descent(sample, parameters)
+            descent.start(random if attempt else None)
+            result = descent.run(self.max_rounds, self.tolerance)
+            objective = descent.objective() if self.restarts else 0.0
+            if best is None or objective < lowest:
+                best, lowest, outcome = descent, objective, result
+        assert best is not None
+        estimates = self._read(best)
+        self.state = {
+            **vars(parameters),
+            "outcome": np.array(outcome, np.int64),
+            "subjects": np.frombuffer(json.dumps(sample.subjects.tolist()).encode(), np.uint8),
+            "starts": sample.starts,
+            "time": sample.time,
+            "gaps": sample.gaps,
+            "donors": best.values,
+            **{f"gap_{name}": cells[sample.gaps] for name, cells in vars(estimates).items()},
+        }
+
+    def transform(self, panel: Panel) -> Estimates:
+        shape, state = panel.values.shape, self.state
+        result = Estimates(panel.values.copy(), np.zeros(shape), np.zeros(shape, bool))
+        same_row, unchanged = self._match(panel)
+        rows = np.flatnonzero(unchanged)
+        for name, cells in vars(result).items():
+            stored = np.zeros(state["gaps"].shape, cells.dtype)
+            stored[state["gaps"]] = state[f"gap_{name}"]
+            cells[:, rows] = stored[:, same_row[rows]]
+
+        rows = np.flatnonzero(~unchanged & panel.per_subject(np.logical_or, panel.gaps.any(axis=0)))
+        if len(rows):
+            parameters = Parameters(**{each.name: state[each.name] for each in fields(Parameters)})
+            donors = Donors(state["donors"], state["time"], same_row[rows])
+            descent = self._descent(panel.take(rows), parameters, donors)
+            descent.start()
+            # A fixed count: a shared stopping test would tie each subject to its batch.
+            descent.run(max(int(state["outcome"][0]), min(self.max_rounds, 3)), 0)
+            for name, cells in vars(self._read(descent)).items():
+                getattr(result, name)[:, rows] = cells
+        return result
+
+    def summary(self) -> dict[str, Any]:
+        rounds, converged = self.state["outcome"].tolist()
+        return {"rounds": rounds, "converged": bool(converged), "donors": len(self.state["time"])}
+
+    def _tune(self, panel: Panel, parameters: Parameters, random: np.random.Generator) -> Parameters:
+        return parameters
+
+    def _descent(self, panel: Panel, parameters: Parameters, donors: Donors | None = None) -> Descent:
+        pool = len(panel) if donors is None else len(donors.time)
+        k = min(self.k, max(pool - 1, 1))
+        return Descent(panel, parameters, k, self.settings.past, donors)
+
+    def _read(self, descent: Descent) -> Estimates:
+        values = descent.medians() if self.settings.estimate == "median" else descent.values
+        return Estimates(values, descent.confidence, descent.unsupported())
+
+    def _match(self, panel: Panel) -> tuple[Rows, Mask]:
+        """Each row's own donor or -1, and the rows whose subject is exactly as it was in the fit.
+
+        Those keep the joint solution. Looking back they do not, since a later row must leave the
+        earlier fills as they were.
+        """
+        state = self.state
+        sizes = np.diff(state["starts"])
+        known = pd.Index(json.loads(state["subjects"].tobytes()), dtype=object)
+        owner = known.get_indexer(pd.Index(panel.subjects, dtype=object))[panel.subject_of_row]
+        # Complex numbers sort by their real part, then the imaginary: here subject, then time.
+        donors = np.repeat(np.arange(len(sizes)), sizes) + 1j * state["time"]
+        wanted = owner + 1j * panel.time
+        at = np.minimum(np.searchsorted(donors, wanted), len(donors) - 1)
+        found = donors[at] == wanted
+        rows = np.flatnonzero(found & (not self.settings.past))
+        same = np.zeros(len(panel), bool)
+        same[rows] = np.where(
+            state["gaps"][:, at[rows]],
+            panel.gaps[:, rows],
+            state["donors"][:, at[rows]] == panel.values[:, rows],
+        ).all(axis=0)
+        same &= sizes[owner] == np.diff(panel.starts)[panel.subject_of_row]
+        return np.where(found, at, -1).astype(np.int32), panel.per_subject(np.logical_and, same)
+
+
+@dataclass
+class MedImpute(OptImpute):
+    """`alpha` and `half_life` are one number or one for each variable; the rest are tuned."""
+
+    name: ClassVar[str] = "med_impute"
+    alpha: PerVariable = None
+    half_life: PerVariable = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for value in _numbers(self.alpha):
+            if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+                raise InputError(f"alpha is {value!r}. Use a number from 0 to 1.")
+        for value in _numbers(self.half_life):
+            if not isinstance(value, Real) or not float(value) > 0:
+                raise InputError(
+                    f"half_life is {value!r}. Use a number above 0: days, or the time column's "
+                    "own unit if that is a number."
+                )
+
+    def parameters(self) -> dict[str, Floats]:
+        return {name: self.state[name] for name in ("alpha", "half_life")}
+
+    def _tune(self, panel: Panel, parameters: Parameters, random: np.random.Generator) -> Parameters:
+        alpha = _spell_out(self.alpha, panel)
+        # A constant's gaps are those of subjects who never gave it: time cannot help there.
+        alpha[np.isnan(alpha) & [bool(each.constant) for each in panel.variables]] = 0
+        given = Parameters(
+            parameters.centre,
+            parameters.spread,
+            parameters.shares,
+            alpha,
+            _spell_out(self.half_life, panel),
+            start_alpha=alpha,
+        )
+
+        def fill(holed: Panel, tried: Parameters) -> Floats:
+            descent = self._descent(holed, tried)
+            descent.start()
+            descent.run(self.max_rounds, self.tolerance)
+            return descent.values
+
+        past = self.settings.past
+        return tune_alpha(panel, tune_decay(panel, given, past), past, fill, random)
+
+
+def _describe(panel: Panel) -> Parameters:
+    """The columns' statistics, with no time term."""
+    count = len(panel.variables)
+    centre, shares = np.zeros(count), np.zeros((count, max(panel.level_counts)))
+    for at, levels in enumerate(panel.level_counts):
+        seen = panel.values[at, ~panel.gaps[at]]
+        if levels:
+            shares[at, :levels] = np.bincount(seen.astype(np.int64), minlength=levels) / len(seen)
+        else:
+            centre[at] = seen.mean()
+    zeros = np.zeros(count)
+    return Parameters(centre, spreads(panel), shares, zeros, np.full(count, np.inf), zeros)
+
+
+def _numbers(option: PerVariable) -> list[object]:
+    if isinstance(option, Mapping):
+        return list(option.values())
+    return [] if option is None else [option]
+
+
+def _spell_out(option: PerVariable, panel: Panel) -> Floats:
+    """One number for each variable, NaN where none is given."""
+    if isinstance(option, Mapping):
+        return np.array([option.get(each.name, np.nan) for each in panel.variables], np.float64)
+    return np.full(len(panel.variables), np.nan if option is None else float(option))

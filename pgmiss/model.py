@@ -1,0 +1,248 @@
+"""A fitted method, with the rules that hold for every method's fills."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from enum import IntEnum
+from itertools import compress
+from typing import Any, Self
+
+import numpy as np
+import safetensors.numpy
+
+from pgmiss import imputers
+from pgmiss.errors import InputError, PgmissError
+from pgmiss.evaluation.calibration import probability
+from pgmiss.imputers.base import Arrays, Method, Settings
+from pgmiss.imputers.baselines import last_values, subject_means
+from pgmiss.panel import Fills, Floats, Mask, Origin, Panel, Variable
+
+FORMAT = 1
+_BATCH_CELLS = 1_500_000
+# A variable counts as constant once this many repeated values agree, and none disagrees.
+_CONSTANT_EVIDENCE = 20
+
+
+class _Source(IntEnum):
+    OBSERVED = 0
+    METHOD = 1
+    MEAN = 2
+    CONSTANT = 3
+    NEVER_OBSERVED = 4
+    TOO_FAR = 5
+
+
+@dataclass
+class Model:
+    """`learned` has each variable's observed range and, where they apply, its grid and curve."""
+
+    method: Method
+    options: dict[str, Any]
+    variables: tuple[Variable, ...]
+    learned: Arrays
+
+    @classmethod
+    def fit(cls, panel: Panel, name: str, settings: Settings, options: Mapping[str, Any]) -> Self:
+        method = imputers.create(name, settings, options)
+        _check_names(options, panel)
+        panel = with_constants(panel)
+        learned: Arrays = {
+            "least": np.fmin.reduce(panel.values, axis=1, initial=np.nan),
+            "most": np.fmax.reduce(panel.values, axis=1, initial=np.nan),
+            "missing_share": panel.gaps.sum(axis=1) / max(len(panel), 1),
+            "whole": ((panel.values == np.rint(panel.values)) | panel.gaps).all(axis=1),
+        }
+        model = cls(method, dict(options), panel.variables, learned)
+        for at, variable in enumerate(panel.variables):
+            if variable.type == "ordinal" and model._usable[at]:
+                learned[f"grid_{at}"] = _grid(variable, panel.values[at, ~panel.gaps[at]])
+        if model._usable.any():
+            method.fit(model._spread_constants(panel).only(model._usable))
+        return model
+
+    def fill(self, panel: Panel) -> Fills:
+        """Fill the model's variables. Each subject's result depends on its own rows alone."""
+        panel = panel.aligned(self.variables)
+        fills = Fills(
+            panel.variables,
+            panel.values.copy(),
+            np.zeros(panel.values.shape, np.uint8),
+            np.full(panel.values.shape, np.nan, np.float32),
+            self._origins,
+        )
+        for rows in panel.batches(max(_BATCH_CELLS // len(self.variables), 1)):
+            part = slice(rows[0], rows[-1] + 1)
+            cells = self._fill_batch(panel.take(rows))
+            fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
+        return fills
+
+    def set_curve(self, position: int, curve: Floats) -> None:
+        """Turn this category's confidences into probabilities with `curve`."""
+        self.learned[f"curve_{position}"] = curve
+
+    def parameters(self) -> dict[str, dict[str, Any]]:
+        """For each variable, what was learned about it, as JSON can hold it."""
+        shown: dict[str, dict[str, Any]] = {
+            each.name: {"constant": each.constant, "missing_share": float(share)}
+            for each, share in zip(self.variables, self.learned["missing_share"], strict=True)
+        }
+        fitted = list(compress(shown.values(), self._usable))
+        for name, values in self.method.parameters().items() if fitted else ():
+            for entry, value in zip(fitted, values.tolist(), strict=True):
+                entry[name] = value if np.isfinite(value) else "Infinity"
+        return shown
+
+    def to_bytes(self) -> bytes:
+        """One safetensors file, with a JSON description as one of its tensors."""
+        description = {
+            "format": FORMAT,
+            "method": self.method.name,
+            "settings": asdict(self.method.settings),
+            "options": self.options,
+            "variables": [asdict(each) for each in self.variables],
+        }
+        tensors = {
+            "description": np.frombuffer(json.dumps(description, default=float).encode(), np.uint8),
+            **{f"model.{name}": array for name, array in self.learned.items()},
+            **{f"method.{name}": array for name, array in self.method.state.items()},
+        }
+        return safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in tensors.items()})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        tensors = safetensors.numpy.load(data)
+        described = json.loads(tensors["description"].tobytes())
+        if described["format"] > FORMAT:
+            raise PgmissError("This model was saved by a newer pgmiss. Upgrade this one.")
+
+        def part(prefix: str) -> Arrays:
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        settings, options = Settings(**described["settings"]), described["options"]
+        method = imputers.create(described["method"], settings, options)
+        method.state = part("method.")
+        variables = tuple(
+            Variable(**{**each, "levels": tuple(each["levels"])}) for each in described["variables"]
+        )
+        return cls(method, options, variables, part("model."))
+
+    @property
+    def _usable(self) -> Mask:
+        return ~np.isnan(self.learned["least"])
+
+    @property
+    def _origins(self) -> tuple[Origin, ...]:
+        origins = {
+            _Source.OBSERVED: Origin("observed"),
+            _Source.METHOD: Origin("imputed", self.method.name),
+            _Source.MEAN: Origin("imputed", "mean"),
+            _Source.CONSTANT: Origin("imputed", "subject_constant"),
+            _Source.NEVER_OBSERVED: Origin("never observed"),
+            _Source.TOO_FAR: Origin("beyond max gap"),
+        }
+        return tuple(origins[each] for each in _Source)
+
+    def _spread_constants(self, panel: Panel) -> Panel:
+        values = panel.values.copy()
+        for at, variable in enumerate(panel.variables):
+            if variable.constant:
+                values[at] = last_values(panel, values[at], self.method.settings.past)
+        return panel.with_values(values)
+
+    def _fill_batch(self, given: Panel) -> tuple[Floats, np.ndarray, Floats]:
+        panel = self._spread_constants(given)
+        values, confidence = panel.values.copy(), np.ones(panel.values.shape)
+        sources = np.where(given.gaps, _Source.CONSTANT, _Source.OBSERVED).astype(np.uint8)
+        sources[panel.gaps] = _Source.NEVER_OBSERVED
+        if self._usable.any():
+            estimates = self.method.transform(panel.only(self._usable))
+            for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
+                gaps = panel.gaps[at]
+                values[at, gaps] = self._constrain(panel, at, estimates.values[line])[gaps]
+                confidence[at, gaps] = estimates.confidence[line, gaps]
+                sources[at, gaps] = np.where(
+                    estimates.fell_back[line, gaps], _Source.MEAN, _Source.METHOD
+                )
+        refused = given.gaps & ~np.isnan(values) & self._too_far(given)
+        values[refused], sources[refused] = np.nan, _Source.TOO_FAR
+        for at, variable in enumerate(self.variables):
+            if (curve := self.learned.get(f"curve_{at}")) is None:
+                confidence[at] = np.nan
+            else:
+                confidence[at] = probability(curve, confidence[at])
+            if variable.lower is not None or variable.upper is not None:
+                gaps = given.gaps[at]
+                values[at, gaps] = np.clip(values[at, gaps], variable.lower, variable.upper)
+        confidence[~given.gaps | np.isnan(values)] = np.nan
+        return values, sources, confidence
+
+    def _constrain(self, panel: Panel, at: int, estimates: Floats) -> Floats:
+        """Make a method's estimates values that the variable can take."""
+        variable, column, gaps = self.variables[at], panel.values[at], panel.gaps[at]
+        if variable.constant:
+            # One value a subject. Looking back, the first row has to settle it.
+            first = np.isinf(panel.steps) if self.method.settings.past else gaps
+            votes = np.where(first & gaps, estimates, np.nan)
+            estimates = _subject_vote(panel, votes, panel.level_counts[at])
+        if variable.categorical:
+            return estimates
+        # Never beyond what was seen, in training or of this subject: so never a negative weight.
+        least = np.fmin(panel.per_subject(np.fmin, column), self.learned["least"][at])
+        most = np.fmax(panel.per_subject(np.fmax, column), self.learned["most"][at])
+        estimates = np.clip(estimates, least, most)
+        if (grid := self.learned.get(f"grid_{at}")) is not None:
+            nearest: Floats = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, estimates)]
+            return nearest
+        # A mean stays fractional: rounded, the mean of a count of mostly zeros would always be 0.
+        whole = variable.type == "integer" and self.learned["whole"][at]
+        return np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
+
+    def _too_far(self, panel: Panel) -> Mask:
+        settings = self.method.settings
+        if settings.max_gap is None:
+            return np.zeros((1, 1), bool)
+        varying = np.array([not each.constant for each in self.variables])
+        seen = ~panel.gaps[varying].all(axis=0)
+        distance = panel.distance_to(panel.before(seen))
+        if not settings.past:
+            distance = np.minimum(distance, panel.distance_to(panel.after(seen)))
+        # The slack is for times whose fraction of a day has no exact binary form.
+        slack = 4 * np.spacing(np.abs(panel.time) + settings.max_gap)
+        far: Mask = varying[:, None] & (distance > settings.max_gap + slack)
+        return far
+
+
+def with_constants(panel: Panel) -> Panel:
+    """Settle, from the data, each variable that may or may not be constant within a subject."""
+    variables = []
+    for variable, column, gaps in zip(panel.variables, panel.values, panel.gaps, strict=True):
+        seen, repeats = column[~gaps], np.diff(panel.subject_of_row[~gaps]) == 0
+        found = repeats.sum() >= _CONSTANT_EVIDENCE and not np.diff(seen)[repeats].any()
+        given = variable.constant
+        variables.append(replace(variable, constant=bool(found) if given is None else given))
+    return replace(panel, variables=tuple(variables))
+
+
+def _subject_vote(panel: Panel, votes: Floats, levels: int) -> Floats:
+    """On every row, the mean or the commonest of its subject's votes."""
+    # One more, empty row at the end of each subject collects the result.
+    ends, count = panel.starts[1:], len(panel.subjects)
+    column = np.insert(votes, ends, np.nan)
+    starts = panel.starts + np.arange(count + 1)
+    padded = Panel((), column[None], np.zeros(len(column)), starts, panel.subjects)
+    return subject_means(padded, column, levels, past=True)[starts[1:] - 1][panel.subject_of_row]
+
+
+def _grid(variable: Variable, seen: Floats) -> Floats:
+    """The values that an ordinal's fills may take."""
+    if variable.levels:
+        return np.arange(len(variable.levels), dtype=np.float64)
+    return np.unique(np.clip(seen, variable.lower, variable.upper))
+
+
+def _check_names(options: Mapping[str, Any], panel: Panel) -> None:
+    names = [each.name for each in panel.variables]
+    for option, value in options.items():
+        for name in value if isinstance(value, Mapping) else ():
+            if name not in names:
+                raise InputError(f"{option} names {name!r}, which is not one of: {', '.join(names)}.")

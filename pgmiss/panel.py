@@ -1,0 +1,264 @@
+"""Panel and Variable: the arrays that every method sees."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgmiss.errors import InputError
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+VariableType = Literal["continuous", "integer", "ordinal", "categorical"]
+
+MAX_LEVELS = 1000
+# Beyond this, a sum of squares overflows.
+MAX_MAGNITUDE = 1e100
+
+
+@dataclass(frozen=True)
+class Variable:
+    """One measured column.
+
+    With `levels`, the values are positions in it. A category always has them; an ordinal has them,
+    in order, unless it is a number. `constant=None` leaves it to the data whether the variable is
+    constant within each subject.
+    """
+
+    name: str
+    type: VariableType = "continuous"
+    levels: tuple[str, ...] = ()
+    constant: bool | None = None
+    lower: float | None = None
+    upper: float | None = None
+
+    @property
+    def categorical(self) -> bool:
+        return self.type == "categorical"
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    """Rows sorted by subject, then time, with no pair of them twice."""
+
+    variables: tuple[Variable, ...]
+    values: Floats  # (variables, rows); NaN is a gap
+    time: Floats  # (rows,) in days, or in the time column's own numbers
+    starts: Ints  # (subjects + 1,) each subject's first row, then the number of rows
+    subjects: NDArray[Any]  # (subjects,) their ids, as text
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    @cached_property
+    def gaps(self) -> Mask:
+        return np.isnan(self.values)
+
+    @cached_property
+    def subject_of_row(self) -> Ints:
+        return np.repeat(np.arange(len(self.subjects)), np.diff(self.starts))
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Time since the row before; infinite on a subject's first row."""
+        steps = np.diff(self.time, prepend=0.0)
+        steps[self.starts[:-1]] = np.inf
+        return steps
+
+    @cached_property
+    def level_counts(self) -> list[int]:
+        """Per variable, the number of levels of a category, and 0 for anything else."""
+        return [len(each.levels) if each.categorical else 0 for each in self.variables]
+
+    def with_values(self, values: Floats) -> Self:
+        return replace(self, values=values)
+
+    def without(self, hidden: Mask) -> Self:
+        return self.with_values(np.where(hidden, np.nan, self.values))
+
+    def only(self, keep: Mask) -> Self:
+        """The variables where `keep` is true."""
+        variables = tuple(each for each, kept in zip(self.variables, keep, strict=True) if kept)
+        return replace(self, variables=variables, values=self.values[keep])
+
+    def take(self, rows: Ints) -> Self:
+        """The given rows, which must be in rising order."""
+        owners = self.subject_of_row[rows]
+        firsts = np.flatnonzero(np.diff(owners, prepend=-1))
+        return replace(
+            self,
+            values=self.values.take(rows, axis=1),
+            time=self.time[rows],
+            starts=np.append(firsts, len(rows)),
+            subjects=self.subjects[owners[firsts]],
+        )
+
+    def sample(self, rows: int, random: np.random.Generator) -> Self:
+        """About `rows` rows, as random subjects. A very long one gives its latest rows."""
+        if len(self) <= rows:
+            return self
+        order = random.permutation(len(self.subjects))
+        sizes = np.minimum(np.diff(self.starts)[order], max(rows // min(len(order), 20), 1))
+        quota = np.zeros(len(order), np.int64)
+        quota[order] = np.where(np.cumsum(sizes) <= rows, sizes, 0)
+        first_kept = (self.starts[1:] - quota)[self.subject_of_row]
+        return self.take(np.flatnonzero(np.arange(len(self)) >= first_kept))
+
+    def batches(self, rows: int) -> Iterator[Ints]:
+        """Row numbers in runs of about `rows`, each of whole subjects."""
+        cuts = self.starts[np.searchsorted(self.starts, np.arange(0, len(self), rows))]
+        for first, end in pairwise(np.unique(np.append(cuts, len(self)))):
+            yield np.arange(first, end)
+
+    def per_subject(self, reduce: np.ufunc, column: NDArray[Any]) -> NDArray[Any]:
+        """On each row, `reduce` over all of its subject's rows."""
+        reduced: NDArray[Any] = reduce.reduceat(column, self.starts[:-1])[self.subject_of_row]
+        return reduced
+
+    def before(self, marked: Mask) -> Ints:
+        """For each row, its subject's latest marked row up to it, or -1."""
+        latest = np.maximum.accumulate(np.where(marked, np.arange(len(self)), -1))
+        return np.where(latest >= self.starts[self.subject_of_row], latest, -1)
+
+    def after(self, marked: Mask) -> Ints:
+        """For each row, its subject's earliest marked row from it on, or -1."""
+        rows = np.where(marked, np.arange(len(self)), len(self))
+        earliest = np.minimum.accumulate(rows[::-1])[::-1]
+        return np.where(earliest < self.starts[self.subject_of_row + 1], earliest, -1)
+
+    def distance_to(self, rows: Ints) -> Floats:
+        """The time from each row to `rows`, as `before` or `after` gives them; infinite for -1."""
+        return np.where(rows < 0, np.inf, np.abs(self.time - self.time[rows]))
+
+    def aligned(self, trained: Sequence[Variable]) -> Self:
+        """The `trained` variables, coded as they were then. New levels go after the known ones."""
+        present = {each.name: position for position, each in enumerate(self.variables)}
+        variables, values = [], np.empty((len(trained), len(self)))
+        for column, known in zip(values, trained, strict=True):
+            if known.name not in present:
+                raise InputError(
+                    f"The model was trained with column {known.name!r}, which is missing. "
+                    "Add the column, or train again."
+                )
+            position = present[known.name]
+            variable, column[:] = _recode(self.variables[position], self.values[position], known)
+            variables.append(variable)
+        return replace(self, variables=tuple(variables), values=values)
+
+
+class Origin(NamedTuple):
+    """Where a cell's value came from, or why it has none."""
+
+    status: str
+    method: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Fills:
+    """A panel's cells after filling. Each array is (variables, rows)."""
+
+    variables: tuple[Variable, ...]
+    values: Floats  # NaN where a gap stays empty
+    sources: NDArray[np.uint8]  # positions in `origins`; 0 is observed
+    probability: NDArray[np.float32]  # that a filled category's level is right
+    origins: tuple[Origin, ...]
+
+
+def _recode(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:
+    if not variable.levels:
+        return known, column
+    new = sorted(set(variable.levels) - set(known.levels))
+    if new and not known.categorical:
+        raise InputError(
+            f"Column {known.name!r} has levels that have no place in the order it was trained "
+            "with. Train again."
+        )
+    levels = (*known.levels, *new)
+    codes = {level: code for code, level in enumerate(levels)}
+    lookup = np.array([*(codes[level] for level in variable.levels), np.nan])
+    return replace(known, levels=levels), lookup[np.nan_to_num(column, nan=-1).astype(np.int64)]
+
+
+def encode(
+    variable: Variable, labels: Sequence[str], picks: NDArray[Any], where: Callable[[int], str]
+) -> tuple[Variable, Floats]:
+    """Code a column that is given as positions in `labels`, with -1 for a gap.
+
+    A category takes its levels from the labels, sorted, so that row order does not matter.
+    `where` names a row for an error.
+    """
+    if variable.categorical:
+        variable = replace(variable, levels=tuple(sorted(set(labels))))
+    if len(variable.levels) > MAX_LEVELS:
+        raise InputError(
+            f"Column {variable.name!r} has {len(variable.levels):,} levels; the limit is "
+            f"{MAX_LEVELS:,}. Carry it, or group its levels."
+        )
+    codes = {level: code for code, level in enumerate(variable.levels)}
+    values = np.array([*(codes.get(label, -1) for label in labels), np.nan])[picks]
+    if (values < 0).any():
+        raise InputError(
+            f"Column {variable.name!r}, {where(int((values < 0).argmax()))}: the value is not one "
+            "of the column's levels. Correct it, or add it to them."
+        )
+    return variable, values
+
+
+def check_finite(name: str, values: Floats, where: Callable[[int], str]) -> None:
+    wild = np.abs(values) > MAX_MAGNITUDE
+    if wild.any():
+        raise InputError(
+            f"Column {name!r}, {where(int(wild.argmax()))}: the value is infinite, or beyond "
+            f"{MAX_MAGNITUDE:g}. Correct it, or leave it empty."
+        )
+
+
+def arrange(
+    variables: Sequence[Variable],
+    values: Floats,
+    time: Floats,
+    subjects: Sequence[str],
+    subject_of_row: NDArray[Any],
+    where: Callable[[int], str],
+) -> tuple[Panel, Ints]:
+    """Sort rows into a panel, merging those of one subject and time. Also give each row's place.
+
+    Raises InputError, listing the rows, if merged rows hold different values.
+    """
+    ids, codes = np.unique(np.array(subjects, dtype=np.dtypes.StringDType()), return_inverse=True)
+    owners = codes[subject_of_row]
+    order = np.lexsort((time, owners))
+    owners, time, values = owners[order], time[order], values.take(order, axis=1)
+    fresh = (np.diff(owners, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)
+    places = np.empty(len(order), np.int64)
+    places[order] = np.cumsum(fresh) - 1
+    if not fresh.all():
+        firsts = np.flatnonzero(fresh)
+        highest = np.fmax.reduceat(values, firsts, axis=1)
+        values = np.fmin.reduceat(values, firsts, axis=1)
+        conflicts = np.argwhere((values < highest).T)
+        if len(conflicts):
+            listed = "".join(
+                f"\n  column {variables[column].name!r}: "
+                + ", ".join(where(int(row)) for row in np.flatnonzero(places == place)[:5])
+                for place, column in conflicts[:10]
+            )
+            raise InputError(
+                f"Rows with the same subject and time disagree in {len(conflicts):,} cell(s). "
+                f"Correct them, or remove the wrong rows:{listed}"
+            )
+        owners, time = owners[firsts], time[firsts]
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))
+    panel = Panel(
+        tuple(variables),
+        np.ascontiguousarray(values),
+        time,
+        np.append(starts, len(time)),
+        ids[owners[starts]].astype(object),
+    )
+    return panel, places

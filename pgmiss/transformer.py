@@ -1,0 +1,79 @@
+"""`impute` as a scikit-learn transformer."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from pgmiss import defaults
+from pgmiss.errors import InputError
+from pgmiss.frames import Bounds, Duration, Ordinals, Roles
+from pgmiss.imputers.base import Settings
+from pgmiss.model import Model
+
+
+class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Learns from one DataFrame and fills others, whose subjects and levels may be new.
+
+    The arguments are those of `pgmiss.impute`, with the method's own in the dict `options`.
+    After `fit`, `variables_` shows each variable's type and what was learned for it.
+    """
+
+    def __init__(
+        self,
+        subject: Hashable,
+        time: Hashable,
+        *,
+        categorical: Collection[Hashable] = (),
+        ordinal: Ordinals = (),
+        continuous: Collection[Hashable] = (),
+        constant: Collection[Hashable] = (),
+        carry: Collection[Hashable] = (),
+        bounds: Bounds | None = None,
+        method: str = defaults.METHOD,
+        estimate: Literal["mean", "median"] = "mean",
+        direction: Literal["both", "past"] = "both",
+        max_gap: Duration | None = None,
+        seed: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.subject, self.time, self.carry = subject, time, carry
+        self.categorical, self.ordinal, self.continuous = categorical, ordinal, continuous
+        self.constant, self.bounds = constant, bounds
+        self.method, self.options, self.seed = method, options, seed
+        self.estimate, self.direction, self.max_gap = estimate, direction, max_gap
+
+    def fit(self, X: pd.DataFrame, y: object = None) -> Self:  # noqa: N803
+        roles = Roles(
+            self.subject,
+            self.time,
+            self.categorical,
+            self.ordinal,
+            self.continuous,
+            self.constant,
+            self.carry,
+            self.bounds or {},
+        )
+        layout = self.layout_ = roles.settle(_as_frame(X))
+        settings = Settings(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
+        self.model_ = Model.fit(layout.read(X)[0], self.method, settings, self.options or {})
+        self.levels_ = layout.levels(X)
+        self.variables_ = pd.DataFrame.from_dict(self.model_.parameters(), orient="index")
+        self.variables_.insert(0, "type", [each.type for each in self.model_.variables])
+        self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:  # noqa: N803
+        check_is_fitted(self, "model_")
+        panel, places = self.layout_.read(_as_frame(X))
+        return self.layout_.write(X, self.model_.fill(panel), places, self.levels_)
+
+
+def _as_frame(data: object) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame):
+        raise InputError("Imputer takes a pandas DataFrame, with the subject and time as columns.")
+    return data
