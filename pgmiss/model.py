@@ -92,6 +92,9 @@ class Model:
                 entry[name] = value if np.isfinite(value) else "Infinity"
         return shown
 
+    def summary(self) -> dict[str, Any]:
+        return self.method.summary() if self._usable.any() else {}
+
     def to_bytes(self) -> bytes:
         """One safetensors file, with a JSON description as one of its tensors."""
         description = {

@@ -1,0 +1,3 @@
+from pgmiss.cli import main
+
+main(prog_name="pgmiss")

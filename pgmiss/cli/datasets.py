@@ -1,0 +1,147 @@
+"""Commands that make, change, export and remove datasets."""
+
+import sys
+from typing import Any
+
+import click
+
+from pgmiss.cli.common import database, dataset, list_option, main, together
+
+_dataset_settings = together(
+    click.option(
+        "--direction",
+        type=click.Choice(["both", "past"]),
+        help="past fills from earlier and same-time rows only. Default: both.",
+    ),
+    click.option(
+        "--estimate",
+        type=click.Choice(["mean", "median"]),
+        help="mean (default) is the one to average; median has the smaller typical error.",
+    ),
+    click.option(
+        "--max-gap",
+        metavar="LENGTH",
+        help="Leave a cell empty this far from its subject's observations, such as '90 days'.",
+    ),
+)
+_source_options = together(
+    click.option("--kind", metavar="visits", help="What the rows are."),
+    click.option("--subject", metavar="COLUMN", help="The column that names the subject."),
+    click.option("--time", metavar="COLUMN", help="A date, timestamp, interval or number."),
+    list_option("--categorical", "A,B", "Columns of categories, such as numeric codes."),
+    list_option("--ordinal", "A,B", "Columns of ordered levels: fills are one of the levels."),
+    list_option("--continuous", "A,B", "Columns of measurements, whatever their values suggest."),
+    list_option("--constant", "A,B", "Columns with one value for each subject."),
+    list_option("--carry", "A,B", "Columns to show, but never to fill or to fill from."),
+    _dataset_settings,
+)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("file")
+@_source_options
+@click.option("--append", is_flag=True, help="Add rows. Those that are there already count once.")
+@click.option("--replace", is_flag=True, help="Replace all the rows.")
+@click.option("--encoding", default="utf-8", show_default=True, help="A CSV file's encoding.")
+def load(name: str, file: str, **options: Any) -> None:
+    """Load a CSV, gzipped CSV or Parquet FILE as the dataset NAME.
+
+    \b
+    pgmiss load clinic visits.csv --kind visits --subject id --time seen_on
+    """
+    from pgmiss.cli import display
+
+    with display.stages() as on_stage:
+        on_stage("Loading")
+        loaded = database().load(name, file, **options)
+    display.show_load(loaded, with_columns=not options["append"])
+
+
+@main.command()
+@click.argument("name")
+@click.argument("table")
+@_source_options
+def attach(name: str, table: str, **options: Any) -> None:
+    """Make your own TABLE or view the dataset NAME. It is never changed.
+
+    Run it again to take in columns that were added or renamed.
+
+    \b
+    pgmiss attach clinic public.visits --kind visits --subject id --time seen_on
+    """
+    from pgmiss.cli import display
+
+    attached = database().attach(name, table, **options)
+    click.echo(f"Attached {table} as {name}.")
+    display.show_columns(attached)
+    display.show_next_step(attached)
+
+
+@main.command("set")
+@click.argument("name")
+@click.argument("variable", required=False)
+@_dataset_settings
+@click.option(
+    "--type",
+    type=click.Choice(["continuous", "integer", "ordinal", "categorical", "carried"]),
+    help="The variable's type.",
+)
+@list_option("--levels", "A,B", "The order of an ordinal that is text.")
+@click.option("--constant/--varying", default=None, help="Whether it has one value a subject.")
+@click.option("--lower", type=float, help="No fill goes below this.")
+@click.option("--upper", type=float, help="No fill goes above this.")
+@click.option("--unit", help="The unit, for the column's comment.")
+@list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,999.")
+@list_option("--reset", "SETTING", "Settings to clear, such as lower,upper.")
+def change(name: str, variable: str | None, reset: list[str] | None, **options: Any) -> None:
+    """Change a setting of the dataset NAME, or of its VARIABLE.
+
+    A change that the published fills may not obey withdraws them until the next train.
+
+    \b
+    pgmiss set clinic --direction past
+    pgmiss set clinic spo2 --lower 0 --upper 100 --missing-codes -1
+    """
+    from pgmiss.cli import display
+
+    changes: Any = {setting.replace("-", "_"): None for setting in reset or ()}
+    changes |= {setting: value for setting, value in options.items() if value is not None}
+    if not changes:
+        raise click.UsageError("Give a setting to change. pgmiss status NAME shows them.")
+    changed = dataset(name)
+    changed.set(variable, **changes)
+    click.echo(f"Changed {', '.join(changes)}.")
+    display.show_next_step(changed)
+
+
+@main.command()
+@click.argument("name")
+@click.option("--view", default="imputed", show_default=True, help="imputed, cells or missingness.")
+@click.option("-o", "--output", metavar="FILE", help="A .csv, .csv.gz or .parquet file.")
+def export(name: str, view: str, output: str | None) -> None:
+    """Write a view of NAME, as CSV on standard output by default."""
+    dataset(name).export(sys.stdout.buffer if output in (None, "-") else str(output), view)
+
+
+@main.command()
+@click.argument("name")
+def detach(name: str) -> None:
+    """Drop the views and fills of NAME, so that its source can be altered.
+
+    Settings, models and readers are kept for when you attach it again.
+    """
+    dataset(name).detach()
+    click.echo(f"Detached {name}.")
+
+
+@main.command()
+@click.argument("name")
+@click.option("--yes", is_flag=True, help="Do not ask, as happens at a terminal.")
+def drop(name: str, yes: bool) -> None:
+    """Remove NAME and its models, and its table if load made it. An attached table stays."""
+    doomed = dataset(name)
+    if not yes and sys.stdin.isatty():
+        click.confirm(f"Drop {name}, with its models and any rows loaded into it?", abort=True)
+    doomed.drop()
+    click.echo(f"Dropped {name}.")

@@ -1,0 +1,278 @@
+"""The Python API. Each CLI command is one call here, and most of these are one call in SQL."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from os import PathLike
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+
+from pgmiss import defaults
+from pgmiss.db import embedded, install
+from pgmiss.db.server import Server, call
+from pgmiss.errors import InputError
+from pgmiss.results import Loaded, Outcome
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from sqlalchemy import Engine
+
+# Modules that need pandas or Numba are imported where they are used, so that the commands that
+# need neither start quickly.
+
+Duration = float | str | timedelta
+OnStage = Callable[[str], None]
+
+
+class Options(TypedDict, total=False):
+    """How to read a source. A new dataset needs the first three; a known one keeps its own."""
+
+    kind: str | None
+    subject: str | None
+    time: str | None
+    categorical: Sequence[str]
+    ordinal: Sequence[str]
+    continuous: Sequence[str]
+    constant: Sequence[str]
+    carry: Sequence[str]
+    direction: Literal["both", "past"] | None
+    estimate: Literal["mean", "median"] | None
+    max_gap: Duration | None
+
+
+class Changes(TypedDict, total=False):
+    """What `Dataset.set` takes: the first three for a dataset, the others for a variable."""
+
+    direction: Literal["both", "past"]
+    estimate: Literal["mean", "median"]
+    max_gap: Duration | None
+    type: Literal["continuous", "integer", "ordinal", "categorical", "carried"]
+    levels: Sequence[str] | None
+    constant: bool | None
+    lower: float | None
+    upper: float | None
+    unit: str | None
+    missing_codes: Sequence[str | float] | None
+
+
+_DATASET_CHANGES = ("direction", "estimate", "max_gap")
+_LISTS = ("categorical", "ordinal", "continuous", "constant", "carry", "levels", "missing_codes")
+
+
+def connect(target: "str | Engine | None" = None) -> "Database":
+    """A URL, an SQLAlchemy engine, or nothing: PGMISS_DATABASE_URL, else the embedded server."""
+    return Database(Server(target))
+
+
+class Database:
+    """Holds no connection between calls, so there is nothing to close."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+
+    @property
+    def url(self) -> str:
+        """The connection URL, with its password."""
+        return self.server.url
+
+    def install(self) -> bool:
+        """Install or upgrade the schema. False if it was up to date."""
+        with self.server.connection() as connection, connection.transaction():
+            connection.execute("set transaction isolation level read committed")
+            return install.install(connection)
+
+    def load(
+        self,
+        name: str,
+        source: "str | PathLike[str] | pd.DataFrame",
+        *,
+        append: bool = False,
+        replace: bool = False,
+        encoding: str = "utf-8",
+        **options: Unpack[Options],
+    ) -> "Dataset":
+        """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all of it or none."""
+        from pgmiss.loading import load
+
+        arguments = _arguments(options, Options)
+        return Dataset(self, name, load(self.server, name, source, arguments, append, replace, encoding))
+
+    def attach(self, name: str, table: str, **options: Unpack[Options]) -> "Dataset":
+        """Make a dataset of a table or view, named as in SQL. It is never changed."""
+        self.call("pgmiss.attach", name, table, **_arguments(options, Options))
+        return Dataset(self, name)
+
+    def dataset(self, name: str) -> "Dataset":
+        self.call("pgmiss_private.find", name)
+        return Dataset(self, name)
+
+    def status(self) -> "pd.DataFrame":
+        """The view pgmiss.datasets."""
+        return self.query("select * from pgmiss.datasets order by name")
+
+    def query(self, query: str | sql.Composable) -> "pd.DataFrame":
+        """The rows of one SELECT."""
+        from pgmiss.db.transfer import read_frame
+
+        if isinstance(query, str):
+            query = sql.SQL(query.rstrip().rstrip(";") + "\n")
+        with self.server.transaction(snapshot=True) as cursor:
+            return read_frame(cursor, query)
+
+    def call(self, function: str, *arguments: Any, **named: Any) -> Any:
+        with self.server.transaction() as cursor:
+            return call(cursor, function, *arguments, **named)
+
+    def psql(self, *arguments: str) -> int:
+        """Run psql on this database, and give its exit status."""
+        command, environment = self.psql_command(*arguments)
+        return subprocess.run(command, env=environment).returncode
+
+    def psql_command(self, *arguments: str) -> tuple[list[str], dict[str, str]]:
+        """psql's arguments and environment. The password is in the latter, out of sight of `ps`."""
+        parts = conninfo_to_dict(self.url)
+        password = {"PGPASSWORD": str(parts.pop("password"))} if "password" in parts else {}
+        # The bundled one has no TLS, which other servers may need.
+        program = None if self.server.embedded else shutil.which("psql")
+        command = [program or str(embedded.binaries() / "psql"), "-d", make_conninfo("", **parts)]
+        return [*command, *arguments], {**os.environ, **password}
+
+    def stop(self) -> bool:
+        """Stop the embedded server. False if it was not running."""
+        if self.server.embedded is None:
+            raise InputError(
+                "Only the embedded server can be stopped. Leave out --db and PGMISS_DATABASE_URL."
+            )
+        return self.server.embedded.stop()
+
+
+class Dataset:
+    """One dataset. `loaded` says what the load did, on the object that `load` gives back."""
+
+    def __init__(self, database: Database, name: str, loaded: Loaded | None = None) -> None:
+        self.database, self.name, self.loaded = database, name, loaded
+
+    def __repr__(self) -> str:
+        return f"<pgmiss.Dataset {self.name}>"
+
+    def set(self, variable: str | None = None, **changes: Unpack[Changes]) -> None:
+        """Change the dataset's settings, or one variable's. None clears a setting.
+
+        A change that the published fills may not obey withdraws them until the next train.
+        """
+        for setting in changes:
+            if (setting in _DATASET_CHANGES) != (variable is None):
+                raise InputError(
+                    f"{setting} is a setting of the whole dataset. Name no variable."
+                    if variable
+                    else f"{setting} is no setting of the dataset. Name a variable."
+                )
+        target = ("pgmiss.set_variable", self.name, variable) if variable else ("pgmiss.set_dataset", self.name)
+        reset = [setting for setting, value in changes.items() if value is None]
+        self.database.call(*target, reset=reset, **_arguments(changes, Changes))
+
+    def train(
+        self,
+        method: str = defaults.METHOD,
+        *,
+        seed: int = 0,
+        on_stage: OnStage = lambda stage: None,
+        **options: Any,
+    ) -> Outcome:
+        """Fit, score and publish, in this process. `options` go to the method."""
+        from pgmiss.worker import tasks
+
+        return tasks.train(self.database.server, self.name, method, seed, options, on_stage)
+
+    def refresh(self, *, on_stage: OnStage = lambda stage: None) -> Outcome:
+        """Fill the subjects that changed, with the published model."""
+        from pgmiss.worker import tasks
+
+        return tasks.refresh(self.database.server, self.name, on_stage)
+
+    def view(self, view: str) -> "pd.DataFrame":
+        """All of the view NAME_`view`, by subject and time."""
+        from pgmiss.db import export, transfer
+
+        with self.database.server.transaction(snapshot=True) as cursor:
+            return transfer.read_frame(cursor, export.view_query(cursor, self.name, view))
+
+    def imputed(self) -> "pd.DataFrame":
+        return self.view("imputed")
+
+    def cells(self) -> "pd.DataFrame":
+        return self.view("cells")
+
+    def missingness(self) -> "pd.DataFrame":
+        return self.view("missingness")
+
+    def export(self, output: str | PathLike[str] | IO[bytes], view: str = "imputed") -> None:
+        """Write a view as CSV; or, by the file's ending, as gzipped CSV or Parquet."""
+        from pgmiss.db import export
+
+        with self.database.server.transaction(snapshot=True) as cursor:
+            query = export.view_query(cursor, self.name, view)
+            if isinstance(output, str | PathLike):
+                export.write_file(cursor, query, Path(output))
+            else:
+                export.write_csv(cursor, query, output)
+
+    def status(self) -> dict[str, Any]:
+        """This dataset's row of pgmiss.datasets."""
+        with self.database.server.transaction(snapshot=True) as cursor:
+            call(cursor, "pgmiss_private.find", self.name)
+            row = cursor.execute("select * from pgmiss.datasets where name = %s", [self.name])
+            return dict(row.fetchall()[0]._asdict())
+
+    def variables(self) -> "pd.DataFrame":
+        return self._catalog("variables", "position")
+
+    def models(self) -> "pd.DataFrame":
+        return self._catalog("models", "model_id")
+
+    def scores(self) -> "pd.DataFrame":
+        return self._catalog("scores", "model_id, variable nulls first, metric, value")
+
+    def grant_read(self, role: str) -> None:
+        """Let `role` read the views, as far as it may read the source."""
+        self.database.call("pgmiss.grant_read", self.name, role)
+
+    def revoke_read(self, role: str) -> None:
+        self.database.call("pgmiss.revoke_read", self.name, role)
+
+    def detach(self) -> None:
+        """Drop the views and fills, so that the source can be altered. `attach` undoes it."""
+        self.database.call("pgmiss.detach", self.name)
+
+    def drop(self) -> None:
+        """Remove the dataset and its models, and its table if `load` made it."""
+        self.database.call("pgmiss.drop_dataset", self.name)
+
+    def _catalog(self, view: str, order: str) -> "pd.DataFrame":
+        query = sql.SQL("select * from {} where dataset = {} order by {}")
+        return self.database.query(query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order)))
+
+
+def _arguments(given: Any, allowed: type) -> dict[str, Any]:
+    """Python's keyword arguments, as the SQL functions take them."""
+    arguments: dict[str, Any] = {}
+    for name, value in given.items():
+        if name not in allowed.__annotations__:
+            raise InputError(f"There is no setting {name!r}. Use: {', '.join(allowed.__annotations__)}.")
+        if value is None:
+            continue
+        if name in _LISTS and not isinstance(value, bool):
+            if isinstance(value, str):
+                raise InputError(f"Give {name} as a list: [{value!r}], not {value!r}.")
+            value = [str(each) for each in value]
+        elif isinstance(value, timedelta):
+            value = f"{value.total_seconds():f} seconds"
+        elif name in ("max_gap", "lower", "upper"):
+            value = str(value)
+        arguments["time_column" if name == "time" else name] = value
+    return arguments

@@ -1,0 +1,1 @@
+"""PostgreSQL: connecting, installing, moving rows and publishing. It knows no method."""

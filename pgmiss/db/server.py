@@ -1,0 +1,155 @@
+"""Finding the database, and running transactions on it."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import psycopg
+from psycopg import sql
+from psycopg.conninfo import conninfo_to_dict
+from psycopg.rows import namedtuple_row
+
+from pgmiss.db import install
+from pgmiss.db.embedded import EmbeddedServer
+from pgmiss.errors import DatabaseError, InputError, PgmissError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
+Cursor: TypeAlias = psycopg.Cursor[Any]
+
+# Prepared statements outlive a transaction, which breaks behind PgBouncer.
+_CONNECT: dict[str, Any] = {"prepare_threshold": None, "client_encoding": "utf8"}
+# Local to each transaction, for the same reason. Values travel as text, which these make exact.
+_SETTINGS = (
+    "set local datestyle = 'ISO, YMD'; set local intervalstyle = postgres; "
+    "set local extra_float_digits = 1; set local jit = off; "
+    "set local standard_conforming_strings = on"
+)
+_INPUT_STATES = ("PM001", "PM002", "PM003", "PM004")
+_REMEDIES = {
+    "55P03": "Another session is using this dataset. Nothing was changed: try again.",
+    "42501": "Connect as a role with that right, or have the owner grant it.",
+    "42P01": "Check the name. One with capitals needs double quotes, as in SQL.",
+    "2BP01": "Drop the objects that depend on it first.",
+}
+
+
+class Server:
+    """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server."""
+
+    def __init__(self, target: "str | Engine | EmbeddedServer | None" = None) -> None:
+        if target is None:
+            target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
+        self.embedded = target if isinstance(target, EmbeddedServer) else None
+        self._engine: Engine | None = None
+        self._url = ""
+        self._checked = False
+        if isinstance(target, str):
+            self._url = _plain_url(target)
+        elif not isinstance(target, EmbeddedServer):
+            self._url = _plain_url(target.url.render_as_string(hide_password=False))
+            self._engine = target if target.driver == "psycopg" else None
+
+    @property
+    def url(self) -> str:
+        """With the password. The embedded server is started, so that the URL works."""
+        if self.embedded is None:
+            return self._url
+        with self.transaction():
+            return self.embedded.url()
+
+    @contextmanager
+    def transaction(self, snapshot: bool = False) -> Iterator[Cursor]:
+        """A transaction on an up-to-date schema. With `snapshot`, read-only and of one moment."""
+        with self.connection() as connection:
+            if not self._checked:
+                with connection.transaction():
+                    install.require(connection, upgrade=self.embedded is not None)
+                self._checked = True
+            level = "repeatable read, read only" if snapshot else "read committed"
+            with connection.transaction(), connection.cursor(row_factory=namedtuple_row) as cursor:
+                cursor.execute(f"set transaction isolation level {level}; {_SETTINGS}")
+                yield cursor
+
+    @contextmanager
+    def connection(self) -> Iterator[psycopg.Connection[Any]]:
+        """A bare connection, with the driver's errors turned into ours."""
+        try:
+            with closing(self._connect()) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise _translate(error) from None
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        if self.embedded:
+            return self.embedded.connect(**_CONNECT)
+        if self._engine is None:
+            timeout = {} if "connect_timeout" in self._url else {"connect_timeout": 20}
+            return psycopg.connect(self._url, **_CONNECT | timeout)
+        from sqlalchemy.exc import DBAPIError
+
+        # Through the engine, which may hold certificates or tokens that its URL does not.
+        try:
+            pooled = self._engine.raw_connection()
+        except DBAPIError as error:
+            raise error.orig or error from None
+        connection = pooled.driver_connection
+        assert isinstance(connection, psycopg.Connection)
+        pooled.detach()
+        connection.prepare_threshold = None
+        return connection
+
+
+def call(cursor: Cursor, function: str, *arguments: Any, **named: Any) -> Any:
+    """The result of one of our SQL functions. A named argument that is None keeps its default."""
+    named = {name: value for name, value in named.items() if value is not None}
+    slots: list[sql.Composable] = [sql.Placeholder() for _ in arguments]
+    slots += [sql.SQL("{} => %s").format(sql.Identifier(name)) for name in named]
+    query = sql.SQL("select {}({})").format(
+        sql.Identifier(*function.split(".")), sql.SQL(", ").join(slots)
+    )
+    return one(cursor, query, [*arguments, *named.values()])[0]
+
+
+def one(cursor: Cursor, query: Any, parameters: Any = None) -> Any:
+    """The row of a query that always has one."""
+    return cursor.execute(query, parameters).fetchall()[0]
+
+
+def _plain_url(url: str) -> str:
+    """`url` as libpq takes it. No message quotes it, since it may hold a password."""
+    url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url)
+    try:
+        parts = conninfo_to_dict(url)
+    except psycopg.ProgrammingError:
+        parts = {}
+    # A stray @ or / in a password makes its other half pass for the host, port or database.
+    misread = any("@" in str(parts.get(key, "")) for key in ("host", "port", "dbname"))
+    if not parts or misread:
+        raise InputError(
+            "The database URL is not valid. Write it as postgresql://user:password@host:port/name, "
+            "with special characters percent-encoded."
+        )
+    return url
+
+
+def _translate(error: psycopg.Error) -> PgmissError:
+    state, report = error.sqlstate, error.diag
+    if state is None and not isinstance(error, psycopg.OperationalError):
+        return InputError(f"PostgreSQL cannot take this request: {error}. Check names and values.")
+    if state is None:
+        return DatabaseError(
+            f"The database connection failed: {str(error).strip()}\n"
+            "Check that the server is running, and --db or PGMISS_DATABASE_URL."
+        )
+    remedy = _REMEDIES.get(state) or report.message_hint
+    if "row-level security" in (report.message_primary or ""):
+        remedy = (
+            "Filling needs every row. Connect as the table's owner without FORCE ROW LEVEL "
+            "SECURITY, or as a role with BYPASSRLS."
+        )
+    message = "\n".join(filter(None, (report.message_primary, report.message_detail, remedy)))
+    return InputError(message) if state in _INPUT_STATES else DatabaseError(message, state)

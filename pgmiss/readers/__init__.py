@@ -1,0 +1,1 @@
+"""Files in: from CSV, Parquet or a DataFrame to typed rows."""

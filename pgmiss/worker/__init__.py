@@ -1,0 +1,1 @@
+"""The work of training and refreshing, wherever it runs."""

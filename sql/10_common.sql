@@ -1,0 +1,166 @@
+-- Errors, lookups and type rules that the other files share.
+
+create or replace function pgmiss_private.fail(
+    problem text, message text, hint text, detail text default null
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    code text := case problem
+        when 'invalid' then 'PM001'
+        when 'unknown' then 'PM002'
+        when 'exists' then 'PM003'
+        when 'bad rows' then 'PM004'
+        when 'not ready' then 'PM005'
+        when 'overtaken' then 'PM006'
+    end;
+begin
+    if detail is null then
+        raise exception using errcode = code, message = message, hint = hint;
+    end if;
+    raise exception using errcode = code, message = message, hint = hint, detail = detail;
+end $$;
+
+create or replace function pgmiss_private.check_choice(setting text, value text, choices text[])
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail(
+        'invalid', format('%s cannot be %L.', setting, value),
+        format('Use one of: %s.', array_to_string(choices, ', ')))
+    where value is null or value <> all (choices)
+$$;
+
+create or replace function pgmiss_private.check_name(name text)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail(
+        'invalid', format('%L cannot name a dataset.', name),
+        'Use up to 48 lower-case letters, digits and underscores, with a letter first, and not '
+        'ending in _dedup. The name becomes part of its views'' names.')
+    where name is null or name !~ '^[a-z][a-z0-9_]{0,47}$' collate "C" or name like '%\_dedup'
+$$;
+
+create or replace function pgmiss_private.find(name text)
+returns pgmiss_private.dataset language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    d pgmiss_private.dataset;
+begin
+    select * into d from pgmiss_private.dataset known where known.name = find.name;
+    if not found then
+        perform pgmiss_private.fail(
+            'unknown', format('There is no dataset %L.', name),
+            'pgmiss status, or the view pgmiss.datasets, lists them. Load or attach makes one.');
+    end if;
+    return d;
+end $$;
+
+-- Held by whatever changes a dataset's settings, views or fills. It works before the row exists.
+create or replace function pgmiss_private.lock_name(name text)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pg_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name))
+$$;
+
+create or replace function pgmiss_private.lock(name text)
+returns pgmiss_private.dataset language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform pgmiss_private.lock_name(name);
+    return pgmiss_private.find(name);
+end $$;
+
+-- A dataset's private objects: source, rows, fills, subjects and changes.
+create or replace function pgmiss_private.object(part text, dataset_id integer)
+returns text language sql immutable as $$
+    select 'pgmiss_private.' || part || '_' || dataset_id::text
+$$;
+
+create or replace function pgmiss_private.source_of(dataset_id integer)
+returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
+    select used.refobjid::regclass
+    from pg_rewrite rule
+    join pg_depend used on used.classid = 'pg_rewrite'::regclass and used.objid = rule.oid
+    where rule.ev_class = to_regclass(pgmiss_private.object('source', dataset_id))
+        and used.refclassid = 'pg_class'::regclass and used.refobjid <> rule.ev_class
+    limit 1
+$$;
+
+create or replace function pgmiss_private.check_attached(d pgmiss_private.dataset)
+returns void language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail(
+        'not ready', format('Dataset %L is detached, or its source was dropped.', d.name),
+        format('Run: pgmiss attach %s %s', d.name, d.source_name))
+    where to_regclass(pgmiss_private.object('source', d.id)) is null
+$$;
+
+-- Whoever runs a command, what it makes belongs to the role that installed pgmiss.
+create or replace function pgmiss_private.adopt(relation regclass)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    installer regrole := (select nspowner from pg_namespace where nspname = 'pgmiss_private');
+begin
+    if (select relowner from pg_class where oid = relation) <> installer then
+        execute format('alter table %s owner to %s', relation, installer);
+    end if;
+end $$;
+
+create or replace function pgmiss_private.base_type(type_id oid)
+returns regtype language sql stable set search_path = pg_catalog, pg_temp as $$
+    with recursive chain as (
+        select oid, typbasetype from pg_type where oid = type_id
+        union all
+        select t.oid, t.typbasetype from chain join pg_type t on t.oid = chain.typbasetype
+    )
+    select oid::regtype from chain where typbasetype = 0
+$$;
+
+-- The families of SQL types that pgmiss tells apart.
+create or replace function pgmiss_private.storage(base regtype)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case
+        when base = any ('{int2,int4,int8,float4,float8,numeric}'::regtype[]) then 'number'
+        when base = any ('{date,timestamp,timestamptz,interval}'::regtype[]) then 'time'
+        when base = 'boolean'::regtype then 'boolean'
+        when typcategory = 'S' then 'text'
+        when typcategory = 'E' then 'enum'
+        else 'other'
+    end
+    from pg_type where oid = base
+$$;
+
+create or replace function pgmiss_private.relation_columns(relation regclass)
+returns table (number smallint, name text, base regtype, storage text)
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select attnum, attname::text, base, pgmiss_private.storage(base)
+    from pg_attribute, pgmiss_private.base_type(atttypid) base
+    where attrelid = relation and attnum > 0 and not attisdropped
+    order by attnum
+$$;
+
+-- `name` and `suffix` within PostgreSQL's 63 bytes. A name that is cut gains its position, which
+-- keeps two long names apart.
+create or replace function pgmiss_private.suffixed(name text, suffix text, place integer)
+returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select candidate
+    from generate_series(length(name), 1, -1) kept,
+        concat(left(name, kept), case when kept < length(name) then '_' || place end, suffix) candidate
+    where octet_length(candidate) <= 63
+    order by kept desc limit 1
+$$;
+
+-- Each column of an attached dataset, with its type as it is now.
+create or replace function pgmiss_private.columns(dataset_id integer)
+returns table (
+    place integer, name text, type text, storage text, levels text[], unit text,
+    missing_codes text[], alias text, is_variable boolean, base regtype, sql_type text,
+    filled_type text
+) language sql stable set search_path = pg_catalog, pg_temp as $$
+    select c.position, c.name, c.type, c.storage, c.levels, c.unit, c.missing_codes, live.name,
+        c.type not in ('subject', 'time', 'carried'), live.base, format_type(live.base, -1),
+        -- A mean needs a fraction, and a double would round a large bigint.
+        case
+            when c.type not in ('continuous', 'integer') then format_type(live.base, -1)
+            when live.base = any ('{int2,int4}'::regtype[]) then 'double precision'
+            when live.base = 'int8'::regtype then 'numeric'
+            else format_type(live.base, -1)
+        end
+    from pgmiss_private.dataset_column c
+    join pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('source', dataset_id))) live
+        on live.name = case when c.type in ('subject', 'time') then c.type else 'c' || c.position end
+    where c.dataset_id = columns.dataset_id
+    order by c.position
+$$;

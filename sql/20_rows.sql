@@ -1,0 +1,137 @@
+-- From a source's rows to clean ones, one for each subject and time. Most functions return SQL text.
+
+-- NaN, empty text and the variable's missing codes are gaps.
+create or replace function pgmiss_private.clean_query(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('select %s from %s', string_agg(format('%s::%s as %I',
+            case when tests = '' or not is_variable then quote_ident(alias)
+                else format('(case when %s then null else %I end)', tests, alias) end,
+            sql_type, alias), ', ' order by place),
+        pgmiss_private.object('source', dataset_id))
+    from pgmiss_private.columns(dataset_id), concat_ws(' or ',
+        case when base = any ('{float4,float8,numeric}'::regtype[]) then format('%I = ''NaN''', alias) end,
+        case when storage = 'text' then format('%I::text = ''''', alias) end,
+        case when missing_codes is null then null
+            when base = 'float4'::regtype then format('%I = any (%L::real[])', alias, missing_codes)
+            when storage = 'number' then format('%I = any (%L::numeric[])', alias, missing_codes)
+            else format('%I::text = any (%L::text[])', alias, missing_codes) end) tests
+$$;
+
+-- min or max over a column of any type. Where they are equal, the rows agree.
+create or replace function pgmiss_private.extreme(which text, alias text, base regtype)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format(case when pgmiss_private.storage(base) in ('number', 'time')
+        then '%s(%I)' else '%s(%I::text collate "C") collate "default"' end, which, alias)
+$$;
+
+create or replace function pgmiss_private.disagree(alias text, base regtype)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('coalesce(%s <> %s, false)',
+        pgmiss_private.extreme('min', alias, base), pgmiss_private.extreme('max', alias, base))
+$$;
+
+create or replace function pgmiss_private.agreed(alias text, base regtype)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('(case when not %s then %s end)::%s', pgmiss_private.disagree(alias, base),
+        pgmiss_private.extreme('min', alias, base), format_type(base, -1))
+$$;
+
+-- Column xN says that rows disagree on cN, which is then NULL: neither value is known to be right.
+create or replace function pgmiss_private.rows_query(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format(
+        case when d.keyed then 'select subject, "time"%2$s from (%1$s) clean'
+        else 'select subject, "time"%3$s from (%1$s) clean '
+            'where subject is not null and "time" is not null group by 1, 2 '
+            'union all select subject, "time"%2$s from (%1$s) clean '
+            'where subject is null or "time" is null'
+        end,
+        pgmiss_private.clean_query(d.id),
+        string_agg(format(', %I, false as x%s', alias, place), '' order by place),
+        string_agg(format(', %s as %I, %s as x%s', pgmiss_private.agreed(alias, base), alias,
+            pgmiss_private.disagree(alias, base), place), '' order by place))
+    from pgmiss_private.columns(d.id) where type not in ('subject', 'time')
+$$;
+
+-- A line for each of the first cells on which rows of one subject and time disagree, or NULL.
+-- `query` has the columns subject, time, `aliases` and label, which names a row or is NULL.
+create or replace function pgmiss_private.conflicts(
+    query text, aliases text[], names text[], bases regtype[]
+) returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    listed text;
+begin
+    execute format($query$
+        select string_agg(line, e'\n') || case when max(total) > count(*)
+            then format(e'\nand %%s more', max(total) - count(*)) else '' end
+        from (
+            select format('column "%%s", subject %%s, time %%s%%s', name, subject, "time",
+                ': ' || labels) as line, count(*) over () as total
+            from (
+                select subject, "time", array[%2$s]::text[] as names,
+                    left(string_agg(label, ', ' order by length(label), label), 200) as labels
+                from (%1$s) every_row
+                where (subject, "time") in (
+                    select subject, "time" from (%1$s) keys group by 1, 2 having count(*) > 1)
+                group by 1, 2
+            ) repeated, unnest(names) name
+            where name is not null order by subject, "time" limit 10
+        ) lines $query$,
+        query,
+        (select string_agg(format('case when %s then %L end', pgmiss_private.disagree(alias, base), name), ', ')
+            from unnest(aliases, names, bases) c (alias, name, base)))
+    into listed;
+    return listed;
+end $$;
+
+create or replace function pgmiss_private.check_rows(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    clean text := pgmiss_private.clean_query(d.id);
+    problem text;
+    listed text;
+begin
+    execute format($query$
+        select format('Column "%%s", in the row with subject %%s and time %%s: the value is %%s.',
+            problem[1], coalesce(subject::text, 'NULL'), coalesce("time"::text, 'NULL'), problem[2])
+        from (select subject, "time", case %s end as problem from (%s) clean) checked
+        where problem is not null limit 1 $query$,
+        (select string_agg(concat(
+            case when type in ('subject', 'time') then
+                format(' when %I is null then array[%L, ''empty'']', alias, name) end,
+            case when type = 'time' and storage = 'time' then
+                format(' when not isfinite(%I) then array[%L, ''infinite'']', alias, name) end,
+            case when type <> 'carried' and base = any ('{float4,float8,numeric}'::regtype[]) then
+                format(' when abs(%I) > 1e100 then array[%L, ''infinite, or beyond 1e+100'']', alias, name) end
+            ), '' order by place) from pgmiss_private.columns(d.id)),
+        clean)
+    into problem;
+    if problem is not null then
+        perform pgmiss_private.fail('bad rows', 'The source has a row that cannot be used.',
+            'Correct or delete the row, or attach a view that leaves it out.', problem);
+    end if;
+    if not d.keyed then
+        select pgmiss_private.conflicts(format('select *, null::text as label from (%s) clean', clean),
+            array_agg(alias), array_agg(name), array_agg(base))
+        into listed from pgmiss_private.columns(d.id) where type not in ('subject', 'time');
+    end if;
+    if listed is not null then
+        perform pgmiss_private.fail('bad rows', 'Rows with the same subject and time disagree.',
+            'Correct them, or attach a view that picks one of each.', listed);
+    end if;
+end $$;
+
+-- What a method reads: subject, time as text and as a number, and each variable as a number or a
+-- label. Repeated rows are left in, so that the reader can list those that disagree.
+create or replace function pgmiss_private.input_query(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('select subject as subject_key, "time" as time_key%s from (%s) clean',
+        string_agg(format(', %s as %I', format(case
+            when type = 'time' and storage = 'time' then 'date_part(''epoch'', %I) / 86400'
+            when type <> 'subject' and type <> 'categorical' and storage = 'number' then '%I::float8'
+            when base = 'numeric'::regtype then 'trim_scale(%I)::text'
+            else '%I::text'
+        end, alias), alias), '' order by place),
+        pgmiss_private.clean_query(dataset_id))
+    from pgmiss_private.columns(dataset_id) where type <> 'carried'
+$$;

@@ -1,0 +1,91 @@
+-- Which subjects have changed since they were last filled.
+--
+-- Each subject's rows have a hash. For an attached source, all are compared. A loaded table has
+-- triggers that log subjects, and only those are.
+
+create or replace function pgmiss_private.log_changes()
+returns trigger language plpgsql security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    dataset_id integer := tg_argv[0];
+    log text := pgmiss_private.object('changes', dataset_id);
+    -- By place, since the column may have been renamed: load puts the subject first.
+    subjects text := case tg_op
+        when 'INSERT' then 'select distinct subject from new_rows t (subject)'
+        when 'DELETE' then 'select distinct subject from old_rows t (subject)'
+        when 'UPDATE' then 'select subject from new_rows t (subject) '
+            'union select subject from old_rows t (subject)'
+        else format('select distinct subject from %s t (subject)', tg_relid::regclass)
+    end;
+begin
+    execute format('insert into %s (subject) %s', log, subjects);
+    return null;
+end $$;
+
+create or replace function pgmiss_private.track_changes(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    log text := pgmiss_private.object('changes', d.id);
+    event record;
+begin
+    if not d.loaded or to_regclass(log) is not null
+        or (select name from pgmiss_private.relation_columns(pgmiss_private.source_of(d.id)) limit 1)
+            <> (select name from pgmiss_private.columns(d.id) where type = 'subject')
+    then
+        return;
+    end if;
+    -- Append-only and with no key on the subject, so that writers never wait for each other.
+    execute format('create table %s as select subject from %s with no data',
+        log, pgmiss_private.object('rows', d.id));
+    execute format('alter table %s add entry bigint generated always as identity', log);
+    for event in select * from (values
+        ('insert', 'after', 'referencing new table as new_rows'),
+        ('update', 'after', 'referencing old table as old_rows new table as new_rows'),
+        ('delete', 'after', 'referencing old table as old_rows'),
+        ('truncate', 'before', '')) events (name, moment, transition)
+    loop
+        execute format(
+            'create or replace trigger %1$I %2$s %3$s on %4$s %5$s '
+            'for each statement execute function pgmiss_private.log_changes(%6$s); '
+            'alter table %4$s enable always trigger %1$I',
+            'pgmiss_' || event.name, event.moment, event.name, pgmiss_private.source_of(d.id),
+            event.transition, d.id);
+    end loop;
+end $$;
+
+-- The subjects to fill again, with their hashes now: NULL for one that is gone.
+create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset, everyone boolean)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    -- The seed is not 0, with which a zero hashes as NULL does. A row's hash is linear in its
+    -- cells, so it is hashed again: a plain sum would miss two rows that swap values.
+    select format($query$
+        select subject, live.hash from (
+            select subject_key as subject,
+                sum(hashfloat8extended(hash_record_extended(row("time"%s), 1)::float8, 1)) as hash
+            from (%s) input %s group by 1
+        ) live
+        full join (select * from %s %s) filled using (subject)
+        where %L or live.hash is distinct from filled.hash $query$,
+        (select string_agg(', ' || alias, '' order by place)
+            from pgmiss_private.columns(d.id) where is_variable),
+        pgmiss_private.input_query(d.id), replace(logged, '@', 'subject_key'),
+        pgmiss_private.object('subjects', d.id), replace(logged, '@', 'subject'), everyone)
+    from concat(case when d.refreshed_at is not null and not everyone then
+        'where @ = any (array(select distinct subject from '
+            || to_regclass(pgmiss_private.object('changes', d.id))::text || '))' end) logged
+$$;
+
+-- For the catalog, whose readers may see only part of the source: all they learn is one count.
+create or replace function pgmiss_private.changed_subjects(dataset_id integer)
+returns bigint language plpgsql stable security definer set search_path = pg_catalog, pg_temp as $$
+declare
+    changed bigint;
+begin
+    execute format('select count(*) from (%s) changed', (
+        select pgmiss_private.changed_query(d, false)
+        from pgmiss_private.dataset d where id = dataset_id))
+    into changed;
+    return changed;
+exception when insufficient_privilege or data_exception or object_not_in_prerequisite_state then
+    -- One unreadable source must not take the whole catalog down. Its state shows as unreadable.
+    return null;
+end $$;

@@ -1,0 +1,144 @@
+-- The views of one dataset: NAME_imputed, NAME_cells and NAME_missingness.
+--
+-- Each reads the live source and joins the fills to it. Publishing only changes rows of the fills,
+-- so it never blocks a reader.
+
+do $$ begin
+    if to_regtype('pgmiss_private.view_column') is null then
+        create type pgmiss_private.view_column as (name text, expression text, comment text);
+    end if;
+end $$;
+
+create or replace function pgmiss_private.create_view(
+    name text, comment text, columns pgmiss_private.view_column[], source text
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    clash text := (select c.name from unnest(columns) c group by 1 having count(*) > 1 limit 1);
+    c pgmiss_private.view_column;
+begin
+    if clash is not null then
+        perform pgmiss_private.fail('invalid',
+            format('The view %s would have two columns named "%s".', name, clash),
+            'pgmiss needs that name. Rename your column, or attach a view that renames it.');
+    end if;
+    -- Replacing a view clears its options, so they are always restated.
+    execute format('create or replace view pgmiss.%I with (security_invoker) as select %s from %s',
+        name, (select string_agg(format('%s as %I', x.expression, x.name), ', ' order by ordinality)
+            from unnest(columns) with ordinality x), source);
+    execute format('comment on view pgmiss.%I is %L', name, comment);
+    foreach c in array columns loop
+        execute format('comment on column pgmiss.%I.%I is %L', name, c.name, c.comment);
+    end loop;
+end $$;
+
+create or replace function pgmiss_private.key_columns(dataset_id integer)
+returns pgmiss_private.view_column[] language sql stable set search_path = pg_catalog, pg_temp as $$
+    select array_agg((name, format('r.%I', alias),
+        case type when 'subject' then 'The subject.' else 'The time of the row.' end
+    )::pgmiss_private.view_column order by type)
+    from pgmiss_private.columns(dataset_id) where type in ('subject', 'time')
+$$;
+
+create or replace function pgmiss_private.rows_with_fills(dataset_id integer)
+returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"',
+        pgmiss_private.object('rows', dataset_id), pgmiss_private.object('fills', dataset_id))
+$$;
+
+-- True where a variable's cell is a gap now. A fill counts only there.
+create or replace function pgmiss_private.is_gap(place integer)
+returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select format('(r.c%1$s is null and not r.x%1$s)', place)
+$$;
+
+create or replace function pgmiss_private.filled_value(place integer, filled_type text)
+returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select format('(case when not r.x%1$s then coalesce(r.c%1$s::%2$s, f.f%1$s) end)', place, filled_type)
+$$;
+
+create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    -- Value and flag go in pairs, so that a new variable fits at the end of the view as it stands.
+    select pgmiss_private.create_view(d.name || '_imputed',
+        'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.',
+        pgmiss_private.key_columns(d.id) || array_agg(
+            (pair.name, pair.expression, pair.comment)::pgmiss_private.view_column order by place, side),
+        pgmiss_private.rows_with_fills(d.id))
+    from pgmiss_private.columns(d.id) c, pgmiss_private.suffixed(c.name, '_imputed', place) flag,
+    lateral (
+        select 1, c.name, 'r.' || alias, 'As in the source. Never filled, and never used to fill.'
+        where type = 'carried'
+        union all
+        select 1, c.name, pgmiss_private.filled_value(place, filled_type),
+            format('%s%s. Observed, or an estimate where %s is true.',
+                initcap(type), ', in ' || unit, flag)
+        where is_variable
+        union all
+        select 2, flag, format('%s and f.f%s is not null', pgmiss_private.is_gap(place), place),
+            format('True where %s is an estimate and was not observed.', c.name)
+        where is_variable
+    ) pair (side, name, expression, comment)
+$$;
+
+create or replace function pgmiss_private.build_cells(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.create_view(d.name || '_cells',
+        'One row for each subject, time and variable: the value, and where it came from.',
+        pgmiss_private.key_columns(d.id) || array[
+            ('variable', 'cell.variable', 'The variable.'),
+            ('value', 'cell.value',
+                'The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.'),
+            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable.'),
+            ('status', $sql$ case when cell.conflict then 'conflict' when not cell.gap then 'observed'
+                else coalesce(origin.status, 'pending') end $sql$,
+                'observed, imputed, or why there is no value: pending (until the next refresh), '
+                'never observed, beyond max gap, or conflict (source rows disagree).'),
+            ('method', 'origin.method', 'The method that made an imputed value.'),
+            ('model_id', 'case when origin.method is not null then f.model_id end',
+                'The model that made an imputed value. See pgmiss.models.'),
+            ('lower', 'null::float8', 'The low end of an interval. NULL: no method gives one.'),
+            ('upper', 'null::float8', 'The high end of an interval. NULL: no method gives one.'),
+            ('probability', 'case when cell.gap then cell.probability end',
+                'The chance that an imputed category is right, calibrated on hidden cells.')
+        ]::pgmiss_private.view_column[],
+        format('%s cross join lateral (values %s) '
+            'cell (variable, value, value_text, gap, conflict, code, probability) '
+            'left join pgmiss_private.origin on cell.gap and origin.code = cell.code',
+            pgmiss_private.rows_with_fills(d.id),
+            string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real)',
+                name,
+                case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
+                case when type in ('categorical', 'ordinal') then value else 'null' end,
+                pgmiss_private.is_gap(place), place,
+                case when type = 'categorical' then 'f.p' || place else 'null' end
+            ), ', ' order by place)))
+    from pgmiss_private.columns(d.id), pgmiss_private.filled_value(place, filled_type) value
+    where is_variable
+$$;
+
+create or replace function pgmiss_private.build_missingness(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    with gaps as (
+        select format('(%s)', string_agg(format('(r.%I is null)::int', alias), ' + ' order by place)) as total,
+            count(*) as variables,
+            array_agg((pgmiss_private.suffixed(name, '_missing', place), format('r.%I is null', alias),
+                format('True where %s was not observed.', name))::pgmiss_private.view_column
+                order by place) as flags
+        from pgmiss_private.columns(d.id) where is_variable
+    )
+    select pgmiss_private.create_view(d.name || '_missingness',
+        'One row for each subject and time: what was not observed. Needs no model.',
+        pgmiss_private.key_columns(d.id) || array[
+            ('missing_count', total, 'How many variables were not observed in this row.'),
+            ('missing_share', format('%s::float8 / %s', total, variables),
+                'missing_count over the number of variables, from 0 to 1.'),
+            ('time_since_previous',
+                format('%1$s - lag(%1$s) over (partition by r.subject order by r."time")', moment),
+                'The time since the subject''s previous row. NULL on the first.')
+        ]::pgmiss_private.view_column[] || flags,
+        pgmiss_private.object('rows', d.id) || ' r')
+    -- Subtracting an infinite date is an error, and one bad row must not take the view down.
+    from gaps, pgmiss_private.columns(d.id), concat(case storage
+        when 'time' then '(case when isfinite(r."time") then r."time" end)' else 'r."time"' end) moment
+    where type = 'time'
+$$;

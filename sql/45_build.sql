@@ -1,0 +1,126 @@
+-- Making and removing everything that is derived from a dataset's settings.
+
+-- Those that exist, in an order in which they can be dropped.
+create or replace function pgmiss_private.objects(d pgmiss_private.dataset)
+returns table (relation regclass, is_view boolean, for_readers boolean)
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.(subjects|changes)_'
+    from unnest(
+        array(select format('pgmiss.%I', d.name || '_' || suffix)
+            from unnest('{imputed,cells,missingness}'::text[]) suffix)
+        || array(select pgmiss_private.object(part, d.id)
+            from unnest('{fills,subjects,changes,rows,source}'::text[]) part)
+    ) with ordinality listed (name, place)
+    join pg_class c on c.oid = to_regclass(listed.name)
+    order by place
+$$;
+
+-- For variable N, a row of the fills has its value fN, its origin oN and, for a category, its
+-- probability pN. They are wide because a long table, pivoted, is many times slower to scan.
+create or replace function pgmiss_private.build_tables(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    fills text := pgmiss_private.object('fills', d.id);
+    additions text;
+begin
+    if to_regclass(fills) is null then
+        execute format($sql$
+            create table %1$s as select subject, "time", 0::bigint as model_id from %2$s with no data;
+            alter table %1$s add primary key (subject, "time");
+            create table %3$s as select subject, 0::numeric as hash from %2$s with no data;
+            alter table %3$s add primary key (subject);
+            alter table %1$s enable row level security;
+            create policy visible_in_source on %1$s for select
+                using (exists (select from %4$s source where source.subject = %1$s.subject));
+            $sql$,
+            fills, pgmiss_private.object('rows', d.id), pgmiss_private.object('subjects', d.id),
+            pgmiss_private.object('source', d.id));
+    end if;
+    select string_agg(format('add %s %s', wanted.name, wanted.type), ', ' order by side, place)
+    into additions
+    from pgmiss_private.columns(d.id) c, lateral (values
+        (1, 'f' || place, filled_type), (2, 'p' || place, 'real'), (3, 'o' || place, 'smallint')
+    ) wanted (side, name, type)
+    where is_variable and (side <> 2 or c.type = 'categorical')
+        and wanted.name not in (select name from pgmiss_private.relation_columns(fills::regclass));
+    if additions is not null then
+        execute format('alter table %s %s', fills, additions);
+    end if;
+end $$;
+
+create or replace function pgmiss_private.tear_down(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    source regclass := pgmiss_private.source_of(d.id);
+    object record;
+    dependents text;
+begin
+    update pgmiss_private.dataset
+    set source_name = coalesce(source::text, source_name), refreshed_at = null,
+        revision = revision + 1,
+        grants = grants || coalesce((
+            select jsonb_agg(jsonb_build_array(relation::text, nullif(grantee, 0)::regrole::text))
+            from pgmiss_private.objects(d) join pg_class on oid = relation, aclexplode(relacl)
+            where privilege_type = 'SELECT' and grantee <> relowner), '[]')
+    where id = d.id;
+    for object in
+        select tgname, tgrelid::regclass from pg_trigger
+        where tgfoid = 'pgmiss_private.log_changes'::regproc
+            and tgargs = convert_to(d.id::text, 'UTF8') || '\x00'::bytea
+    loop
+        execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
+    end loop;
+    for object in select * from pgmiss_private.objects(d) loop
+        execute format('drop %s %s', case when object.is_view then 'view' else 'table' end, object.relation);
+    end loop;
+exception when dependent_objects_still_exist then
+    get stacked diagnostics dependents = pg_exception_detail;
+    perform pgmiss_private.fail('not ready',
+        format('This needs the views of %L to be dropped, and other objects depend on them.', d.name),
+        'Drop those objects first, and make them again afterwards.', dependents);
+end $$;
+
+create or replace function pgmiss_private.build_once(d pgmiss_private.dataset, alias_query text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    granted record;
+begin
+    -- The one place that names the source and its columns. It follows renames, and a restore.
+    execute format('create or replace view %s with (security_invoker) as %s',
+        pgmiss_private.object('source', d.id), alias_query);
+    execute format('create or replace view %s with (security_invoker) as %s',
+        pgmiss_private.object('rows', d.id), pgmiss_private.rows_query(d));
+    perform pgmiss_private.build_tables(d);
+    perform pgmiss_private.track_changes(d);
+    perform pgmiss_private.build_imputed(d);
+    perform pgmiss_private.build_cells(d);
+    perform pgmiss_private.build_missingness(d);
+    perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
+    for granted in
+        select to_regclass(pair ->> 0) as relation, coalesce(pair ->> 1, 'public') as role
+        from pgmiss_private.dataset, jsonb_array_elements(grants) pair
+        where id = d.id and to_regclass(pair ->> 0) is not null
+            and (pair ->> 1 is null or to_regrole(pair ->> 1) is not null)
+    loop
+        execute format('grant select on %s to %s', granted.relation, granted.role);
+    end loop;
+    update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
+end $$;
+
+-- Bring the views in line with the settings: in place where PostgreSQL allows it, so that users'
+-- own views on top of them survive. With no `alias_query`, the source stays as it is.
+create or replace function pgmiss_private.build(dataset_id integer, alias_query text default null)
+returns void language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$
+declare
+    d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
+begin
+    alias_query := coalesce(alias_query,
+        pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
+    begin
+        perform pgmiss_private.build_once(d, alias_query);
+    exception when invalid_table_definition or datatype_mismatch then
+        perform pgmiss_private.tear_down(d);
+        perform pgmiss_private.build_once(d, alias_query);
+    end;
+    perform pgmiss_private.withdraw_if_outdated(d.id);
+end $$;

@@ -1,0 +1,166 @@
+-- A dataset's settings and its variables': checking, changing, and what a change undoes.
+
+-- Everything that fills depend on. Variables are text, so that containment compares them whole.
+create or replace function pgmiss_private.definition(dataset_id integer)
+returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
+    select jsonb_build_object(
+        'direction', direction, 'estimate', estimate, 'max_gap', max_gap,
+        'columns', (
+            select jsonb_object_agg(c.name, jsonb_strip_nulls(
+                to_jsonb(c) - '{dataset_id,position,name,unit}'::text[])::text)
+            from pgmiss_private.dataset_column c where c.dataset_id = d.id and type <> 'carried'))
+    from pgmiss_private.dataset d where id = dataset_id
+$$;
+
+create or replace function pgmiss_private.clear_fills(dataset_id integer)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    execute format('delete from %s; delete from %s',
+        pgmiss_private.object('fills', dataset_id), pgmiss_private.object('subjects', dataset_id));
+    update pgmiss_private.dataset set refreshed_at = null, revision = revision + 1 where id = dataset_id;
+end $$;
+
+-- Fills made under other settings could break the new ones: use the future, say, or pass a bound.
+create or replace function pgmiss_private.withdraw_if_outdated(dataset_id integer)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    update pgmiss_private.dataset d set model_id = null
+    from pgmiss_private.model m
+    where d.id = withdraw_if_outdated.dataset_id and m.id = d.model_id
+        and not pgmiss_private.definition(d.id) @> m.definition;
+    if found then
+        perform pgmiss_private.clear_fills(dataset_id);
+    end if;
+end $$;
+
+-- A length of time in the dataset's unit: days, or the time column's own numbers.
+create or replace function pgmiss_private.duration(dataset_id integer, setting text, given text)
+returns float8 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    dated boolean := (select storage = 'time' from pgmiss_private.dataset_column c
+        where c.dataset_id = duration.dataset_id and type = 'time');
+    length float8;
+begin
+    begin
+        length := case when not dated then given::float8
+            -- PostgreSQL would read a bare 30 as seconds.
+            when given !~ '^[-+\d.\s]*$' then extract(epoch from given::interval) / 86400 end;
+    exception when data_exception then
+        length := null;
+    end;
+    if length is null or not length between 0 and 1e100 then
+        perform pgmiss_private.fail('invalid', format('%s cannot be %L.', setting, given), case
+            when dated then 'Give a length of time with its unit, such as ''30 days''.'
+            else 'The time column is a number, so give a number from 0 up, in its unit.' end);
+    end if;
+    return length;
+end $$;
+
+create or replace function pgmiss_private.change_dataset(
+    dataset_id integer, direction text, estimate text, max_gap text, reset text[]
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+begin
+    perform pgmiss_private.check_choice('direction', direction, '{both,past}') where direction is not null;
+    perform pgmiss_private.check_choice('estimate', estimate, '{mean,median}') where estimate is not null;
+    perform pgmiss_private.check_choice('reset', each, '{max_gap}') from unnest(reset) each;
+    update pgmiss_private.dataset d
+    set direction = coalesce(direction, d.direction), estimate = coalesce(estimate, d.estimate),
+        max_gap = case when max_gap is not null then pgmiss_private.duration(d.id, 'max_gap', max_gap)
+            when 'max_gap' = any (reset) then null else d.max_gap end,
+        revision = d.revision + 1
+    where d.id = dataset_id;
+end $$;
+
+create or replace function pgmiss_private.check_variables(dataset_id integer)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    variables bigint := (select count(*) from pgmiss_private.dataset_column c
+        where c.dataset_id = check_variables.dataset_id and type not in ('subject', 'time', 'carried'));
+begin
+    if variables not between 1 and 400 then
+        perform pgmiss_private.fail('invalid', format('The dataset would have %s variables.', variables),
+            'It needs 1 to 400 columns of numbers or categories that are not carried.');
+    end if;
+    perform pgmiss_private.fail('invalid', format('Column "%s" %s.', name, problem[1]), problem[2])
+    from pgmiss_private.dataset_column c, lateral (select case
+        when storage in ('time', 'other') then
+            array['has a type that cannot be filled', 'Carry it, or attach a view that converts it.']
+        when type in ('continuous', 'integer') and storage <> 'number' then
+            array['does not hold numbers', 'Make it categorical, ordinal or carried, or convert it.']
+        when type = 'ordinal' and storage <> 'number' and levels is null then
+            array['is ordinal but its levels have no order',
+                'Give them, as in: pgmiss set NAME VARIABLE --type ordinal --levels none,mild,severe']
+        when levels is not null and (type <> 'ordinal' or storage = 'number') then
+            array['cannot have levels', 'They give the order of an ordinal that is not a number.']
+        when cardinality(levels) <> (select count(distinct level) from unnest(levels) level)
+            or cardinality(levels) = 0 then
+            array['has an empty or repeated level', 'Give each level once.']
+        when coalesce(lower, upper) is not null and (storage <> 'number' or type = 'categorical') then
+            array['cannot have bounds', 'They apply to numbers. Reset lower and upper.']
+        when lower > upper or greatest(abs(lower), abs(upper)) > 1e100 then
+            array['has impossible bounds', 'Give finite ones, with lower at most upper.']
+        when storage = 'number' and exists (
+            select from unnest(missing_codes) code
+            where code is null or code !~ '^[-+]?\d{1,30}(\.\d{1,30})?$') then
+            array['holds numbers, but has a missing code that is not one', 'Give codes such as -1 or 999.']
+    end) checked (problem)
+    where c.dataset_id = check_variables.dataset_id and type not in ('subject', 'time', 'carried')
+        and problem is not null;
+end $$;
+
+-- An enum brings its own order.
+create or replace function pgmiss_private.enum_levels(base regtype)
+returns text[] language sql stable set search_path = pg_catalog, pg_temp as $$
+    select array_agg(enumlabel::text order by enumsortorder) from pg_enum where enumtypid = base
+$$;
+
+create or replace function pgmiss.set_dataset(
+    name text, direction text default null, estimate text default null, max_gap text default null,
+    reset text[] default '{}'
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.lock(name);
+begin
+    perform pgmiss_private.check_attached(d);
+    perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);
+    perform pgmiss_private.withdraw_if_outdated(d.id);
+end $$;
+comment on function pgmiss.set_dataset is
+    'Change a dataset''s settings. NULL leaves one as it is, and reset clears those that it names.';
+
+create or replace function pgmiss.set_variable(
+    name text, variable text, type text default null, levels text[] default null,
+    constant boolean default null, lower float8 default null, upper float8 default null,
+    unit text default null, missing_codes text[] default null, reset text[] default '{}'
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    d pgmiss_private.dataset := pgmiss_private.lock(name);
+    c pgmiss_private.dataset_column;
+begin
+    perform pgmiss_private.check_attached(d);
+    perform pgmiss_private.check_choice('reset', each, '{levels,constant,lower,upper,unit,missing_codes}')
+    from unnest(reset) each;
+    select * into c from pgmiss_private.dataset_column known
+    where known.dataset_id = d.id and known.name = variable and known.type not in ('subject', 'time');
+    if not found then
+        perform pgmiss_private.fail('unknown', format('Dataset %L has no variable "%s".', name, variable),
+            format('pgmiss status %s, or the view pgmiss.variables, lists them.', name));
+    end if;
+    c := jsonb_populate_record(c, coalesce((select jsonb_object_agg(each, null) from unnest(reset) each), '{}'));
+    c.type := coalesce(type, case when levels is not null then 'ordinal' end, c.type);
+    perform pgmiss_private.check_choice('type', c.type, '{continuous,integer,ordinal,categorical,carried}');
+    update pgmiss_private.dataset_column known
+    set type = c.type, constant = coalesce(constant, c.constant), unit = coalesce(unit, c.unit),
+        lower = coalesce(lower, c.lower), upper = coalesce(upper, c.upper),
+        missing_codes = nullif(coalesce(missing_codes, c.missing_codes), '{}'),
+        levels = coalesce(levels, case when c.type = 'ordinal' then coalesce(c.levels, (
+            select pgmiss_private.enum_levels(live.base)
+            from pgmiss_private.columns(d.id) live where live.place = c.position)) end)
+    where known.dataset_id = d.id and known.position = c.position;
+    perform pgmiss_private.check_variables(d.id);
+    perform pgmiss_private.build(d.id);
+end $$;
+comment on function pgmiss.set_variable is
+    'Change a variable''s settings. NULL leaves one as it is, and reset clears those that it names.';

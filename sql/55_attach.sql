@@ -1,0 +1,206 @@
+-- Attaching a relation as a dataset, detaching it and dropping it.
+
+-- pgmiss.frames applies the same rules to a DataFrame.
+create or replace function pgmiss_private.infer_type(source regclass, name text, storage text)
+returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    inferred text;
+begin
+    if storage = 'number' then
+        execute format($query$
+            with seen as not materialized (
+                select %1$I::float8 as x from %2$s where %1$I::float8 <> 'NaN')
+            select case
+                when exists (select from seen where x <> trunc(x)) or not exists (select from seen)
+                    then 'continuous'
+                when exists (select from seen where x not in (0, 1)) then 'integer'
+                when (select min(x) < max(x) from seen) then 'categorical'
+                else 'integer' end $query$, name, source)
+        into inferred;
+    elsif storage = 'text' then
+        execute format($query$
+            select case
+                when sum(n) filter (where is_number) * 2 > sum(n) and not bool_and(is_number) then 'mixed'
+                when count(*) > 50 or (count(*) >= 10 and count(*) > 0.9 * sum(n)) then 'carried'
+                else 'categorical' end
+            from (
+                select x, count(*) as n, x ~ '^\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*$' as is_number
+                from (select %I::text as x from %s) seen where x <> '' group by x
+            ) levels $query$, name, source)
+        into inferred;
+    end if;
+    if inferred = 'mixed' then
+        perform pgmiss_private.fail('invalid', format('Column "%s" is text, and most of it is numbers.', name),
+            'Attach a view that converts it to a number, or name it in categorical or carry.');
+    end if;
+    return coalesce(inferred, case when storage in ('boolean', 'enum') then 'categorical' else 'carried' end);
+end $$;
+
+-- Make the catalog's columns those of `source`. `roles` has a column's name for each stated type.
+-- A column that is already known keeps its settings.
+create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    c record;
+    place integer := (select coalesce(max(known.position), 0)
+        from pgmiss_private.dataset_column known where known.dataset_id = dataset_id);
+begin
+    delete from pgmiss_private.dataset_column known
+    where known.dataset_id = dataset_id and (
+        (known.name, known.storage) not in (
+            select live.name, live.storage from pgmiss_private.relation_columns(source) live)
+        or (known.type in ('subject', 'time') and known.type is distinct from roles ->> known.name));
+    for c in select *, roles ->> live.name as role from pgmiss_private.relation_columns(source) live loop
+        update pgmiss_private.dataset_column known
+        set type = coalesce(c.role, known.type),
+            levels = case when coalesce(c.role, known.type) = 'ordinal'
+                then coalesce(known.levels, pgmiss_private.enum_levels(c.base)) end
+        where known.dataset_id = dataset_id and known.name = c.name;
+        continue when found;
+        place := place + 1;
+        insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels)
+        values (dataset_id, place, c.name, c.storage,
+            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage)),
+            case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end);
+    end loop;
+end $$;
+
+create or replace function pgmiss_private.check_roles(source regclass, names text[], types text[])
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    width bigint := (select count(*) from pgmiss_private.relation_columns(source));
+begin
+    if width > 750 then
+        perform pgmiss_private.fail('invalid', format('%s has %s columns; the limit is 750.', source, width),
+            'Attach a view with the columns that you need.');
+    end if;
+    perform pgmiss_private.fail('invalid', problem[1], problem[2])
+    from unnest(names, types) given (name, type)
+    left join pgmiss_private.relation_columns(source) live using (name), lateral (select case
+        when name is null then
+            array[format('No %s column is given.', type), 'Name the subject and time columns.']
+        when base is null then
+            array[format('There is no column "%s".', name), format('The columns are: %s.',
+                (select string_agg(c.name, ', ') from pgmiss_private.relation_columns(source) c))]
+        when type <> 'constant' and (select count(distinct other.type) from unnest(names, types) other (name, type)
+            where other.name = given.name and other.type <> 'constant') > 1 then
+            array[format('Column "%s" is given two roles.', name), 'Give it one.']
+        when type = 'subject' and storage <> 'number'
+            and base <> all ('{text,varchar,bpchar,uuid}'::regtype[]) then
+            array[format('Column "%s" is %s, which cannot be a subject.', name, base),
+                'Use a number, text or uuid column, or attach a view that converts it.']
+        when type = 'time' and storage not in ('number', 'time') then
+            array[format('Column "%s" is %s, which cannot be a time.', name, base),
+                'Use a date, timestamp, interval or number column, or attach a view that converts it.']
+    end) checked (problem)
+    where problem is not null;
+end $$;
+
+create or replace function pgmiss_private.is_keyed(source regclass, key_names text[])
+returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
+    select exists (
+        select from pg_index join pg_class on pg_class.oid = indrelid
+        where indrelid = source and indisunique and indisvalid and indpred is null
+            -- An index does not reach into inheriting tables.
+            and not (relhassubclass and relkind = 'r')
+            and (indkey::smallint[])[0:indnkeyatts - 1] <@ array(
+                select number from pgmiss_private.relation_columns(source) where name = any (key_names)))
+$$;
+
+create or replace function pgmiss_private.attach(
+    name text, source regclass, loaded boolean, kind text default null, subject text default null,
+    time_column text default null, categorical text[] default null, ordinal text[] default null,
+    continuous text[] default null, constant text[] default null, carry text[] default null,
+    direction text default null, estimate text default null, max_gap text default null
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    d pgmiss_private.dataset;
+    names text[];
+    types text[];
+begin
+    perform pgmiss_private.check_name(name);
+    perform pgmiss_private.lock_name(name);
+    perform pgmiss_private.fail('invalid', format('%s is not a lasting table or view.', source),
+        'Attach an ordinary table, a view or a materialized view.')
+    where not exists (select from pg_class
+        where oid = source and relkind in ('r', 'p', 'v', 'm', 'f') and relpersistence <> 't');
+
+    select * into d from pgmiss_private.dataset known where known.name = name;
+    if not found then
+        perform pgmiss_private.check_choice('kind', kind, '{visits}');
+        insert into pgmiss_private.dataset (name, kind, loaded, source_name)
+        values (name, kind, loaded, source::text) returning * into d;
+    elsif coalesce(pgmiss_private.source_of(d.id), case when d.loaded then to_regclass(d.source_name) end)
+        <> source or kind <> d.kind then
+        perform pgmiss_private.fail('exists', format('Dataset %L exists, with another source or kind.', name),
+            'Choose another name, or drop that dataset first.');
+    elsif pgmiss_private.source_of(d.id) is null then
+        -- DROP ... CASCADE on the source leaves our tables behind.
+        perform pgmiss_private.tear_down(d);
+    end if;
+
+    select coalesce(subject, min(c.name) filter (where c.type = 'subject')),
+        coalesce(time_column, min(c.name) filter (where c.type = 'time'))
+    into subject, time_column from pgmiss_private.dataset_column c where c.dataset_id = d.id;
+    select array_agg(each), array_agg(type) into names, types
+    from (values ('subject', array[subject]), ('time', array[time_column]), ('categorical', categorical),
+        ('ordinal', ordinal), ('continuous', continuous), ('constant', constant), ('carried', carry)
+    ) given (type, listed), unnest(listed) each;
+    perform pgmiss_private.check_roles(source, names, types);
+    perform pgmiss_private.sync_columns(d.id, source, (
+        select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'));
+    update pgmiss_private.dataset_column c set constant = true
+    where c.dataset_id = d.id and c.name = any (constant);
+    perform pgmiss_private.check_variables(d.id);
+    perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, '{}');
+
+    update pgmiss_private.dataset known
+    set keyed = pgmiss_private.is_keyed(source, array[subject, time_column]), source_name = source::text,
+        loaded = loaded or (known.loaded
+            and coalesce(pgmiss_private.source_of(d.id), to_regclass(known.source_name)) is not null)
+    where known.id = d.id returning * into d;
+    perform pgmiss_private.build(d.id, (
+        select format('select %s from %s', string_agg(format('%I as %I', c.name,
+            case when c.type in ('subject', 'time') then c.type else 'c' || c.position end),
+            ', ' order by c.position), source)
+        from pgmiss_private.dataset_column c where c.dataset_id = d.id));
+    -- Load has checked its rows already, and could name their lines.
+    if not loaded then
+        perform pgmiss_private.check_rows(d);
+    end if;
+end $$;
+
+create or replace function pgmiss.attach(
+    name text, source regclass, kind text default null, subject text default null,
+    time_column text default null, categorical text[] default null, ordinal text[] default null,
+    continuous text[] default null, constant text[] default null, carry text[] default null,
+    direction text default null, estimate text default null, max_gap text default null
+) returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.attach(name, source, false, kind, subject, time_column, categorical,
+        ordinal, continuous, constant, carry, direction, estimate, max_gap)
+$$;
+comment on function pgmiss.attach is
+    'Make a dataset of a table or view, which is never changed. Call it again to take in new columns.';
+
+create or replace function pgmiss.detach(name text)
+returns void language sql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$
+    select pgmiss_private.tear_down(pgmiss_private.lock(name))
+$$;
+comment on function pgmiss.detach is
+    'Drop a dataset''s views and fills, so that its source can be altered. Attach brings it back.';
+
+create or replace function pgmiss.drop_dataset(name text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.lock(name);
+begin
+    perform pgmiss_private.tear_down(d);
+    delete from pgmiss_private.dataset where id = d.id returning * into d;
+    if d.loaded then
+        execute format('drop table if exists %s', d.source_name);
+    end if;
+end $$;
+comment on function pgmiss.drop_dataset is
+    'Remove a dataset with its models, and its table if load made it. An attached source stays.';

@@ -1,0 +1,58 @@
+-- Publishing fills: plain DML in one transaction, so that a query sees all of a version or none.
+
+create or replace function pgmiss_private.origin_code(status text, method text)
+returns smallint language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    code smallint;
+begin
+    -- Looked up first, because even an insert that does nothing uses up a code.
+    select o.code into code from pgmiss_private.origin o
+    where o.status = status and o.method is not distinct from method;
+    if found then
+        return code;
+    end if;
+    insert into pgmiss_private.origin (status, method) values (status, method) on conflict do nothing;
+    return pgmiss_private.origin_code(status, method);
+end $$;
+
+-- Lock the dataset, and refuse work that was begun under other settings or on older fills.
+create or replace function pgmiss_private.lock_unchanged(name text, id integer, revision integer)
+returns pgmiss_private.dataset language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.lock(name);
+begin
+    if (d.id, d.revision) <> (id, revision) then
+        perform pgmiss_private.fail('overtaken',
+            format('Dataset %L was changed or published by someone else during this run.', name),
+            'Nothing was published. Run it again.');
+    end if;
+    return d;
+end $$;
+
+-- Make way for the fills of `subjects`, which the caller then copies in. `entries` are the rows of
+-- the change log that its snapshot saw: a later one must stay, whatever its number.
+create or replace function pgmiss_private.open_publication(
+    d pgmiss_private.dataset, model_id bigint, everyone boolean, subjects text[], hashes numeric[],
+    entries bigint[]
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    subject_type text := (select sql_type from pgmiss_private.columns(d.id) where type = 'subject');
+    part text;
+begin
+    foreach part in array '{fills,subjects}'::text[] loop
+        execute format('delete from %s where $2 or subject = any ($1::%s[])',
+            pgmiss_private.object(part, d.id), subject_type)
+        using subjects, everyone;
+    end loop;
+    execute format('insert into %s select subject::%s, hash from unnest($1, $2) t (subject, hash) '
+        'where hash is not null', pgmiss_private.object('subjects', d.id), subject_type)
+    using subjects, hashes;
+    if cardinality(entries) > 0 then
+        execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id))
+        using entries;
+    end if;
+    update pgmiss_private.dataset known
+    set model_id = model_id, refreshed_at = now(), revision = known.revision + 1 where known.id = d.id;
+end $$;

@@ -1,0 +1,150 @@
+-- The catalog. A role sees the datasets whose NAME_imputed it may read.
+
+create or replace view pgmiss_private.visible_dataset as
+select d.id, d.name, d.model_id
+from pgmiss_private.dataset d
+where pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_private'), 'usage')
+    or exists (
+        select from pg_class c join pg_namespace n on n.oid = c.relnamespace
+        where n.nspname = 'pgmiss' and c.relname = d.name || '_imputed'
+            and has_table_privilege(c.oid, 'select'));
+
+-- A function in a view runs as the reader, who cannot name anything in the private schema.
+create or replace function pgmiss_private.standing(dataset_id integer, out source text, out current boolean)
+language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.source_of(d.id)::text, m.definition = pgmiss_private.definition(d.id)
+    from pgmiss_private.dataset d left join pgmiss_private.model m on m.id = d.model_id
+    where d.id = dataset_id
+$$;
+
+create or replace view pgmiss.datasets with (security_barrier) as
+select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
+    d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
+    judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects
+from pgmiss_private.visible_dataset
+join pgmiss_private.dataset d using (id)
+left join pgmiss_private.model m on m.id = d.model_id
+cross join lateral pgmiss_private.standing(d.id) standing
+cross join lateral (
+    select min(name) filter (where type = 'subject') as subject_column,
+        min(name) filter (where type = 'time') as time_column,
+        min(case storage when 'time' then 'days' else name end) filter (where type = 'time') as time_unit
+    from pgmiss_private.dataset_column where dataset_id = d.id
+) keys
+-- OFFSET makes this run once a row, and not at all in a query that does not ask for it.
+cross join lateral (
+    select case when standing.source is not null and m.id is not null
+        then pgmiss_private.changed_subjects(d.id) end as subjects
+    offset 0
+) changed
+cross join lateral (
+    select case
+        when standing.source is null then 'detached'
+        when standing.current is not true then 'needs training'
+        when changed.subjects is null then 'unreadable'
+        when changed.subjects > 0 then 'needs refresh'
+        else 'fresh'
+    end as state
+) judged;
+
+create or replace view pgmiss.variables with (security_barrier) as
+select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
+    coalesce(c.constant, (learned ->> 'constant')::boolean) as constant,
+    c.lower, c.upper, c.unit, c.missing_codes,
+    (learned ->> 'missing_share')::float8 as missing_share,
+    (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life
+from pgmiss_private.visible_dataset d
+join pgmiss_private.dataset_column c on c.dataset_id = d.id
+left join pgmiss_private.model m on m.id = d.model_id
+cross join lateral (select m.parameters -> c.name) model (learned)
+where c.type not in ('subject', 'time');
+
+create or replace view pgmiss.models with (security_barrier) as
+select d.name as dataset, m.id as model_id, m.id is not distinct from d.model_id as published,
+    m.method, m.options, m.seed, m.definition - 'columns' as settings, m.parameters, m.summary,
+    m.versions, m.fingerprint, m.row_count, m.subject_count, m.trained_at,
+    octet_length(m.state) as bytes
+from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id;
+
+create or replace view pgmiss.scores with (security_barrier) as
+select d.name as dataset, m.id as model_id, m.id is not distinct from d.model_id as published,
+    s.method, s.method <> m.method as baseline, s.variable, s.metric, s.value, s.cells
+from pgmiss_private.visible_dataset d
+join pgmiss_private.model m on m.dataset_id = d.id
+join pgmiss_private.score s on s.model_id = m.id;
+
+create or replace function pgmiss_private.describe(view regclass, comment text, columns jsonb)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    c record;
+begin
+    execute format('comment on view %s is %L', view, comment);
+    for c in select * from jsonb_each_text(columns) loop
+        execute format('comment on column %s.%I is %L', view, c.key, c.value);
+    end loop;
+end $$;
+
+select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, with its freshness.', $${
+    "name": "The dataset. Its views are named after it.",
+    "kind": "What its rows are.",
+    "source": "The table or view that it reads. NULL while detached.",
+    "subject_column": "The column that names the subject.",
+    "time_column": "The column that holds the time.",
+    "time_unit": "The unit of max_gap and half-lives: days, or the time column if that is a number.",
+    "direction": "both, or past: fills use earlier and same-time rows only.",
+    "estimate": "mean or median: what a filled number estimates.",
+    "max_gap": "A cell farther than this from its subject's observations stays NULL.",
+    "model_id": "The published model.",
+    "method": "The published model's method.",
+    "trained_at": "When the published model was trained.",
+    "refreshed_at": "When fills were last published.",
+    "state": "fresh, needs refresh, needs training, detached or unreadable. Always current.",
+    "stale": "True unless the state is fresh.",
+    "changed_subjects": "How many subjects have changed since they were filled."
+}$$);
+
+select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or carried column.', $${
+    "dataset": "The dataset.",
+    "variable": "The column's name.",
+    "position": "Its place in the views.",
+    "type": "continuous, integer, ordinal, categorical, or carried: shown, but never filled or used.",
+    "levels": "The order of an ordinal that is not a number.",
+    "constant": "One value for each subject: as set, or else as found in training.",
+    "lower": "No fill is below this.",
+    "upper": "No fill is above this.",
+    "unit": "The unit, for people to read.",
+    "missing_codes": "Values in the source that mean missing.",
+    "missing_share": "The share of rows that lacked it when the published model was trained.",
+    "alpha": "med_impute's weight on the subject's own rows, against its neighbours'.",
+    "half_life": "The time over which a row's weight halves, in the dataset's time_unit."
+}$$);
+
+select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.', $${
+    "dataset": "The dataset.",
+    "model_id": "The model.",
+    "published": "True for the model whose fills the views show.",
+    "method": "Its method.",
+    "options": "The options that it was given.",
+    "seed": "Its random seed.",
+    "settings": "The dataset's settings when it was trained.",
+    "parameters": "What it learned for each variable.",
+    "summary": "How the fit went.",
+    "versions": "The versions of pgmiss and the libraries that trained it.",
+    "fingerprint": "A hash of its training data: equal data, equal hash.",
+    "row_count": "Rows in its training data.",
+    "subject_count": "Subjects in its training data.",
+    "trained_at": "When it was trained.",
+    "bytes": "The size of its stored state."
+}$$);
+
+select pgmiss_private.describe('pgmiss.scores', 'Errors on hidden cells, beside the baselines''.', $${
+    "dataset": "The dataset.",
+    "model_id": "The model whose training made this score.",
+    "published": "True for the published model's scores.",
+    "method": "The method that was scored.",
+    "baseline": "True where the method is a baseline, scored on the same cells as the model.",
+    "variable": "The variable, or NULL for all of them together.",
+    "metric": "mae, rmse or error_rate. Lower is better.",
+    "value": "In the variable's unit. For all together, in standard deviations; a wrong category is 1.",
+    "cells": "How many hidden cells it rests on."
+}$$);
