@@ -68,7 +68,13 @@ class Layout:
             return duration
         if not self.dated:
             raise InputError(f"Column {self.time!r} is a number, so give max_gap as a number too.")
-        return pd.Timedelta(duration) / _DAY
+        try:
+            # pandas would read a bare 30 as nanoseconds.
+            if isinstance(duration, timedelta) or duration.strip("+-. 0123456789"):
+                return pd.Timedelta(duration) / _DAY
+        except ValueError:
+            pass
+        raise InputError(f"max_gap is {duration!r}. Give it with its unit, such as '30 days'.")
 
     def read(self, frame: pd.DataFrame) -> tuple[Panel, Ints]:
         """The frame as a panel, and each row's place in it."""

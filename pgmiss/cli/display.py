@@ -79,7 +79,8 @@ def show_columns(dataset: Dataset) -> None:
     unit = _rows(dataset.database, "select time_unit from pgmiss.datasets where name = %s", dataset.name)
     query = """
         select variable, type || case when constant then ', constant' else '' end as type, unit, lower, upper,
-            array_to_string(missing_codes, ', '), round(100 * missing_share) || '%%', alpha, half_life
+            array_to_string(missing_codes, ', '), round(100 * missing_share) || '%%', alpha,
+            case when alpha > 0 then half_life end
         from pgmiss.variables where dataset = %s order by position
     """
     header = ("variable", "type", "unit", "lower", "upper", "missing codes", "missing", "alpha")

@@ -48,7 +48,7 @@ class EmbeddedServer:
         self.folder = home.expanduser().absolute() / "server"
         self._data, self._secrets = self.folder / "data", self.folder / "server.json"
         self._log = self.folder / "server.log"
-        self._programs = programs
+        self.programs = programs
 
     def url(self, admin: bool = False) -> str:
         """The URL of the database's owner, who is no superuser; or of the superuser."""
@@ -138,7 +138,7 @@ class EmbeddedServer:
     ) -> subprocess.CompletedProcess[str]:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PG")}
         environment |= {"PGDATA": str(data), "LC_ALL": "C"}
-        programs, account = self._programs or binaries(), dict[str, Any]()
+        programs, account = self.programs or binaries(), dict[str, Any]()
         handle = os.open(data, os.O_RDONLY) if _is_root() else None
         if handle is not None:
             # PostgreSQL refuses to run as root, and `nobody` may not enter root's folders. An open
@@ -146,7 +146,7 @@ class EmbeddedServer:
             user, group = _nobody()
             account = {"user": user, "group": group, "extra_groups": [], "pass_fds": [handle]}
             environment["PGDATA"] = f"/proc/self/fd/{handle}"
-            programs = self._programs or _public_copy()
+            programs = self.programs or _public_copy()
         try:
             return subprocess.run(
                 [programs / program, *arguments],

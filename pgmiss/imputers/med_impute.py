@@ -59,6 +59,7 @@ class OptImpute(Method):
         self.state = {
             **vars(parameters),
             "outcome": np.array(outcome, np.int64),
+            "objective": np.array([lowest]),
             "subjects": np.frombuffer(json.dumps(sample.subjects.tolist()).encode(), np.uint8),
             "starts": sample.starts,
             "time": sample.time,
@@ -91,7 +92,8 @@ class OptImpute(Method):
 
     def summary(self) -> dict[str, Any]:
         rounds, converged = self.state["outcome"].tolist()
-        return {"rounds": rounds, "converged": bool(converged), "donors": len(self.state["time"])}
+        summary = {"rounds": rounds, "converged": bool(converged), "donors": len(self.state["time"])}
+        return summary | ({"objective": float(self.state["objective"][0])} if self.restarts else {})
 
     def _tune(self, panel: Panel, parameters: Parameters, random: np.random.Generator) -> Parameters:
         return parameters

@@ -114,7 +114,7 @@ def _from_csv(path: Path, keys: Collection[str], encoding: str) -> RawTable:
             pa.py_buffer(body),
             csv.ReadOptions(column_names=places, use_threads=False, block_size=1 << 24),
             csv.ParseOptions(
-                delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.string()),

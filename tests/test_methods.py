@@ -1,0 +1,120 @@
+"""What is particular to each method."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from conftest import shared
+from pandas.testing import assert_frame_equal
+
+import pgmiss
+from pgmiss import pipeline
+from pgmiss.evaluation.hiding import hide
+from pgmiss.imputers.base import Settings
+
+nan = np.nan
+
+
+def impute(frame, **options):
+    return pgmiss.impute(frame, subject="id", time="day", **options)
+
+
+def panel_of(frame):
+    return pgmiss.Imputer("id", "day", method="mean").fit(frame).layout_.read(frame)[0]
+
+
+@pytest.mark.parametrize(
+    ("method", "direction", "expected"),
+    [
+        ("mean", "both", [20, 20, 20, 20]),
+        ("subject_mean", "both", [15, 15, 15, 20]),
+        ("subject_mean", "past", [20, 10, 15, 20]),
+        ("last", "both", [10, 10, 20, 20]),
+        ("last", "past", [20, 10, 20, 20]),
+        ("linear", "both", [10, 12.5, 20, 20]),
+        ("linear", "past", [20, 10, 20, 20]),
+    ],
+)
+def test_baselines_by_hand(method, direction, expected):
+    frame = pd.DataFrame(
+        {"id": list("aaaaabc"), "day": [0, 1, 2, 5, 9, 0, 0], "x": [nan, 10, nan, 20, nan, nan, 30]}
+    )
+    filled = impute(frame, method=method, direction=direction)
+    assert filled["x"][frame["x"].isna()].tolist() == expected
+
+
+def test_alpha_one_is_the_decayed_mean_and_a_lone_row_gets_the_mean():
+    frame = pd.DataFrame({"id": [1, 1, 1, 2], "day": [0, 1, 3, 0], "x": [10, nan, 40, nan]})
+    assert impute(frame, alpha=1, half_life=1)["x"].tolist() == pytest.approx([10, 20, 40, 25])
+
+
+def test_alpha_zero_and_single_visits_are_opt_impute(visits):
+    assert_frame_equal(impute(visits, alpha=0), impute(visits, method="opt_impute"))
+    first = visits.drop_duplicates("id")
+    assert_frame_equal(impute(first), impute(first, method="opt_impute"))
+
+
+def test_tuning_tells_a_drifting_variable_from_a_momentary_one():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"id": np.repeat(range(60), 30), "day": np.tile(range(30), 60)})
+    frame["walk"] = random.normal(size=(60, 30)).cumsum(axis=1).ravel()
+    frame["level"] = np.repeat(random.normal(size=60), 30) + random.normal(size=1800)
+    frame["noise"] = random.normal(size=1800)
+    frame["twin"] = frame["noise"] + 0.1 * random.normal(size=1800)
+    frame.iloc[:, 2:] = frame.iloc[:, 2:].mask(random.random((1800, 4)) < 0.2)
+    imputer = pgmiss.Imputer("id", "day", options={"half_life": {"twin": 7}}).fit(frame)
+    learned = imputer.variables_
+    assert learned["half_life"]["walk"] < 2 < 10 < learned["half_life"]["level"]
+    assert learned["alpha"]["noise"] < 0.1 < 0.5 < learned["alpha"]["walk"]
+    assert learned["half_life"]["twin"] == 7
+    assert imputer.model_.summary()["converged"]
+
+
+def test_restarts_keep_the_lowest_objective(visits):
+    def objective(restarts):
+        options = {"restarts": restarts, "k": 2, "max_rounds": 3}
+        imputer = pgmiss.Imputer("id", "day", method="opt_impute", options=options).fit(visits)
+        return imputer.model_.summary()["objective"]
+
+    assert objective(12) < objective(1)
+
+
+@pytest.mark.parametrize(
+    "options", [{"k": 0}, {"alpha": 2}, {"half_life": "soon"}, {"alpha": {"typo": 0.5}}, {"kk": 1}]
+)
+def test_a_bad_option_is_named(visits, options):
+    with pytest.raises(pgmiss.InputError, match=next(iter(options))):
+        impute(visits, **options)
+
+
+def test_hidden_cells_are_whole_rows_where_the_gaps_are(visits):
+    complete = impute(visits, method="linear")[["id", "day", "bmi", "systolic", "glucose"]]
+    complete.iloc[::4, 2:] = nan
+    panel = panel_of(complete)
+    hidden = hide(panel, 0.2, np.random.default_rng(0))
+    assert hidden.any()
+    assert (hidden == hidden[0]).all()
+    assert not (hidden & panel.gaps).any()
+
+
+def test_scores_do_not_flatter_on_noise():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(3000, 3))).mask(random.random((3000, 3)) < 0.2)
+    frame = frame.assign(id=np.arange(3000) // 6, day=np.arange(3000) % 6)
+    _, scores = pipeline.train(panel_of(frame), "med_impute", Settings(), {})
+    rmse = {s.method: s.value for s in scores if s.variable is None and s.metric == "rmse"}
+    assert set(rmse) == {"med_impute", "mean", "subject_mean", "last", "linear"}
+    assert 0.99 < rmse["med_impute"] / rmse["mean"] < 1.15
+
+
+@pytest.mark.parametrize("pattern", ["cells10", "cells50", "gaps"])
+@pytest.mark.parametrize("name", ["pbcseq", "lifesnaps"])
+def test_med_impute_beats_straight_lines_on_real_data(name, pattern, monkeypatch):
+    monkeypatch.syspath_prepend(shared("yardstick"))
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    import run
+
+    data = run.PANELS[name]()
+    ours, theirs = (
+        run.measure(data, pattern, run.imputer(each))[1] for each in ("pgmiss:med_impute", "linear")
+    )
+    assert ours < theirs
