@@ -96,11 +96,13 @@ class Database:
         encoding: str = "utf-8",
         **options: Unpack[Options],
     ) -> "Dataset":
-        """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all of it or none."""
+        """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all or nothing."""
         from pgmiss.loading import load
 
         arguments = _arguments(options, Options)
-        return Dataset(self, name, load(self.server, name, source, arguments, append, replace, encoding))
+        return Dataset(
+            self, name, load(self.server, name, source, arguments, append, replace, encoding)
+        )
 
     def attach(self, name: str, table: str, **options: Unpack[Options]) -> "Dataset":
         """Make a dataset of a table or view, named as in SQL. It is never changed."""
@@ -172,7 +174,11 @@ class Dataset:
                     if variable
                     else f"{setting} is no setting of the dataset. Name a variable."
                 )
-        target = ("pgmiss.set_variable", self.name, variable) if variable else ("pgmiss.set_dataset", self.name)
+        target = (
+            ("pgmiss.set_variable", self.name, variable)
+            if variable
+            else ("pgmiss.set_dataset", self.name)
+        )
         reset = [setting for setting, value in changes.items() if value is None]
         self.database.call(*target, reset=reset, **_arguments(changes, Changes))
 
@@ -255,7 +261,9 @@ class Dataset:
 
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":
         query = sql.SQL("select * from {} where dataset = {} order by {}")
-        return self.database.query(query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order)))
+        return self.database.query(
+            query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order))
+        )
 
 
 def _arguments(given: Any, allowed: type) -> dict[str, Any]:
@@ -263,7 +271,9 @@ def _arguments(given: Any, allowed: type) -> dict[str, Any]:
     arguments: dict[str, Any] = {}
     for name, value in given.items():
         if name not in allowed.__annotations__:
-            raise InputError(f"There is no setting {name!r}. Use: {', '.join(allowed.__annotations__)}.")
+            raise InputError(
+                f"There is no setting {name!r}. Use: {', '.join(allowed.__annotations__)}."
+            )
         if value is None:
             continue
         if name in _LISTS and not isinstance(value, bool):

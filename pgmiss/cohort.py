@@ -57,7 +57,9 @@ def make_cohort(
         score = np.sqrt(1 - _NOISE) * lasting + np.sqrt(_NOISE) * noise
         # Log-normal: positive, and skewed to the right as such measures are.
         columns[name] = np.round(mean * np.exp(score * spread / mean), decimals)
-    columns["smoking"] = np.array(["never", "former", "current"])[np.digitize(course(0.85, 6), [0, 0.8])]
+    columns["smoking"] = np.array(["never", "former", "current"])[
+        np.digitize(course(0.85, 6), [0, 0.8])
+    ]
     columns["diabetes"] = np.maximum.accumulate(columns["glucose"] > 135, axis=1)
     columns["on_statin"] = 0.6 * risk + 0.8 * course(0.6, 5) > 0.7
 

@@ -119,7 +119,9 @@ class Layout:
             if gaps.any() and variable.levels:
                 originals = {**(known or {}).get(name, {}), **_labels(column)[2]}
                 levels = pd.Series([originals.get(each, each) for each in variable.levels])
-                filled[name] = _with_levels(column, gaps, levels.iloc[values[gaps].astype(np.int64)])
+                filled[name] = _with_levels(
+                    column, gaps, levels.iloc[values[gaps].astype(np.int64)]
+                )
             elif gaps.any():
                 filled[name] = _with_numbers(column, gaps, values[gaps])
         return filled
@@ -237,7 +239,7 @@ def _times(column: "pd.Series[Any]") -> tuple[Floats, bool]:
     if kind in _NUMBERS:
         return _as_numbers(column), False
     if kind in ("timedelta", "timedelta64"):
-        return (pd.to_timedelta(column) / _DAY).to_numpy(np.float64), True
+        return _as_numbers(pd.to_timedelta(column) / _DAY), True
     try:
         stamps = pd.to_datetime(column, utc=True, format="ISO8601")
     except (ValueError, TypeError):
@@ -245,7 +247,7 @@ def _times(column: "pd.Series[Any]") -> tuple[Floats, bool]:
             f"Column {column.name!r} holds neither numbers nor ISO dates. Convert it with "
             "pandas.to_datetime, giving the format."
         ) from None
-    return ((stamps - pd.Timestamp("1970-01-01", tz="UTC")) / _DAY).to_numpy(np.float64), True
+    return _as_numbers((stamps - pd.Timestamp("1970-01-01", tz="UTC")) / _DAY), True
 
 
 def _label(value: Any) -> str:
@@ -261,7 +263,9 @@ def _labels(column: "pd.Series[Any]") -> tuple[list[str], np.ndarray, dict[str, 
     """The distinct values as text, each row's position among them, and the values by text."""
     picks, distinct = pd.factorize(column)
     labels = [_label(each) for each in distinct]
-    possible = column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else distinct
+    possible = (
+        column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else distinct
+    )
     return labels, picks, {_label(each): each for each in possible}
 
 
@@ -286,7 +290,7 @@ def _with_numbers(column: "pd.Series[Any]", gaps: np.ndarray, values: Floats) ->
         else:
             column = column.astype("Float64")
     elif types.is_float_dtype(column):
-        values = values.astype(getattr(column.dtype, "numpy_dtype", column.dtype))
+        values = values.astype(column.dtype.type)
     else:
         column = column.astype(np.float64)
     filled = column.array.copy()

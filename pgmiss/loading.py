@@ -38,7 +38,9 @@ def load(
         roles = _roles(options, known, append)
         keys = [column for column, role in roles.items() if role in ("subject", "time")]
         raw = files.read(source, keys, encoding)
-        files.require((each for key in _ROLE_OPTIONS for each in options.get(key) or ()), raw.columns)
+        files.require(
+            (each for key in _ROLE_OPTIONS for each in options.get(key) or ()), raw.columns
+        )
         if len(raw.columns) < 3:
             raise InputError("There is no column but the subject and time. Add those to fill.")
         if not len(raw.labels) and not (append and known):
@@ -114,6 +116,10 @@ def _append(
         )
     rows, types = columns.convert(raw, roles, known.types)
     stored = tables.store(cursor, known.source, rows, types, raw.labels)
-    if any(value for option, value in options.items() if option not in ("kind", "subject", "time_column")):
+    if any(
+        value
+        for option, value in options.items()
+        if option not in ("kind", "subject", "time_column")
+    ):
         call(cursor, "pgmiss_private.attach", known.name, known.source, True, **options)
     return Loaded(len(rows), stored, tuple(each for each in known.types if each not in types))

@@ -198,7 +198,9 @@ class Model:
             return nearest
         # A mean stays fractional: rounded, the mean of a count of mostly zeros would always be 0.
         whole = variable.type == "integer" and self.learned["whole"][at]
-        return np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
+        return (
+            np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
+        )
 
     def _too_far(self, panel: Panel) -> Mask:
         settings = self.method.settings
@@ -248,4 +250,6 @@ def _check_names(options: Mapping[str, Any], panel: Panel) -> None:
     for option, value in options.items():
         for name in value if isinstance(value, Mapping) else ():
             if name not in names:
-                raise InputError(f"{option} names {name!r}, which is not one of: {', '.join(names)}.")
+                raise InputError(
+                    f"{option} names {name!r}, which is not one of: {', '.join(names)}."
+                )

@@ -60,6 +60,11 @@ class Panel:
         return np.isnan(self.values)
 
     @cached_property
+    def incomplete(self) -> Mask:
+        """The rows with a gap."""
+        return np.asarray(self.gaps.any(axis=0))
+
+    @cached_property
     def subject_of_row(self) -> Ints:
         return np.repeat(np.arange(len(self.subjects)), np.diff(self.starts))
 

@@ -44,7 +44,9 @@ def train(
     scores = score(method, truth, fills.values, hidden)
     for baseline in BASELINES:
         if baseline != method:
-            scores += score(baseline, truth, _refill(truth, hidden, baseline, settings, {}).values, hidden)
+            scores += score(
+                baseline, truth, _refill(truth, hidden, baseline, settings, {}).values, hidden
+            )
 
     on_stage("Fitting")
     model = Model.fit(panel, method, settings, options)

@@ -14,7 +14,7 @@ create or replace function pgmiss_private.standing(dataset_id integer, out sourc
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.source_of(d.id)::text, m.definition = pgmiss_private.definition(d.id)
     from pgmiss_private.dataset d left join pgmiss_private.model m on m.id = d.model_id
-    where d.id = dataset_id
+    where d.id = standing.dataset_id
 $$;
 
 create or replace view pgmiss.datasets with (security_barrier) as

@@ -44,7 +44,7 @@ class Sql:
 
     def __call__(self, query, *parameters):
         cursor = self.connection.execute(query, parameters or None)
-        return cursor.fetchall() if cursor.description else None
+        return cursor.fetchall() if cursor.description is not None else None
 
     def one(self, query, *parameters):
         [(value,)] = self(query, *parameters)
@@ -164,3 +164,9 @@ def clinic(request, db, sql, visits):
     dataset.train("med_impute", alpha=0.5, half_life=700)
     dataset.table = table
     return dataset
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "admin" in item.fixturenames:
+            item.add_marker(pytest.mark.database)

@@ -58,7 +58,9 @@ def sweep(column, gaps, g, levels):
     column = column.copy()
     for row in np.flatnonzero(gaps):
         if levels:
-            column[row] = np.bincount(column.astype(int), g[row], levels).argmax()
+            votes = np.bincount(column.astype(int), g[row], levels)
+            if votes.max() > votes[int(column[row])]:
+                column[row] = votes.argmax()
         else:
             column[row] = np.average(column, weights=g[row])
     return column

@@ -17,7 +17,8 @@ def run(*arguments):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, pgmiss.cli; pgmiss.cli.main(['--help'], standalone_mode=False); print(*sys.modules)"
+    code = "import sys, pgmiss.cli; pgmiss.cli.main(['--help'], standalone_mode=False);"
+    code += "print(*sys.modules)"
     modules = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert "click" in modules
     assert not modules & {"numpy", "pandas", "numba", "torch", "psycopg", "sqlalchemy", "pyarrow"}
@@ -25,7 +26,8 @@ def test_help_imports_nothing_heavy():
 
 def test_a_second_process_compiles_nothing_and_loads_no_driver(monkeypatch):
     code = (
-        "import sys, pgmiss; pgmiss.impute(pgmiss.make_cohort(20), subject='patient', time='seen_on');"
+        "import sys, pgmiss;"
+        "pgmiss.impute(pgmiss.make_cohort(20), subject='patient', time='seen_on');"
         "assert 'psycopg' not in sys.modules"
     )
     monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
@@ -34,7 +36,7 @@ def test_a_second_process_compiles_nothing_and_loads_no_driver(monkeypatch):
     assert "data saved" not in second
 
 
-def test_a_datasets_whole_life(cli, visits, tmp_path):
+def test_a_datasets_whole_life(cli, url, visits, tmp_path):
     visits[:200].to_csv(tmp_path / "a.csv", index=False)
     visits[200:].to_csv(tmp_path / "b.csv", index=False)
     assert "Loaded 200 rows" in cli("load", "d", tmp_path / "a.csv", *KEYS, "--carry", "sex")
@@ -46,7 +48,7 @@ def test_a_datasets_whole_life(cli, visits, tmp_path):
     assert "Refreshed" in cli("refresh", "d")
     assert "Nothing has changed" in cli("refresh", "d")
     assert "kg/m2" in cli("status", "d")
-    assert len(cli("export", "d").splitlines()) == len(visits) + 1
+    assert len(run("export", "d", "--db", url).splitlines()) == len(visits) + 1
     cli("drop", "d")
     assert "no dataset 'd'" in cli("export", "d", status=1)
 

@@ -104,7 +104,9 @@ def test_a_change_of_unit_changes_only_the_unit(visits, method):
 
 
 def test_it_is_no_worse_than_the_column_mean(method):
-    truth = pgmiss.make_cohort(200, 8, gaps=False).rename(columns={"patient": "id", "seen_on": "day"})
+    truth = pgmiss.make_cohort(200, 8, gaps=False).rename(
+        columns={"patient": "id", "seen_on": "day"}
+    )
     hidden = np.random.default_rng(0).random(len(truth)) < 0.2
     filled = impute(truth.assign(systolic=truth["systolic"].mask(hidden)), method)
     error = (filled["systolic"] - truth["systolic"])[hidden]

@@ -17,6 +17,7 @@ def test_the_server_is_private_and_changes_nothing_outside_its_folder(tmp_path):
     db = pgmiss.connect()
     assert db.query("select current_setting('listen_addresses') as at")["at"][0] == "127.0.0.1"
     assert not db.query("select rolsuper from pg_roles where rolname = user")["rolsuper"][0]
+    assert db.query("select current_schema")["current_schema"][0] == "public"
     assert len(urlsplit(db.url).password) >= 32
     for user in ("pgmiss", "postgres"):
         with pytest.raises(psycopg.OperationalError, match="password authentication failed"):

@@ -16,7 +16,14 @@ directions = pytest.mark.parametrize("past", [False, True])
 
 @pytest.mark.parametrize(
     ("donors", "axes", "categories", "k"),
-    [(1, 1, 0, 3), (63, 2, 1, 8), (64, 3, 3, 9), (65, 5, 0, 1), (700, 13, 4, 24), (300, 70, 2, 100)],
+    [
+        (1, 1, 0, 3),
+        (63, 2, 1, 8),
+        (64, 3, 3, 9),
+        (65, 5, 0, 1),
+        (700, 13, 4, 24),
+        (300, 70, 2, 100),
+    ],
 )
 def test_search_finds_the_nearest_allowed_donors(donors, axes, categories, k):
     random = np.random.default_rng(donors)

@@ -117,7 +117,9 @@ def test_replace_can_change_columns_types_and_keys(db, csv):
 def test_odd_names_and_values_stay_text(db, visits):
     names = ["a b.c", 'say "hi"; drop table x; --', "100%s 'q' \\", "é" * 31 + "x", "é" * 31 + "y"]
     keys = {"id": 'Pat "%d"', "day": "time"}
-    odd = visits.iloc[:, :7].rename(columns=keys | dict(zip(visits.columns[2:], names, strict=False)))
+    odd = visits.iloc[:, :7].rename(
+        columns=keys | dict(zip(visits.columns[2:], names, strict=False))
+    )
     odd[names[0]] = odd[names[0]].map({"male": 'it\'s, "m"\n\\N', "female": "\\."})
     dataset = db.load("d", odd, kind="visits", subject=keys["id"], time="time")
     dataset.train()
@@ -130,7 +132,9 @@ def test_odd_names_and_values_stay_text(db, visits):
 
 
 def test_types_are_inferred_alike_in_sql_and_python(db, visits):
-    visits = visits.assign(note=[f"n{at}" for at in visits.index], bit=visits["id"] % 2, empty=float("nan"))
+    visits = visits.assign(
+        note=[f"n{at}" for at in visits.index], bit=visits["id"] % 2, empty=float("nan")
+    )
     in_sql = db.load("d", visits, **KEYS).variables().set_index("variable")["type"]
     in_python = pgmiss.Imputer("id", "day", method="mean").fit(visits).variables_["type"]
     assert in_sql.to_dict() == {**in_python, "note": "carried"}

@@ -71,8 +71,8 @@ def test_tuning_tells_a_drifting_variable_from_a_momentary_one():
 
 def test_restarts_keep_the_lowest_objective(visits):
     def objective(restarts):
-        options = {"restarts": restarts, "k": 2, "max_rounds": 3}
-        imputer = pgmiss.Imputer("id", "day", method="opt_impute", options=options).fit(visits)
+        options = {"restarts": restarts, "k": 5, "tolerance": 0.001}
+        imputer = pgmiss.Imputer("id", "day", method="opt_impute", options=options).fit(visits[:30])
         return imputer.model_.summary()["objective"]
 
     assert objective(12) < objective(1)

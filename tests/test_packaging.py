@@ -20,7 +20,11 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
         pytest.skip("this is not a git checkout")
     options = ["--no-deps", "--no-build-isolation", "--target", tmp_path / "site"]
     subprocess.check_output([sys.executable, "-m", "pip", "install", *options, target])
-    away = {"cwd": tmp_path, "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")}, "text": True}
+    away = {
+        "cwd": tmp_path,
+        "env": {**os.environ, "PYTHONPATH": str(tmp_path / "site")},
+        "text": True,
+    }
     where = subprocess.check_output([sys.executable, "-c", "import pgmiss; print(pgmiss)"], **away)
     assert str(tmp_path / "site") in where
     assert "Published model" in subprocess.check_output([*PGMISS, "demo"], **away)

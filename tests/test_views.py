@@ -12,7 +12,8 @@ import pgmiss
 def small(db, sql):
     sql("""
         create table t (id int, day int, x float8, never real);
-        insert into t (id, day, x) values (1, 0, 10), (1, 1, null), (1, 4, 30), (2, 0, null), (3, 0, 50)
+        insert into t (id, day, x)
+        values (1, 0, 10), (1, 1, null), (1, 4, 30), (2, 0, null), (3, 0, 50)
     """)
     dataset = db.attach("d", "t", **KEYS)
     dataset.train("linear")
@@ -20,7 +21,9 @@ def small(db, sql):
 
 
 def cell(sql, subject, day, variable="x"):
-    query = "select value, status, method from pgmiss.d_cells where (id, day, variable) = (%s, %s, %s)"
+    query = (
+        "select value, status, method from pgmiss.d_cells where (id, day, variable) = (%s, %s, %s)"
+    )
     return sql(query, subject, day, variable)[0]
 
 
@@ -77,8 +80,8 @@ def test_key_types_and_exact_observations(db, sql, subject, time):
     sql(f"""
         create type mood as enum ('low', 'ok', 'high');
         create table t as select {subject} as id, {time} as day, big, fine::real, m::mood, exact
-        from (values (0, 9007199254740993, 0.1, 'low', 0.12345678901234567890), (1, null, null, null, null),
-            (2, 9007199254740995, 0.3, 'high', 1)) v (n, big, fine, m, exact)""")
+        from (values (0, 9007199254740993, 0.1, 'low', 0.12345678901234567890),
+            (1, null, null, null, null), (2, 9007199254740995, 0.3, 'high', 1)) v (n, big, fine, m, exact)""")
     db.attach("d", "t", ordinal=["m"], **KEYS).train("linear")
     first, filled, _ = sql("select big, fine, m::text, exact from pgmiss.d_imputed order by day")
     assert first == (9007199254740993, 0.1, "low", Decimal("0.12345678901234567890"))
@@ -147,3 +150,13 @@ def test_drop_leaves_only_an_attached_source(clinic, sql):
     left = sql("select relname from pg_class where relname ~ '^(clinic|visits|(fills|rows)_\\d)'")
     assert left == ([("visits",)] if clinic.table == "public.visits" else [])
     assert sql.one("select count(*) from pgmiss_private.model") == 0
+
+
+def test_the_catalog_keeps_datasets_apart(small, db, sql, visits):
+    db.load("e", visits, **KEYS)
+    db.load("f", visits, **KEYS).train("mean")
+    assert sql("select name, source, state from pgmiss.datasets order by 1") == [
+        ("d", "public.t", "fresh"),
+        ("e", "pgmiss_data.e", "needs training"),
+        ("f", "pgmiss_data.f", "fresh"),
+    ]

@@ -31,7 +31,9 @@ def demo() -> None:
     )
     with display.stages() as on_stage:
         on_stage("Loading")
-        clinic = database.load(_NAME, visits, kind="visits", subject="patient", time="seen_on", replace=True)
+        clinic = database.load(
+            _NAME, visits, kind="visits", subject="patient", time="seen_on", replace=True
+        )
         outcome = clinic.train(on_stage=on_stage)
     display.show_training(clinic, outcome)
     if database.server.embedded:

@@ -20,7 +20,9 @@ from pgmiss.results import Outcome
 def stages() -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda stage: bar.update(task, description=stage)
 
@@ -76,20 +78,25 @@ def show_next_step(dataset: Dataset) -> None:
 
 
 def show_columns(dataset: Dataset) -> None:
-    unit = _rows(dataset.database, "select time_unit from pgmiss.datasets where name = %s", dataset.name)
+    unit = _rows(
+        dataset.database, "select time_unit from pgmiss.datasets where name = %s", dataset.name
+    )
     query = """
-        select variable, type || case when constant then ', constant' else '' end as type, unit, lower, upper,
-            array_to_string(missing_codes, ', '), round(100 * missing_share) || '%%', alpha,
-            case when alpha > 0 then half_life end
+        select variable, type || case when constant then ', constant' else '' end as type, unit,
+            lower, upper, array_to_string(missing_codes, ', '), round(100 * missing_share) || '%%',
+            alpha, case when alpha > 0 then half_life end
         from pgmiss.variables where dataset = %s order by position
     """
     header = ("variable", "type", "unit", "lower", "upper", "missing codes", "missing", "alpha")
-    table((*header, f"half-life ({unit[0].time_unit})"), _rows(dataset.database, query, dataset.name))
+    table(
+        (*header, f"half-life ({unit[0].time_unit})"), _rows(dataset.database, query, dataset.name)
+    )
 
 
 def show_datasets(database: Database, name: str | None = None) -> None:
     query = """
-        select name, kind, state, nullif(changed_subjects, 0), method, model_id, trained_at, refreshed_at
+        select name, kind, state, nullif(changed_subjects, 0), method, model_id, trained_at,
+            refreshed_at
         from pgmiss.datasets where name = coalesce(%s, name) order by name
     """
     if rows := _rows(database, query, name):
@@ -111,12 +118,20 @@ def show_scores(dataset: Dataset) -> None:
     table(
         ("method", "MAE", "RMSE", ""),
         (
-            (row.method, f"{row.mae:.3f}", f"{row.rmse:.3f}", "baseline" if row.baseline else "published")
+            (
+                row.method,
+                f"{row.mae:.3f}",
+                f"{row.rmse:.3f}",
+                "baseline" if row.baseline else "published",
+            )
             for row in rows
         ),
     )
     if rows[0].baseline:
-        click.echo(f"A baseline did better. To use it: pgmiss train {dataset.name} --method {rows[0].method}")
+        click.echo(
+            "A baseline did better. To use it: "
+            f"pgmiss train {dataset.name} --method {rows[0].method}"
+        )
 
 
 def _show_cells(outcome: Outcome) -> None:

@@ -20,7 +20,9 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
         except ValueError:
             value = text
         if not name or (name in options and not (variable and isinstance(options[name], dict))):
-            raise click.BadParameter(f"{pair}: give each once, as NAME=VALUE or NAME.VARIABLE=VALUE.")
+            raise click.BadParameter(
+                f"{pair}: give each once, as NAME=VALUE or NAME.VARIABLE=VALUE."
+            )
         options[name] = options.get(name, {}) | {variable: value} if variable else value
     return options
 

@@ -63,7 +63,7 @@ class EmbeddedServer:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise DatabaseError(
-                f"Cannot make {self.folder}: {error.strerror}. Set PGMISS_HOME to a writable folder."
+                f"Cannot make {self.folder}: {error.strerror}. Set PGMISS_HOME to another folder."
             ) from None
         with FileLock(self.folder / "lock"):
             if not self._data.exists():
@@ -86,7 +86,11 @@ class EmbeddedServer:
     def _connect(self, options: dict[str, Any]) -> psycopg.Connection[Any]:
         # With SCRAM the server proves itself too, so a stranger on our port gets no data.
         return psycopg.connect(
-            self.url(), require_auth="scram-sha-256", sslmode="disable", connect_timeout=5, **options
+            self.url(),
+            require_auth="scram-sha-256",
+            sslmode="disable",
+            connect_timeout=5,
+            **options,
         )
 
     def _try_to_connect(self, options: dict[str, Any]) -> psycopg.Connection[Any] | None:
@@ -111,6 +115,8 @@ class EmbeddedServer:
             f"alter role postgres password '{passwords['postgres']}'\n"
             f"create role pgmiss login createdb createrole password '{passwords['pgmiss']}'\n"
             "create database pgmiss owner pgmiss\n"
+            # Else the user's own tables would land in our schema, which has the role's name.
+            "alter role pgmiss set search_path = public\n"
         )
         single = ("--single", "-c", "exit_on_error=on", "-c", "log_min_error_statement=panic")
         self._check(self._run(draft, "postgres", *single, "postgres", feed=setup))
@@ -134,7 +140,12 @@ class EmbeddedServer:
             )
 
     def _run(
-        self, data: Path, program: str, *arguments: str, feed: str = "", output: IO[str] | None = None
+        self,
+        data: Path,
+        program: str,
+        *arguments: str,
+        feed: str = "",
+        output: IO[str] | None = None,
     ) -> subprocess.CompletedProcess[str]:
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PG")}
         environment |= {"PGDATA": str(data), "LC_ALL": "C"}

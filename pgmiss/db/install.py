@@ -55,11 +55,13 @@ def _installed(connection: psycopg.Connection[Any]) -> tuple[str, str] | None:
     """The revision and digest. Raises if a newer pgmiss installed them."""
     with connection.cursor(row_factory=tuple_row) as cursor:
         if not cursor.execute(
-            "select from pg_tables where (schemaname, tablename) = ('pgmiss_private', 'installation')"
+            "select from pg_tables "
+            "where (schemaname, tablename) = ('pgmiss_private', 'installation')"
         ).rowcount:
             return None
         revision, digest = cursor.execute(
-            "select version_num, sql_digest from pgmiss.alembic_version, pgmiss_private.installation"
+            "select version_num, sql_digest "
+            "from pgmiss.alembic_version, pgmiss_private.installation"
         ).fetchall()[0]
     if revision not in _revisions():
         raise DatabaseError(

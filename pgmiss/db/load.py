@@ -89,7 +89,9 @@ def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
         add_key(cursor, dataset.source, types)
 
 
-def store(cursor: Cursor, table: str, rows: pa.Table, types: Mapping[str, str], labels: pa.Array) -> int:
+def store(
+    cursor: Cursor, table: str, rows: pa.Table, types: Mapping[str, str], labels: pa.Array
+) -> int:
     """Add `rows`, merged with any that agree. Gives the number added or completed."""
     names = list(types)
     aliases = ["subject", "time", *(f"c{number}" for number in range(1, len(names) - 1))]

@@ -85,7 +85,7 @@ def publish(cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int) -> 
     copy_in(cursor, target, _rows(snapshot, fills, model_id, np.array(codes, np.int16)))
     if snapshot.everyone or dataset.refreshed_at is None:
         # Until autovacuum comes by, the planner would take the new table for an empty one.
-        cursor.execute(sql.SQL("analyze {} (subject, \"time\")").format(target))
+        cursor.execute(sql.SQL('analyze {} (subject, "time")').format(target))
 
 
 def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
@@ -97,7 +97,11 @@ def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) ->
         "model_id": np.full(len(rows), model_id),
     }
     for at, variable in enumerate(fills.variables):
-        column, sources, values = snapshot.columns[variable.name], fills.sources[at, rows], fills.values[at, rows]
+        column, sources, values = (
+            snapshot.columns[variable.name],
+            fills.sources[at, rows],
+            fills.values[at, rows],
+        )
         empty = (sources == 0) | np.isnan(values)
         if variable.levels:
             picks = pa.array(np.nan_to_num(values).astype(np.int32), mask=empty)
@@ -106,7 +110,9 @@ def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) ->
             filled = pa.array(np.nan_to_num(values).astype(np.int64), mask=empty)
         else:
             # PostgreSQL refuses a double that is too small for a real.
-            filled = pa.array(values.astype("f4" if column.filled_type == "real" else "f8"), mask=empty)
+            filled = pa.array(
+                values.astype("f4" if column.filled_type == "real" else "f8"), mask=empty
+            )
         columns[f"f{column.place}"] = filled
         columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)
         if variable.categorical:

@@ -87,7 +87,9 @@ class Server:
         if self.embedded:
             return self.embedded.connect(**_CONNECT)
         if self._engine is None:
-            timeout = {} if "connect_timeout" in self._url else {"connect_timeout": 20}
+            timeout: dict[str, Any] = (
+                {} if "connect_timeout" in self._url else {"connect_timeout": 20}
+            )
             return psycopg.connect(self._url, **_CONNECT | timeout)
         from sqlalchemy.exc import DBAPIError
 

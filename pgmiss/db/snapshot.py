@@ -73,7 +73,9 @@ def read(cursor: Cursor, dataset: Any, everyone: bool) -> Snapshot:
     keys = {each.type: each for each in columns if not each.is_variable}
     variables = [each for each in columns if each.is_variable]
 
-    hashes = copy_out(cursor, sql.SQL(queries.changed), {"subject": pa.string(), "hash": pa.string()})
+    hashes = copy_out(
+        cursor, sql.SQL(queries.changed), {"subject": pa.string(), "hash": pa.string()}
+    )
     query: sql.Composable = sql.SQL('select subject, time_key, "time", {} from ({}) input').format(
         sql.SQL(", ").join(sql.Identifier(each.alias) for each in variables), sql.SQL(queries.input)
     )

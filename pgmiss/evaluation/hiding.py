@@ -16,7 +16,7 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     """
     varying = panel.gaps[[not each.constant for each in panel.variables]]
     varying = varying[~varying.all(axis=1)]
-    empty = varying.all(axis=0) & (len(varying) > 0)
+    empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
     in_rows = empty.sum() * len(varying) / max(varying.sum(), 1)
     everywhere = np.ones(len(panel), bool)
     rows = _runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
@@ -43,4 +43,5 @@ def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
 
 def _runs(panel: Panel, persistence: float, share: float, random: np.random.Generator) -> Mask:
     begins = (random.random(len(panel)) >= persistence) | np.isinf(panel.steps)
-    return (random.random(len(panel)) < share)[np.cumsum(begins) - 1]
+    chosen: Mask = (random.random(len(panel)) < share)[np.cumsum(begins) - 1]
+    return chosen

@@ -53,7 +53,9 @@ def score(method: str, truth: Panel, guesses: Floats, hidden: Mask) -> list[Scor
     scores = sizes(None, np.concatenate(scaled))
     for variable, error in zip(truth.variables, errors, strict=True):
         if len(error) and variable.categorical:
-            scores.append(Score(method, variable.name, "error_rate", float(error.mean()), len(error)))
+            scores.append(
+                Score(method, variable.name, "error_rate", float(error.mean()), len(error))
+            )
         elif len(error):
             scores += sizes(variable.name, error)
     return scores

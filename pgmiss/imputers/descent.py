@@ -51,16 +51,17 @@ class Descent:
     ) -> None:
         self.panel, self.parameters, self.k, self.past = panel, parameters, k, past
         self.joint = donors is None
-        incomplete = panel.gaps.any(axis=0)
-        self.rows = np.flatnonzero(incomplete).astype(np.int32)
+        self.rows = np.flatnonzero(panel.incomplete).astype(np.int32)
         # A pair of rows is in the objective once for each of the two that has a gap.
-        self.weight = np.ones(len(panel)) if past else 1.0 + incomplete
+        self.weight = np.where(panel.incomplete & (not past), 2.0, 1.0)
         self.decay = [decay_factors(panel.steps, each) for each in parameters.half_life]
         self.positions = np.flatnonzero(panel.gaps.any(axis=1)).tolist()
         self.values = panel.values.copy()
         self.confidence = np.zeros(panel.values.shape)
         self.no_history = np.zeros(panel.values.shape, bool)
-        self.donors = donors or Donors(self.values, panel.time, np.arange(len(panel), dtype=np.int32))
+        self.donors = donors or Donors(
+            self.values, panel.time, np.arange(len(panel), dtype=np.int32)
+        )
         self.graph: Graph | None = None
 
     def start(self, random: np.random.Generator | None = None) -> None:
@@ -123,7 +124,7 @@ class Descent:
         """The objective at the present values, with the neighbours that suit them best."""
         found, distances = self._search()
         total = float(distances[found >= 0].sum(dtype=np.float64)) / self.k
-        counted = self.panel.gaps.any(axis=0).astype(np.float64)
+        counted = self.panel.incomplete.astype(np.float64)
         for at, levels in enumerate(self.panel.level_counts):
             column = (self.values[at] - self.parameters.centre[at]) / self.parameters.spread[at]
             cost = time_cost(column, counted, self.decay[at], self.panel.starts, levels, self.past)

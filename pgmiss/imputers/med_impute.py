@@ -78,7 +78,7 @@ class OptImpute(Method):
             stored[state["gaps"]] = state[f"gap_{name}"]
             cells[:, rows] = stored[:, same_row[rows]]
 
-        rows = np.flatnonzero(~unchanged & panel.per_subject(np.logical_or, panel.gaps.any(axis=0)))
+        rows = np.flatnonzero(~unchanged & panel.per_subject(np.logical_or, panel.incomplete))
         if len(rows):
             parameters = Parameters(**{each.name: state[each.name] for each in fields(Parameters)})
             donors = Donors(state["donors"], state["time"], same_row[rows])
@@ -92,13 +92,21 @@ class OptImpute(Method):
 
     def summary(self) -> dict[str, Any]:
         rounds, converged = self.state["outcome"].tolist()
-        summary = {"rounds": rounds, "converged": bool(converged), "donors": len(self.state["time"])}
+        summary = {
+            "rounds": rounds,
+            "converged": bool(converged),
+            "donors": len(self.state["time"]),
+        }
         return summary | ({"objective": float(self.state["objective"][0])} if self.restarts else {})
 
-    def _tune(self, panel: Panel, parameters: Parameters, random: np.random.Generator) -> Parameters:
+    def _tune(
+        self, panel: Panel, parameters: Parameters, random: np.random.Generator
+    ) -> Parameters:
         return parameters
 
-    def _descent(self, panel: Panel, parameters: Parameters, donors: Donors | None = None) -> Descent:
+    def _descent(
+        self, panel: Panel, parameters: Parameters, donors: Donors | None = None
+    ) -> Descent:
         pool = len(panel) if donors is None else len(donors.time)
         k = min(self.k, max(pool - 1, 1))
         return Descent(panel, parameters, k, self.settings.past, donors)
@@ -156,7 +164,9 @@ class MedImpute(OptImpute):
     def parameters(self) -> dict[str, Floats]:
         return {name: self.state[name] for name in ("alpha", "half_life")}
 
-    def _tune(self, panel: Panel, parameters: Parameters, random: np.random.Generator) -> Parameters:
+    def _tune(
+        self, panel: Panel, parameters: Parameters, random: np.random.Generator
+    ) -> Parameters:
         alpha = _spell_out(self.alpha, panel)
         # A constant's gaps are those of subjects who never gave it: time cannot help there.
         alpha[np.isnan(alpha) & [bool(each.constant) for each in panel.variables]] = 0

@@ -17,7 +17,7 @@ _START_ALPHAS = np.array([0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.
 _MAX_HALF_LIVES = 14
 # How much the subject's own rows weigh against the neighbours, on a typical row. Alpha itself
 # makes a poor grid: the time term grows with the number of rows within a half-life.
-_BALANCES = np.array([24, 6, 2, 0.7, 0.2, 0.04])
+_BALANCES = np.geomspace(20, 0.07, 4)
 # All folds together have about this many rows, so tuning takes a bounded time.
 _TUNING_ROWS = 12_000
 _MAX_FOLDS = 5
@@ -25,12 +25,16 @@ _HIDDEN_SHARE = 0.15
 
 
 def tune_decay(panel: Panel, given: Parameters, past: bool) -> Parameters:
-    """Set each half-life and start weight that is NaN, by leaving out each observed cell in turn."""
+    """Set each half-life and start weight that is NaN, by leaving out each observed cell."""
     half_lives = _half_lives(panel)
     decays = [decay_factors(panel.steps, each) for each in half_lives]
 
     def best(at: int) -> tuple[float, float]:
-        half_life, alpha, levels = given.half_life[at], given.start_alpha[at], panel.level_counts[at]
+        half_life, alpha, levels = (
+            given.half_life[at],
+            given.start_alpha[at],
+            panel.level_counts[at],
+        )
         if not np.isnan(half_life) and not np.isnan(alpha):
             return half_life, alpha
         tried = decays if np.isnan(half_life) else [decay_factors(panel.steps, half_life)]
@@ -75,8 +79,12 @@ def tune_alpha(
         return given
     panel = panel.sample(_TUNING_ROWS, random)
     masses = np.array([_time_mass(panel, half_life, past) for half_life in given.half_life])
-    tried = np.where(masses > 0, _BALANCES[:, None] / (_BALANCES[:, None] + masses), 0)
-    tried = np.where(np.isnan(given.alpha), tried, given.alpha)
+
+    def alphas(balance: Floats) -> Floats:
+        tuned = np.where(masses > 0, balance / (balance + masses), 0)
+        return np.where(np.isnan(given.alpha), tuned, given.alpha)
+
+    tried = alphas(_BALANCES[:, None])
     if (tried == tried[0]).all():
         return replace(given, alpha=tried[0])
     folds = [
@@ -90,12 +98,16 @@ def tune_alpha(
         return [float(np.sum(error**2)) for error in cell_errors(panel, guesses, hidden)]
 
     loss = np.array(parallel_map(losses, product(tried, folds)))
-    choices = loss.reshape(len(tried), len(folds), -1).sum(axis=1).argmin(axis=0)
-    return replace(given, alpha=tried[choices, np.arange(len(choices))])
+    # Errors change smoothly with the balance, so a curve through a few trials finds the best.
+    finer = np.geomspace(_BALANCES[0], _BALANCES[-1], 25)
+    curve = np.polyfit(np.log(_BALANCES), loss.reshape(len(tried), len(folds), -1).sum(axis=1), 3)
+    return replace(
+        given, alpha=alphas(finer[np.polyval(curve, np.log(finer)[:, None]).argmin(axis=0)])
+    )
 
 
 def _time_mass(panel: Panel, half_life: float, past: bool) -> float:
     """The weight that the time term puts on a typical row, before alpha."""
     decay, zeros = decay_factors(panel.steps, half_life), np.zeros(len(panel))
     mass = shrunk_means(zeros, decay, panel.starts, 0, past, 1.0, zeros)[1].mean()
-    return float(mass if past else mass * (1 + panel.gaps.any(axis=0).mean()))
+    return float(mass if past else mass * (1 + panel.incomplete.mean()))

@@ -39,7 +39,9 @@ def sum_ahead(
             sums[at - 1, channel] = sums[at, channel] * decay[row]
         if weight[row]:
             share = weight[row] * decay[row]
-            sums[at - 1, int(column[row]) if levels else 0] += share * (1 if levels else column[row])
+            sums[at - 1, int(column[row]) if levels else 0] += share * (
+                1 if levels else column[row]
+            )
             sums[at - 1, mass] += share
 
 
@@ -62,9 +64,13 @@ def _sum_around(
     for row in range(first, end):
         for channel in range(mass + 1):
             behind[channel] *= decay[row]
-            sums[row - first, channel] = behind[channel] + (0 if past else sums[row - first, channel])
+            sums[row - first, channel] = behind[channel] + (
+                0 if past else sums[row - first, channel]
+            )
         if weight[row]:
-            behind[int(column[row]) if levels else 0] += weight[row] * (1 if levels else column[row])
+            behind[int(column[row]) if levels else 0] += weight[row] * (
+                1 if levels else column[row]
+            )
             behind[mass] += weight[row]
 
 

@@ -107,7 +107,9 @@ def sweep(
                     value = (votes[0] + each * total) / whole
                     moved += abs(value - column[row])
                     column[row] = value
-            behind[int(column[row]) if levels else 0] += weight[row] * (1 if levels else column[row])
+            behind[int(column[row]) if levels else 0] += weight[row] * (
+                1 if levels else column[row]
+            )
             behind[mass] += weight[row]
     return moved
 

@@ -20,7 +20,7 @@ _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _KEYS = ir.VectorType(ir.IntType(64), SORTED_LANES)
 
 
-class _LanesType(types.Type):
+class _LanesType(types.Type):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(name="Lanes")
 
@@ -49,14 +49,18 @@ def _binary(result: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
 
 def _load(typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args, _FLOATS), align=4, typ=_FLOATS)
+        return builder.load(
+            _address(context, builder, array, args[0], args[1], _FLOATS), align=4, typ=_FLOATS
+        )
 
     return _lanes(array, types.int64), emit
 
 
 def _store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, *args[:2], _FLOATS), align=4)
+        builder.store(
+            args[2], _address(context, builder, array, args[0], args[1], _FLOATS), align=4
+        )
 
     return types.void(array, types.int64, _lanes), emit
 

@@ -44,7 +44,9 @@ _FORMS = {
     "date": _Form(f"^{_DATE}$", pa.date32(), "a date such as 2024-01-31"),
     NAIVE: _Form(f"^{_DATE}({_CLOCK})?$", pa.timestamp("us"), "a time such as 2024-01-31 08:30"),
     ZONED: _Form(
-        f"^{_DATE}{_CLOCK}{_ZONE}$", pa.timestamp("us", "UTC"), "a time with an offset, such as +01:00"
+        f"^{_DATE}{_CLOCK}{_ZONE}$",
+        pa.timestamp("us", "UTC"),
+        "a time with an offset, such as +01:00",
     ),
     "interval": _Form(r"^-?\d+ microseconds$", None, "a length of time"),
 }
@@ -116,7 +118,9 @@ class _Column:
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
             raise InputError(f"Column {name!r} holds {column.type}. Convert it, or remove it.")
-        coded = (column.cast(pa.string()) if column.type == pa.null() else column).dictionary_encode()
+        coded = (
+            column.cast(pa.string()) if column.type == pa.null() else column
+        ).dictionary_encode()
         self.picks, self.text = coded.indices, _as_text(coded.dictionary)
 
     @cached_property
@@ -145,7 +149,10 @@ class _Column:
             return self._number_type()
         dated = pa.types.is_timestamp(self.source_type)
         for kind in ("boolean", NAIVE if dated else "date", NAIVE, ZONED, "interval"):
-            if self._all(self.values, _FORMS[kind].pattern) and (self.role, kind) != ("time", "boolean"):
+            if self._all(self.values, _FORMS[kind].pattern) and (self.role, kind) != (
+                "time",
+                "boolean",
+            ):
                 return kind
         if self.role == "time":
             return max((FLOAT, NAIVE, ZONED), key=lambda kind: self._share(_FORMS[kind].pattern))
@@ -156,7 +163,10 @@ class _Column:
 
     def _number_type(self) -> str:
         labelled = self.role in ("categorical", "ordinal", "carried")
-        if self.role in (None, "categorical", "carried") and _matches(self.values, r"^0\d+$").true_count:
+        if (
+            self.role in (None, "categorical", "carried")
+            and _matches(self.values, r"^0\d+$").true_count
+        ):
             return TEXT
         if (labelled or self.role == "time") and self._all(self.numbers, r"^-?\d{1,18}$"):
             return WHOLE

@@ -108,13 +108,18 @@ def _from_csv(path: Path, keys: Collection[str], encoding: str) -> RawTable:
 
     places = [str(place) for place in range(len(header))]
     # A last row that is certain to be empty: if it is swallowed, a quote was never closed.
-    body = (text[offset:].rstrip("\r\n \x1a") + "\n" + delimiter * (len(header) - 1) + "\n").encode()
+    body = (
+        text[offset:].rstrip("\r\n \x1a") + "\n" + delimiter * (len(header) - 1) + "\n"
+    ).encode()
     try:
         table = csv.read_csv(
             pa.py_buffer(body),
             csv.ReadOptions(column_names=places, use_threads=False, block_size=1 << 24),
             csv.ParseOptions(
-                delimiter=delimiter, newlines_in_values=True, ignore_empty_lines=False, invalid_row_handler=note
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=note,
             ),
             csv.ConvertOptions(
                 column_types=dict.fromkeys(places, pa.string()),
@@ -149,7 +154,9 @@ def _find_header(text: str, keys: Collection[str]) -> tuple[str, int, list[str],
     widest: list[str] = []
     for delimiter in _DELIMITERS:
         stream = io.StringIO(text, newline="")
-        rows = text_csv.reader(iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=True)
+        rows = text_csv.reader(
+            iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=True
+        )
         for above, row in enumerate(islice(rows, _TITLE_ROWS + 1)):
             names = [name.strip() for name in row]
             if set(keys) <= set(names):

@@ -78,7 +78,7 @@ def refresh(server: Server, name: str, on_stage: OnStage) -> Outcome:
 
 def _outcome(model_id: int, data: snapshot.Snapshot, fills: Fills) -> Outcome:
     counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
-    filled, empty = {}, {}
+    filled, empty = dict[str, int](), dict[str, int]()
     for origin, count in list(zip(fills.origins, np.asarray(counts).tolist(), strict=True))[1:]:
         if count and origin.method:
             filled[origin.method] = filled.get(origin.method, 0) + count

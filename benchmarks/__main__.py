@@ -1,0 +1,13 @@
+"""python -m benchmarks [NAME ...]"""
+
+import sys
+from importlib import import_module
+
+ALL = ("med_impute", "visits_paper", "end_to_end")
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ALL:
+        if name not in ALL:
+            sys.exit(f"There is no benchmark {name!r}. Use one of: {', '.join(ALL)}.")
+        print(f"\n## {name}", flush=True)
+        import_module(f"benchmarks.{name}").main()
