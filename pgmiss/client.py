@@ -4,18 +4,18 @@ import os
 import shutil
 import subprocess
 from collections.abc import Callable, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.types.json import Jsonb
 
-from pgmiss import defaults
 from pgmiss.db import embedded, install
-from pgmiss.db.server import Server, call
-from pgmiss.errors import InputError
+from pgmiss.db.server import Cursor, Server, as_json, call
+from pgmiss.errors import DatabaseError, InputError
 from pgmiss.results import Loaded, Outcome
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Duration = float | str | timedelta
 OnStage = Callable[[str], None]
+Task = Literal["train", "refresh"]
 
 
 class Options(TypedDict, total=False):
@@ -46,11 +47,13 @@ class Options(TypedDict, total=False):
 
 
 class Changes(TypedDict, total=False):
-    """What `Dataset.set` takes: the first three for a dataset, the others for a variable."""
+    """What `Dataset.set` takes: the first five for a dataset, the others for a variable."""
 
     direction: Literal["both", "past"]
     estimate: Literal["mean", "median"]
     max_gap: Duration | None
+    keep_fresh: bool
+    keep_models: int
     type: Literal["continuous", "integer", "ordinal", "categorical", "carried"]
     levels: Sequence[str] | None
     constant: bool | None
@@ -60,7 +63,7 @@ class Changes(TypedDict, total=False):
     missing_codes: Sequence[str | float] | None
 
 
-_DATASET_CHANGES = ("direction", "estimate", "max_gap")
+_DATASET_CHANGES = ("direction", "estimate", "max_gap", "keep_fresh", "keep_models")
 _LISTS = ("categorical", "ordinal", "continuous", "constant", "carry", "levels", "missing_codes")
 
 
@@ -116,6 +119,53 @@ class Database:
     def status(self) -> "pd.DataFrame":
         """The view pgmiss.datasets."""
         return self.query("select * from pgmiss.datasets order by name")
+
+    def problems(self) -> "pd.DataFrame":
+        """The view pgmiss.problems: what is stale or has failed."""
+        return self.query("select * from pgmiss.problems order by dataset")
+
+    def jobs(self) -> "pd.DataFrame":
+        return self.query("select * from pgmiss.jobs order by id")
+
+    def schedules(self) -> "pd.DataFrame":
+        return self.query("select * from pgmiss.schedules order by dataset, task")
+
+    def wait(self, job: int, timeout: float | None = None) -> str:
+        """The job's message, once it has succeeded. Raises if it did not, or after `timeout` s."""
+        ending = "select status, message, error from pgmiss.jobs where id = %s"
+        try:
+            self.call("pgmiss.wait", job, None if timeout is None else timedelta(seconds=timeout))
+        except DatabaseError as error:
+            if error.sqlstate != "PM008":
+                raise
+        [ended] = self.server.rows(ending, job)
+        if ended.status != "succeeded":
+            reason = ended.error if ended.status == "failed" else ended.message
+            raise DatabaseError(f"Job {job} did not succeed. {reason}", "PM008")
+        return str(ended.message)
+
+    def cancel(self, job: int) -> bool:
+        """Stop a queued or running job. False if it had ended."""
+        return bool(self.call("pgmiss.cancel", job))
+
+    def apply_schedules(self, path: str | PathLike[str]) -> None:
+        """Set every schedule in a TOML file, or none. The dataset "*" is each that exists now."""
+        from pgmiss.readers import schedules
+
+        entries = schedules.read(Path(path))
+        with self.server.transaction() as cursor:
+            everyone = [row.name for row in cursor.execute("select name from pgmiss.datasets")]
+            # Those for all go first, so that a named dataset's own schedule wins.
+            for entry in sorted(entries, key=lambda entry: entry["dataset"] != "*"):
+                dataset = entry.pop("dataset")
+                for name in everyone if dataset == "*" else [dataset]:
+                    _schedule(cursor, name, **entry)
+
+    def work(self, **options: Any) -> None:
+        """Be a worker, with the options of `pgmiss worker`. Call it from the main thread."""
+        from pgmiss.worker.loop import Worker, WorkerOptions
+
+        Worker(self.url, WorkerOptions(**options)).run()
 
     def query(self, query: str | sql.Composable) -> "pd.DataFrame":
         """The rows of one SELECT."""
@@ -184,22 +234,64 @@ class Dataset:
 
     def train(
         self,
-        method: str = defaults.METHOD,
+        method: str | None = None,
         *,
-        seed: int = 0,
+        seed: int | None = None,
+        force: bool = False,
         on_stage: OnStage = lambda stage: None,
         **options: Any,
     ) -> Outcome:
-        """Fit, score and publish, in this process. `options` go to the method."""
-        from pgmiss.worker import tasks
+        """Fit and score in this process, and publish unless the model is worse than the last.
 
-        return tasks.train(self.database.server, self.name, method, seed, options, on_stage)
+        `options` go to the method. With no method, it and its options are the last model's.
+        """
+        given = {"method": method, "options": options or None, "seed": seed, "force": force or None}
+        return self._run("train", given, on_stage)
 
     def refresh(self, *, on_stage: OnStage = lambda stage: None) -> Outcome:
         """Fill the subjects that changed, with the published model."""
-        from pgmiss.worker import tasks
+        return self._run("refresh", {}, on_stage)
 
-        return tasks.refresh(self.database.server, self.name, on_stage)
+    def rollback(
+        self, model_id: int | None = None, *, on_stage: OnStage = lambda stage: None
+    ) -> Outcome:
+        """Publish a stored model: by default, the one before."""
+        return self._run("rollback", {"model_id": model_id}, on_stage)
+
+    def queue_train(
+        self,
+        method: str | None = None,
+        *,
+        seed: int | None = None,
+        force: bool = False,
+        **options: Any,
+    ) -> int:
+        """Leave `train` to a worker. Gives the job's id."""
+        given = Jsonb(as_json(options)) if options else None
+        return int(self.database.call("pgmiss.train", self.name, method, given, seed, force))
+
+    def queue_refresh(self) -> int:
+        return int(self.database.call("pgmiss.refresh", self.name))
+
+    def schedule(
+        self,
+        task: Task,
+        cron: str,
+        *,
+        timezone: str = "UTC",
+        method: str | None = None,
+        **options: Any,
+    ) -> datetime:
+        """Have a worker run `task` on a cron line. Gives the next run."""
+        with self.database.server.transaction() as cursor:
+            return _schedule(cursor, self.name, task, cron, timezone, method, options)
+
+    def unschedule(self, task: Task | None = None) -> bool:
+        return bool(self.database.call("pgmiss.unschedule", self.name, task))
+
+    def drift(self) -> "pd.DataFrame":
+        """Each variable's missing share at training, now, and in the rows added since."""
+        return self.database.query(sql.SQL("select * from pgmiss.drift({})").format(self.name))
 
     def view(self, view: str) -> "pd.DataFrame":
         """All of the view NAME_`view`, by subject and time."""
@@ -259,11 +351,31 @@ class Dataset:
         """Remove the dataset and its models, and its table if `load` made it."""
         self.database.call("pgmiss.drop_dataset", self.name)
 
+    def _run(self, task: str, given: dict[str, Any], on_stage: OnStage) -> Outcome:
+        from pgmiss.worker import tasks
+
+        arguments = {name: value for name, value in given.items() if value is not None}
+        return tasks.run_here(self.database.server, self.name, task, as_json(arguments), on_stage)
+
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":
         query = sql.SQL("select * from {} where dataset = {} order by {}")
         return self.database.query(
             query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order))
         )
+
+
+def _schedule(
+    cursor: Cursor,
+    name: str,
+    task: str,
+    cron: str,
+    timezone: str = "UTC",
+    method: str | None = None,
+    options: dict[str, Any] | None = None,
+) -> datetime:
+    given = Jsonb(as_json(options)) if options else None
+    next_run: datetime = call(cursor, "pgmiss.schedule", name, task, cron, timezone, method, given)
+    return next_run
 
 
 def _arguments(given: Any, allowed: type) -> dict[str, Any]:

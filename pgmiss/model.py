@@ -1,14 +1,16 @@
 """A fitted method, with the rules that hold for every method's fills."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from itertools import compress
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import safetensors.numpy
+from numpy.typing import NDArray
 
 from pgmiss import imputers
 from pgmiss.errors import InputError, PgmissError
@@ -42,7 +44,15 @@ class Model:
     learned: Arrays
 
     @classmethod
-    def fit(cls, panel: Panel, name: str, settings: Settings, options: Mapping[str, Any]) -> Self:
+    def fit(
+        cls,
+        panel: Panel,
+        name: str,
+        settings: Settings,
+        options: Mapping[str, Any],
+        withheld: Mask | None = None,
+    ) -> Self:
+        """The method does not see the `withheld` cells."""
         method = imputers.create(name, settings, options)
         _check_names(options, panel)
         panel = with_constants(panel)
@@ -51,16 +61,26 @@ class Model:
             "most": np.fmax.reduce(panel.values, axis=1, initial=np.nan),
             "missing_share": panel.gaps.sum(axis=1) / max(len(panel), 1),
             "whole": ((panel.values == np.rint(panel.values)) | panel.gaps).all(axis=1),
+            "subject_keys": _keys(panel),
+            "last_times": panel.time[panel.starts[1:] - 1],
         }
         model = cls(method, dict(options), panel.variables, learned)
         for at, variable in enumerate(panel.variables):
             if variable.type == "ordinal" and model._usable[at]:
                 learned[f"grid_{at}"] = _grid(variable, panel.values[at, ~panel.gaps[at]])
+        if withheld is not None:
+            panel = panel.without(withheld)
         if model._usable.any():
             method.fit(model._spread_constants(panel).only(model._usable))
         return model
 
-    def fill(self, panel: Panel) -> Fills:
+    def fill(
+        self,
+        panel: Panel,
+        *,
+        limit_gaps: bool = True,
+        on_progress: Callable[[float], None] = lambda done: None,
+    ) -> Fills:
         """Fill the model's variables. Each subject's result depends on its own rows alone."""
         panel = panel.aligned(self.variables)
         fills = Fills(
@@ -72,9 +92,17 @@ class Model:
         )
         for rows in panel.batches(max(_BATCH_CELLS // len(self.variables), 1)):
             part = slice(rows[0], rows[-1] + 1)
-            cells = self._fill_batch(panel.take(rows))
+            on_progress(rows[0] / len(panel))
+            cells = self._fill_batch(panel.take(rows), limit_gaps)
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
         return fills
+
+    def unseen_rows(self, panel: Panel) -> Mask:
+        """Rows that cannot have been in training: a new subject's, or after a known one's last."""
+        known = pd.Series(self.learned["last_times"], self.learned["subject_keys"])
+        last = known.groupby(level=0).max().reindex(_keys(panel), fill_value=-np.inf)
+        unseen: Mask = panel.time > last.to_numpy()[panel.subject_of_row]
+        return unseen
 
     def set_curve(self, position: int, curve: Floats) -> None:
         """Turn this category's confidences into probabilities with `curve`."""
@@ -152,7 +180,7 @@ class Model:
                 values[at] = last_values(panel, values[at], self.method.settings.past)
         return panel.with_values(values)
 
-    def _fill_batch(self, given: Panel) -> tuple[Floats, np.ndarray, Floats]:
+    def _fill_batch(self, given: Panel, limit_gaps: bool) -> tuple[Floats, np.ndarray, Floats]:
         panel = self._spread_constants(given)
         values, confidence = panel.values.copy(), np.ones(panel.values.shape)
         sources = np.where(given.gaps, _Source.CONSTANT, _Source.OBSERVED).astype(np.uint8)
@@ -166,7 +194,7 @@ class Model:
                 sources[at, gaps] = np.where(
                     estimates.fell_back[line, gaps], _Source.MEAN, _Source.METHOD
                 )
-        refused = given.gaps & ~np.isnan(values) & self._too_far(given)
+        refused = given.gaps & ~np.isnan(values) & (limit_gaps and self._too_far(given))
         values[refused], sources[refused] = np.nan, _Source.TOO_FAR
         for at, variable in enumerate(self.variables):
             if (curve := self.learned.get(f"curve_{at}")) is None:
@@ -226,6 +254,10 @@ def with_constants(panel: Panel) -> Panel:
         given = variable.constant
         variables.append(replace(variable, constant=bool(found) if given is None else given))
     return replace(panel, variables=tuple(variables))
+
+
+def _keys(panel: Panel) -> NDArray[np.uint64]:
+    return pd.util.hash_array(panel.subjects, categorize=False)
 
 
 def _subject_vote(panel: Panel, votes: Floats, levels: int) -> Floats:

@@ -1,13 +1,14 @@
-"""Fit a model, and score it beside the baselines. No database."""
+"""Fit a model, score it beside the baselines, and judge it against the published one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import calibrate
+from pgmiss.evaluation.comparison import Verdict, compare
 from pgmiss.evaluation.hiding import hide
 from pgmiss.evaluation.metrics import Score, score
 from pgmiss.imputers import BASELINES
@@ -18,6 +19,15 @@ from pgmiss.panel import Fills, Floats, Mask, Panel
 _HIDDEN_SHARE = 0.1
 _SCORED_ROWS = 50_000
 _AS_IT_IS = np.array([[0.0, 1.0], [0.0, 1.0]])
+# Of the cells that came after the published model, these are kept from the new one too.
+_RESERVED_SHARE, _FEWEST_RESERVED, _MOST_RESERVED = 0.25, 100, 3000
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Model
+    scores: list[Score]
+    verdict: Verdict | None  # None with no rival
 
 
 def train(
@@ -25,11 +35,13 @@ def train(
     method: str,
     settings: Settings,
     options: Mapping[str, Any],
+    rival: Model | None = None,
     on_stage: Callable[[str], None] = lambda stage: None,
-) -> tuple[Model, list[Score]]:
-    """A model fitted on all of `panel`, and its method's scores beside the baselines'.
+) -> Trained:
+    """The scores come from a second model, tuned and fitted without the hidden cells.
 
-    The scores come from a second model, tuned and fitted without the hidden cells.
+    The model and `rival` are compared on cells that came after the rival. If there are too few,
+    the rival's method and options are fitted again without the hidden cells, and compared there.
     """
     on_stage("Scoring on hidden cells")
     # Another stream than the method's, whose own folds would repeat these cells.
@@ -44,18 +56,46 @@ def train(
     scores = score(method, truth, fills.values, hidden)
     for baseline in BASELINES:
         if baseline != method:
-            scores += score(
-                baseline, truth, _refill(truth, hidden, baseline, settings, {}).values, hidden
-            )
+            guesses = _refill(truth, hidden, baseline, settings, {}).values
+            scores += score(baseline, truth, guesses, hidden)
 
     on_stage("Fitting")
-    model = Model.fit(panel, method, settings, options)
+    reserved = _reserve(panel, rival, random) if rival else None
+    model = Model.fit(panel, method, settings, options, withheld=reserved)
     for at, cells in enumerate(hidden):
         if truth.variables[at].categorical and cells.any():
             right = fills.values[at, cells] == truth.values[at, cells]
             confidence: Floats = fills.probability[at, cells].astype(np.float64)
             model.set_curve(at, calibrate(confidence, right))
-    return model, scores
+    if rival is None:
+        return Trained(model, scores, None)
+
+    on_stage("Comparing")
+    new = old = fills.values
+    recipe = (rival.method.name, rival.method.settings, rival.options)
+    if reserved is not None:
+        rows = np.flatnonzero(panel.per_subject(np.logical_or, np.asarray(reserved.any(axis=0))))
+        truth, hidden = panel.take(rows), reserved[:, rows]
+        new, old = (_guess(each, truth.without(hidden)) for each in (model, rival))
+    elif recipe != (method, settings, options):
+        old = _refill(truth, hidden, *recipe).values
+    return Trained(model, scores, compare(truth, hidden, new, old, settings.estimate == "mean"))
+
+
+def _reserve(panel: Panel, rival: Model, random: np.random.Generator) -> Mask | None:
+    unseen = rival.unseen_rows(panel) & ~panel.gaps
+    share = min(_RESERVED_SHARE, _MOST_RESERVED / max(unseen.sum(), 1))
+    if unseen.sum() * share < _FEWEST_RESERVED:
+        return None
+    reserved = hide(with_constants(panel), share, random) & unseen
+    return reserved if reserved.any() else None
+
+
+def _guess(model: Model, holed: Panel) -> Floats:
+    """The model's value for every cell, with the variables and levels coded as in `holed`."""
+    fills = model.fill(holed, limit_gaps=False)
+    guesses = replace(holed, variables=fills.variables, values=fills.values)
+    return guesses.aligned(holed.variables).values
 
 
 def _refill(
@@ -63,7 +103,7 @@ def _refill(
 ) -> Fills:
     """Fill every hidden cell, with the method's raw confidence in place of a probability."""
     holed = truth.without(hidden)
-    model = Model.fit(holed, method, replace(settings, max_gap=None), options)
+    model = Model.fit(holed, method, settings, options)
     for at in range(len(holed.variables)):
         model.set_curve(at, _AS_IT_IS)
-    return model.fill(holed)
+    return model.fill(holed, limit_gaps=False)

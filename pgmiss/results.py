@@ -3,14 +3,42 @@
 from dataclasses import dataclass, field
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 @dataclass(frozen=True)
 class Outcome:
-    """What a train or a refresh did."""
+    """What a train, a refresh or a rollback did."""
 
-    model_id: int
+    model_id: int  # the one that is published now
     subjects: int = 0  # how many were filled anew, or dropped as gone
     filled: dict[str, int] = field(default_factory=dict)  # their cells, by method
     left_empty: dict[str, int] = field(default_factory=dict)  # their cells, by reason
+    trained_model_id: int | None = None
+    verdict: str | None = None  # why that model was published, or why not
+
+    @property
+    def published(self) -> bool:
+        """False if a newly trained model lost to the one that was published."""
+        return self.trained_model_id in (None, self.model_id)
+
+    @property
+    def message(self) -> str:
+        lines = []
+        if not self.published:
+            lines = [f"Model {self.trained_model_id} was not published. {self.verdict}"]
+        elif self.verdict:
+            lines = [f"Published model {self.model_id}. {self.verdict}"]
+        if not self.subjects:
+            return "\n".join([*lines, "Nothing has changed in the data."])
+        methods = ", ".join(f"{cells:,} by {method}" for method, cells in self.filled.items())
+        lines.append(
+            f"Filled {count(sum(self.filled.values()), 'cell')} of {count(self.subjects, 'subject')} "
+            f"with model {self.model_id}{methods and ': '}{methods}."
+        )
+        lines += [f"Left {count(n, 'cell')} empty: {why}." for why, n in self.left_empty.items()]
+        return "\n".join(lines)
 
 
 @dataclass(frozen=True)

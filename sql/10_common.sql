@@ -11,6 +11,8 @@ declare
         when 'bad rows' then 'PM004'
         when 'not ready' then 'PM005'
         when 'overtaken' then 'PM006'
+        when 'cannot wait' then 'PM007'
+        when 'job failed' then 'PM008'
     end;
 begin
     if detail is null then
@@ -36,6 +38,20 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     where name is null or name !~ '^[a-z][a-z0-9_]{0,47}$' collate "C" or name like '%\_dedup'
 $$;
 
+-- PostgreSQL would read CET as winter time all year, and +02 as two hours west.
+create or replace function pgmiss_private.check_timezone(zone text)
+returns void language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    if zone = 'UTC' or zone ~ '^[A-Za-z]+(/[-A-Za-z_]+)+$|^Etc/GMT[-+]\d+$' then
+        perform timezone(zone, now());
+    else
+        raise invalid_parameter_value;
+    end if;
+exception when invalid_parameter_value then
+    perform pgmiss_private.fail('invalid', format('%L is not the name of a time zone.', zone),
+        'Use UTC, or a name such as Europe/Oslo. The view pg_timezone_names lists them.');
+end $$;
+
 create or replace function pgmiss_private.find(name text)
 returns pgmiss_private.dataset language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -53,7 +69,9 @@ end $$;
 -- Held by whatever changes a dataset's settings, views or fills. It works before the row exists.
 create or replace function pgmiss_private.lock_name(name text)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
-    select pg_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name))
+    -- Tells pgmiss.wait that a job could be held up by this very transaction.
+    select set_config('pgmiss.holding', 'on', true);
+    select pg_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name));
 $$;
 
 create or replace function pgmiss_private.lock(name text)

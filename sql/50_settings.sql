@@ -68,7 +68,7 @@ begin
     set direction = coalesce(direction, d.direction), estimate = coalesce(estimate, d.estimate),
         max_gap = case when max_gap is not null then pgmiss_private.duration(d.id, 'max_gap', max_gap)
             when 'max_gap' = any (reset) then null else d.max_gap end,
-        revision = d.revision + 1
+        revision = d.revision + (num_nonnulls(direction, estimate, max_gap, reset[1]) > 0)::integer
     where d.id = dataset_id;
 end $$;
 
@@ -117,13 +117,19 @@ $$;
 
 create or replace function pgmiss.set_dataset(
     name text, direction text default null, estimate text default null, max_gap text default null,
-    reset text[] default '{}'
+    keep_fresh boolean default null, keep_models integer default null, reset text[] default '{}'
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
 begin
     perform pgmiss_private.check_attached(d);
     perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);
+    perform pgmiss_private.fail('invalid', format('keep_models cannot be %s.', keep_models), 'Use 1 or more.')
+    where keep_models < 1;
+    update pgmiss_private.dataset known
+    set keep_fresh = coalesce(keep_fresh, d.keep_fresh), keep_models = coalesce(keep_models, d.keep_models)
+    where known.id = d.id;
     perform pgmiss_private.withdraw_if_outdated(d.id);
 end $$;
 comment on function pgmiss.set_dataset is

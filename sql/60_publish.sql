@@ -53,6 +53,8 @@ begin
         execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id))
         using entries;
     end if;
+    update pgmiss_private.model m set published_at = clock_timestamp()
+    where m.id = model_id and m.id is distinct from d.model_id;
     update pgmiss_private.dataset known
     set model_id = model_id, refreshed_at = now(), revision = known.revision + 1 where known.id = d.id;
 end $$;

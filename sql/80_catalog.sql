@@ -20,7 +20,8 @@ $$;
 create or replace view pgmiss.datasets with (security_barrier) as
 select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
     d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
-    judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects
+    judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects,
+    d.keep_fresh, d.keep_models
 from pgmiss_private.visible_dataset
 join pgmiss_private.dataset d using (id)
 left join pgmiss_private.model m on m.id = d.model_id
@@ -63,7 +64,7 @@ create or replace view pgmiss.models with (security_barrier) as
 select d.name as dataset, m.id as model_id, m.id is not distinct from d.model_id as published,
     m.method, m.options, m.seed, m.definition - 'columns' as settings, m.parameters, m.summary,
     m.versions, m.fingerprint, m.row_count, m.subject_count, m.trained_at,
-    octet_length(m.state) as bytes
+    octet_length(m.state) as bytes, m.published_at, m.verdict
 from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id;
 
 create or replace view pgmiss.scores with (security_barrier) as
@@ -100,7 +101,9 @@ select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, wit
     "refreshed_at": "When fills were last published.",
     "state": "fresh, needs refresh, needs training, detached or unreadable. Always current.",
     "stale": "True unless the state is fresh.",
-    "changed_subjects": "How many subjects have changed since they were filled."
+    "changed_subjects": "How many subjects have changed since they were filled.",
+    "keep_fresh": "Whether a running worker refreshes it unasked.",
+    "keep_models": "How many of its once-published models are kept."
 }$$);
 
 select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or carried column.', $${
@@ -134,7 +137,9 @@ select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.'
     "row_count": "Rows in its training data.",
     "subject_count": "Subjects in its training data.",
     "trained_at": "When it was trained.",
-    "bytes": "The size of its stored state."
+    "bytes": "The size of its stored state.",
+    "published_at": "When it was last published. NULL if it never was.",
+    "verdict": "Why it was published after training, or why not."
 }$$);
 
 select pgmiss_private.describe('pgmiss.scores', 'Errors on hidden cells, beside the baselines''.', $${

@@ -31,9 +31,11 @@ begin
         grant usage on schema pgmiss to %1$s;
         grant select on %2$s, pgmiss_private.origin,
             pgmiss.datasets, pgmiss.variables, pgmiss.scores to %1$s;
-        grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects to %1$s;
+        grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects, %3$s to %1$s;
         $sql$, reader,
-        (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers));
+        (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers),
+        (select string_agg(oid::regprocedure::text, ', ') from pg_proc where pronamespace = 'pgmiss'::regnamespace
+            and proname in ('value_at', 'missing_count', '_missing_count', '_row_filter')));
 end $$;
 comment on function pgmiss.grant_read is
     'Let a role read a dataset''s views, as far as it may read the source, and its catalog rows.';

@@ -45,7 +45,7 @@ def test_a_datasets_whole_life(cli, url, visits, tmp_path):
     assert "subject_mean" in cli("train", "d", "-O", "k=5", "-O", "half_life.bmi=365")
     assert "needs" not in cli("status")
     assert "pgmiss refresh d" in cli("load", "d", tmp_path / "b.csv", "--append")
-    assert "Refreshed" in cli("refresh", "d")
+    assert "Filled" in cli("refresh", "d")
     assert "Nothing has changed" in cli("refresh", "d")
     assert "kg/m2" in cli("status", "d")
     assert len(run("export", "d", "--db", url).splitlines()) == len(visits) + 1

@@ -100,7 +100,7 @@ def test_scores_do_not_flatter_on_noise():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(3000, 3))).mask(random.random((3000, 3)) < 0.2)
     frame = frame.assign(id=np.arange(3000) // 6, day=np.arange(3000) % 6)
-    _, scores = pipeline.train(panel_of(frame), "med_impute", Settings(), {})
+    scores = pipeline.train(panel_of(frame), "med_impute", Settings(), {}).scores
     rmse = {s.method: s.value for s in scores if s.variable is None and s.metric == "rmse"}
     assert set(rmse) == {"med_impute", "mean", "subject_mean", "last", "linear"}
     assert 0.99 < rmse["med_impute"] / rmse["mean"] < 1.15

@@ -51,7 +51,7 @@ def test_an_open_reader_neither_blocks_publishing_nor_sees_it(clinic, sql, login
     reader = login()
     reader("begin isolation level repeatable read")
     before = reader(SUMS)
-    clinic.train("linear")
+    clinic.train("linear", force=True)
     assert reader(SUMS) == before != sql(SUMS)
 
 
@@ -66,7 +66,7 @@ def test_a_polling_reader_sees_only_whole_versions(clinic, sql, login):
         polling = pool.submit(poll)
         try:
             for method in ("linear", "mean", "last"):
-                clinic.train(method)
+                clinic.train(method, force=True)
                 versions.update(sql(SUMS))
         finally:
             done.set()
@@ -90,7 +90,7 @@ def test_a_row_written_during_a_run_is_left_for_the_next_refresh(clinic, sql):
         if stage == "Publishing":
             sql(f"insert into {clinic.table} (id, day) values (1, 99999)")
 
-    clinic.train("linear", on_stage=interfere)
+    clinic.train("linear", force=True, on_stage=interfere)
     assert clinic.status()["changed_subjects"] == clinic.refresh().subjects == 1
 
 

@@ -81,7 +81,8 @@ def test_key_types_and_exact_observations(db, sql, subject, time):
         create type mood as enum ('low', 'ok', 'high');
         create table t as select {subject} as id, {time} as day, big, fine::real, m::mood, exact
         from (values (0, 9007199254740993, 0.1, 'low', 0.12345678901234567890),
-            (1, null, null, null, null), (2, 9007199254740995, 0.3, 'high', 1)) v (n, big, fine, m, exact)""")
+            (1, null, null, null, null), (2, 9007199254740995, 0.3, 'high', 1)
+        ) v (n, big, fine, m, exact)""")
     db.attach("d", "t", ordinal=["m"], **KEYS).train("linear")
     first, filled, _ = sql("select big, fine, m::text, exact from pgmiss.d_imputed order by day")
     assert first == (9007199254740993, 0.1, "low", Decimal("0.12345678901234567890"))

@@ -29,7 +29,7 @@ _database_option = click.option(
 )
 
 
-class _Group(click.Group):
+class Group(click.Group):
     def add_command(self, cmd: click.Command, name: str | None = None) -> None:
         """--db works after the command's name as well as before it."""
         super().add_command(_database_option(cmd), name)
@@ -45,7 +45,7 @@ class _Group(click.Group):
             raise click.ClickException(f"{error}. Check the path and its permissions.") from None
 
 
-@click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="pgmiss")
 @_database_option
 def main() -> None:

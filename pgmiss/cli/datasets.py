@@ -83,6 +83,10 @@ def attach(name: str, table: str, **options: Any) -> None:
 @click.argument("variable", required=False)
 @_dataset_settings
 @click.option(
+    "--keep-fresh/--no-keep-fresh", default=None, help="Whether workers refresh it unasked."
+)
+@click.option("--keep-models", type=int, help="How many published models to keep. Default: 5.")
+@click.option(
     "--type",
     type=click.Choice(["continuous", "integer", "ordinal", "categorical", "carried"]),
     help="The variable's type.",
@@ -122,6 +126,17 @@ def change(name: str, variable: str | None, reset: list[str] | None, **options: 
 def export(name: str, view: str, output: str | None) -> None:
     """Write a view of NAME, as CSV on standard output by default."""
     dataset(name).export(sys.stdout.buffer if output in (None, "-") else str(output), view)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("role")
+@click.option("--revoke", is_flag=True, help="Take the right away again.")
+def grant(name: str, role: str, revoke: bool) -> None:
+    """Let ROLE read the views of NAME, as far as it may read the source."""
+    shared = dataset(name)
+    (shared.revoke_read if revoke else shared.grant_read)(role)
+    click.echo(f"{role} can {'no longer' if revoke else 'now'} read {name}.")
 
 
 @main.command()

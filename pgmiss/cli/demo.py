@@ -34,7 +34,7 @@ def demo() -> None:
         clinic = database.load(
             _NAME, visits, kind="visits", subject="patient", time="seen_on", replace=True
         )
-        outcome = clinic.train(on_stage=on_stage)
+        outcome = clinic.train(force=True, on_stage=on_stage)
     display.show_training(clinic, outcome)
     if database.server.embedded:
         click.echo(f"Connect a BI tool to {database.url}")

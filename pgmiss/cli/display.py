@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from pgmiss.client import Database, Dataset
-from pgmiss.results import Outcome
+from pgmiss.errors import DatabaseError
+from pgmiss.results import Outcome, count
 
 
 @contextmanager
@@ -25,11 +26,6 @@ def stages() -> Iterator[Callable[[str], None]]:
     ) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda stage: bar.update(task, description=stage)
-
-
-def _rows(database: Database, query: str, *parameters: Any) -> list[Any]:
-    with database.server.transaction(snapshot=True) as cursor:
-        return cursor.execute(query, parameters).fetchall()
 
 
 def _cell(value: Any) -> Text:
@@ -54,16 +50,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     (console if console.is_terminal else Console(width=200)).print("", shown, "", sep="\n")
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def show_load(dataset: Dataset, with_columns: bool) -> None:
     loaded = dataset.loaded
     assert loaded is not None
-    click.echo(f"Loaded {_count(loaded.rows_stored, 'row')} into {dataset.name}.")
+    click.echo(f"Loaded {count(loaded.rows_stored, 'row')} into {dataset.name}.")
     if repeats := loaded.rows_read - loaded.rows_stored:
-        click.echo(f"{_count(repeats, 'row')} repeated another and counted once.")
+        click.echo(f"{count(repeats, 'row')} repeated another and counted once.")
     if loaded.absent_columns:
         click.echo(f"Not in the file, so empty in its rows: {', '.join(loaded.absent_columns)}.")
     if with_columns:
@@ -77,32 +69,115 @@ def show_next_step(dataset: Dataset) -> None:
         click.echo(f"To fill the gaps, run: pgmiss {command} {dataset.name}")
 
 
-def show_columns(dataset: Dataset) -> None:
-    unit = _rows(
-        dataset.database, "select time_unit from pgmiss.datasets where name = %s", dataset.name
+def show_columns(dataset: Dataset, drift: bool = False) -> None:
+    server = dataset.database.server
+    [about] = server.rows(
+        "select time_unit, source from pgmiss.datasets where name = %s", dataset.name
     )
     query = """
         select variable, type || case when constant then ', constant' else '' end as type, unit,
-            lower, upper, array_to_string(missing_codes, ', '), round(100 * missing_share) || '%%',
-            alpha, case when alpha > 0 then half_life end
+            lower, upper, array_to_string(missing_codes, ', '), alpha,
+            case when alpha > 0 then half_life end, missing_share
         from pgmiss.variables where dataset = %s order by position
     """
-    header = ("variable", "type", "unit", "lower", "upper", "missing codes", "missing", "alpha")
+    header = ["variable", "type", "unit", "lower", "upper", "missing codes", "alpha"]
+    header += [f"half-life ({about.time_unit})", "missing at training", "now", "in new rows"]
+    later = _drift(dataset.database, dataset.name) if drift and about.source else {}
     table(
-        (*header, f"half-life ({unit[0].time_unit})"), _rows(dataset.database, query, dataset.name)
+        header,
+        (
+            (*row[:-1], *map(_percent, later.get(row.variable, (row.missing_share, None, None))))
+            for row in server.rows(query, dataset.name)
+        ),
     )
+
+
+def _percent(share: float | None) -> str | None:
+    return None if share is None else f"{share:.0%}"
+
+
+def _drift(database: Database, name: str) -> dict[str, tuple[float | None, ...]]:
+    try:
+        rows = database.server.rows("select * from pgmiss.drift(%s)", name)
+    except DatabaseError:
+        return {}  # The source cannot be read, which the dataset's state says.
+    return {row.variable: row[1:] for row in rows}
+
+
+def _largest_drift(database: Database, name: str) -> str | None:
+    changes = [
+        (abs(later - then), f"{variable} {then:.0%} to {later:.0%}")
+        for variable, (then, now, new) in _drift(database, name).items()
+        if then is not None and (later := now if new is None else new) is not None
+    ]
+    return max(changes)[1] if changes and max(changes)[0] >= 0.01 else None
 
 
 def show_datasets(database: Database, name: str | None = None) -> None:
     query = """
-        select name, kind, state, nullif(changed_subjects, 0), method, model_id, trained_at,
-            refreshed_at
-        from pgmiss.datasets where name = coalesce(%s, name) order by name
+        select name, state, nullif(changed_subjects, 0), refreshed_at, method || ' #' || model_id,
+            rmse, best_baseline,
+            (select min(next_run_at) from pgmiss.schedules where dataset = name) as next_run
+        from pgmiss.datasets d, lateral (
+            select min(value) filter (where not baseline), min(value) filter (where baseline)
+            from pgmiss.scores
+            where dataset = d.name and published and variable is null and metric = 'rmse'
+        ) scores (rmse, best_baseline)
+        where name = coalesce(%s, name) order by name
     """
-    if rows := _rows(database, query, name):
-        table(("dataset", "kind", "state", "changed", "method", "model", "trained", "filled"), rows)
-    else:
+    if not (rows := database.server.rows(query, name)):
         click.echo("There is no dataset yet. Make one with pgmiss load, or try pgmiss demo.")
+        return
+    header = ("dataset", "state", "changed", "filled", "model", "RMSE", "best baseline", "next run")
+    table(
+        (*header, "drift in missing"),
+        (
+            (*row, _largest_drift(database, row.name) if row.rmse is not None else None)
+            for row in rows
+        ),
+    )
+
+
+def show_problems(database: Database, name: str | None) -> bool:
+    query = "select * from pgmiss.problems where dataset = coalesce(%s, dataset) order by 1"
+    problems = database.server.rows(query, name)
+    for each in problems:
+        click.echo(f"{each.dataset}: {each.problem} Run: {each.remedy}")
+    return bool(problems)
+
+
+def show_models(dataset: Dataset) -> None:
+    query = """
+        select model_id, method, trained_at, row_count, case when published then 'published'
+            when published_at is null then 'rejected' else 'earlier' end, verdict
+        from pgmiss.models where dataset = %s order by model_id desc
+    """
+    if rows := dataset.database.server.rows(query, dataset.name):
+        table(("model", "method", "trained", "rows", "", "verdict"), rows)
+
+
+def show_jobs(database: Database, name: str | None) -> None:
+    query = """
+        select id, dataset, task, status, requested_at, case when status = 'running'
+            then stage || ', ' || round(100 * progress) || '%%' else coalesce(message, error) end
+        from pgmiss.jobs where dataset = coalesce(%s, dataset) order by id desc limit 20
+    """
+    if rows := database.server.rows(query, name):
+        table(("job", "dataset", "task", "status", "requested", ""), reversed(rows))
+    else:
+        click.echo("There is no job.")
+
+
+def show_schedules(database: Database) -> None:
+    query = """
+        select dataset, task, cron, timezone, arguments ->> 'method',
+            to_char(next_run_at at time zone timezone, 'Dy YYYY-MM-DD HH24:MI')
+        from pgmiss.schedules order by 1, 2
+    """
+    if rows := database.server.rows(query):
+        table(("dataset", "task", "cron", "time zone", "method", "next run, in that zone"), rows)
+    else:
+        click.echo("There is no schedule. Make one with pgmiss schedule set.")
 
 
 def show_scores(dataset: Dataset) -> None:
@@ -112,9 +187,9 @@ def show_scores(dataset: Dataset) -> None:
         from pgmiss.scores where dataset = %s and published and variable is null
         group by 1, 2, 3 order by rmse, baseline
     """
-    if not (rows := _rows(dataset.database, query, dataset.name)):
+    if not (rows := dataset.database.server.rows(query, dataset.name)):
         return
-    click.echo(f"Error on {_count(rows[0].cells, 'hidden cell')}, in standard deviations:")
+    click.echo(f"Error on {count(rows[0].cells, 'hidden cell')}, in standard deviations:")
     table(
         ("method", "MAE", "RMSE", ""),
         (
@@ -134,23 +209,12 @@ def show_scores(dataset: Dataset) -> None:
         )
 
 
-def _show_cells(outcome: Outcome) -> None:
-    methods = ", ".join(f"{count:,} by {method}" for method, count in outcome.filled.items())
-    click.echo(f"Filled {_count(sum(outcome.filled.values()), 'cell')}{methods and ': '}{methods}.")
-    for reason, count in outcome.left_empty.items():
-        click.echo(f"Left {_count(count, 'cell')} empty: {reason}.")
-
-
 def show_training(dataset: Dataset, outcome: Outcome) -> None:
-    click.echo(f"Published model {outcome.model_id} in pgmiss.{dataset.name}_imputed.")
-    _show_cells(outcome)
-    show_columns(dataset)
-    show_scores(dataset)
-
-
-def show_refresh(outcome: Outcome) -> None:
-    if not outcome.subjects:
-        click.echo("Nothing has changed.")
-        return
-    click.echo(f"Refreshed {_count(outcome.subjects, 'subject')} with model {outcome.model_id}.")
-    _show_cells(outcome)
+    click.echo(outcome.message)
+    if outcome.published:
+        show_columns(dataset)
+        show_scores(dataset)
+    else:
+        click.echo(
+            f"To publish it anyway: pgmiss rollback {dataset.name} {outcome.trained_model_id}"
+        )

@@ -8,8 +8,19 @@ from pgmiss.cli.common import database, main
 
 
 @main.command()
-def init() -> None:
+@click.option("--sql", is_flag=True, help="Print the script for review, and change nothing.")
+@click.option("--from", "installed", metavar="REVISION", help="With --sql: upgrade from this one.")
+def init(sql: bool, installed: str | None) -> None:
     """Install or upgrade the schema. The database's owner can: no superuser is needed."""
+    if sql:
+        from pgmiss.db.install import script
+
+        click.echo(script(installed), nl=False)
+        return
+    if installed:
+        raise click.UsageError(
+            "--from goes with --sql. Without it, init finds the revision itself."
+        )
     changed = database().install()
     click.echo("Installed the pgmiss schema." if changed else "The pgmiss schema is up to date.")
 

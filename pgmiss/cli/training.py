@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pgmiss import defaults
-from pgmiss.cli.common import database, dataset, main
+from pgmiss.cli.common import database, dataset, main, together
 
 
 def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -27,59 +27,87 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
     return options
 
 
-method_options = click.option(
-    "-O",
-    "--option",
-    "options",
-    metavar="NAME=VALUE",
-    multiple=True,
-    callback=_parse_options,
-    help="An option of the method, such as k=10, or half_life.chol=365 for one variable.",
+method_options = together(
+    click.option(
+        "--method",
+        help=f"{', '.join(defaults.METHODS)}. Default: the last model's, else {defaults.METHOD}.",
+    ),
+    click.option(
+        "-O",
+        "--option",
+        "options",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_parse_options,
+        help="An option of the method, such as k=10, or half_life.chol=365 for one variable.",
+    ),
+)
+_queue_option = click.option(
+    "--queue", is_flag=True, help="Leave it to a worker; print the job's id."
 )
 
 
 @main.command()
 @click.argument("name")
-@click.option(
-    "--method",
-    default=defaults.METHOD,
-    show_default=True,
-    help="med_impute, opt_impute, mean, subject_mean, last or linear.",
-)
 @method_options
-@click.option("--seed", default=0, show_default=True, help="For hiding cells and for restarts.")
-def train(name: str, method: str, options: dict[str, Any], seed: int) -> None:
+@click.option("--seed", type=int, help="For hiding cells and for the method. Default: 0.")
+@click.option("--force", is_flag=True, help="Publish even if it is worse than the published model.")
+@_queue_option
+def train(
+    name: str, method: str | None, options: dict[str, Any], queue: bool, **flags: Any
+) -> None:
     """Fit a model for NAME, score it beside the baselines, and publish its fills."""
     from pgmiss.cli import display
 
     trained = dataset(name)
+    if queue:
+        click.echo(trained.queue_train(method, **flags | options))
+        return
     with display.stages() as on_stage:
-        outcome = trained.train(method, on_stage=on_stage, **{"seed": seed, **options})
+        outcome = trained.train(method, on_stage=on_stage, **flags | options)
     display.show_training(trained, outcome)
 
 
 @main.command()
 @click.argument("name")
-def refresh(name: str) -> None:
+@_queue_option
+def refresh(name: str, queue: bool) -> None:
     """Fill the subjects of NAME that changed, with the published model."""
     from pgmiss.cli import display
 
     refreshed = dataset(name)
     with display.stages() as on_stage:
-        outcome = refreshed.refresh(on_stage=on_stage)
-    display.show_refresh(outcome)
+        said = refreshed.queue_refresh() if queue else refreshed.refresh(on_stage=on_stage).message
+    click.echo(said)
+
+
+@main.command()
+@click.argument("name")
+@click.argument("model", type=int, required=False)
+def rollback(name: str, model: int | None) -> None:
+    """Publish a stored MODEL of NAME: by default, the one before."""
+    from pgmiss.cli import display
+
+    with display.stages() as on_stage:
+        outcome = dataset(name).rollback(model, on_stage=on_stage)
+    click.echo(outcome.message)
 
 
 @main.command()
 @click.argument("name", required=False)
 def status(name: str | None) -> None:
-    """Show how fresh each dataset is. With NAME, also its variables and scores."""
+    """Show freshness, scores, drift and the next run. With NAME, also its variables and models.
+
+    Exits with 1 if anything is stale, failed or overdue.
+    """
     from pgmiss.cli import display
 
-    if name is None:
-        display.show_datasets(database())
-        return
-    shown = dataset(name)
-    display.show_datasets(shown.database, name)
-    display.show_columns(shown)
-    display.show_scores(shown)
+    shown = dataset(name) if name else None
+    source = shown.database if shown else database()
+    display.show_datasets(source, name)
+    if shown:
+        display.show_columns(shown, drift=True)
+        display.show_scores(shown)
+        display.show_models(shown)
+    if display.show_problems(source, name):
+        raise SystemExit(1)

@@ -8,7 +8,7 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
-from pgmiss.errors import DatabaseError
+from pgmiss.errors import DatabaseError, InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel has sql/ and migrations/ inside the package; a checkout has them beside it.
@@ -97,9 +97,13 @@ def install(connection: psycopg.Connection[Any]) -> bool:
     return True
 
 
-def script() -> str:
-    """Everything that `install` runs on a database without pgmiss."""
-    return f"begin;{_PRELUDE}{_migrations(None)}{_finish()}commit;\n"
+def script(installed: str | None = None) -> str:
+    """Everything that `install` runs on a database at revision `installed`, or without pgmiss."""
+    if installed not in (None, *_revisions()):
+        raise InputError(
+            f"There is no revision {installed!r}. Give the one in pgmiss.alembic_version."
+        )
+    return f"begin;{_PRELUDE}{_migrations(installed)}{_finish()}commit;\n"
 
 
 def _migrations(installed: str | None) -> str:

@@ -27,17 +27,17 @@ def store_model(
     facts: Mapping[str, Any],
     scores: Iterable[Mapping[str, Any]],
 ) -> int:
-    """`facts` has the model's method, options, seed, parameters, summary and versions."""
+    """`facts` has the model's method, options, seed, parameters, summary, versions and verdict."""
     model_id: int = one(
         cursor,
         """
         insert into pgmiss_private.model (
-            dataset_id, method, options, seed, definition, parameters, summary, versions,
+            dataset_id, method, options, seed, definition, parameters, summary, versions, verdict,
             fingerprint, row_count, subject_count, state, state_sha256)
         values (
             %(dataset)s, %(method)s, %(options)s, %(seed)s, %(definition)s, %(parameters)s,
-            %(summary)s, %(versions)s, %(fingerprint)s, %(rows)s, %(subjects)s, %(state)b,
-            sha256(%(state)b))
+            %(summary)s, %(versions)s, %(verdict)s, %(fingerprint)s, %(rows)s, %(subjects)s,
+            %(state)b, sha256(%(state)b))
         returning id
         """,
         {
@@ -59,7 +59,9 @@ def load_model(cursor: Cursor, model_id: int) -> bytes:
     query = "select state, state_sha256 = sha256(state) from pgmiss_private.model where id = %s"
     state, intact = cursor.execute(query, [model_id], binary=True).fetchall()[0]
     if not intact:
-        raise DatabaseError(f"Model {model_id} is damaged: its checksum is wrong. Train again.")
+        raise DatabaseError(
+            f"Model {model_id} is damaged: its checksum is wrong. Train again.", "PM005"
+        )
     return bytes(state)
 
 

@@ -1,8 +1,10 @@
 """Finding the database, and running transactions on it."""
 
+import json
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -22,6 +24,13 @@ Cursor: TypeAlias = psycopg.Cursor[Any]
 
 # Prepared statements outlive a transaction, which breaks behind PgBouncer.
 _CONNECT: dict[str, Any] = {"prepare_threshold": None, "client_encoding": "utf8"}
+# A server that vanishes is noticed within a minute or so. A URL can give other values.
+_PATIENCE = {
+    "connect_timeout": 20,
+    "keepalives_idle": 30,
+    "keepalives_interval": 10,
+    "keepalives_count": 3,
+}
 # Local to each transaction, for the same reason. Values travel as text, which these make exact.
 _SETTINGS = (
     "set local datestyle = 'ISO, YMD'; set local intervalstyle = postgres; "
@@ -38,9 +47,15 @@ _REMEDIES = {
 
 
 class Server:
-    """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server."""
+    """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server.
 
-    def __init__(self, target: "str | Engine | EmbeddedServer | None" = None) -> None:
+    With `persistent`, each thread keeps its connection, and the schema is checked each time.
+    """
+
+    def __init__(
+        self, target: "str | Engine | EmbeddedServer | None" = None, persistent: bool = False
+    ) -> None:
+        self._kept: dict[int, psycopg.Connection[Any]] | None = {} if persistent else None
         if target is None:
             target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
         self.embedded = target if isinstance(target, EmbeddedServer) else None
@@ -68,7 +83,7 @@ class Server:
             if not self._checked:
                 with connection.transaction():
                     install.require(connection, upgrade=self.embedded is not None)
-                self._checked = True
+                self._checked = self._kept is None
             level = "repeatable read, read only" if snapshot else "read committed"
             with connection.transaction(), connection.cursor(row_factory=namedtuple_row) as cursor:
                 cursor.execute(f"set transaction isolation level {level}; {_SETTINGS}")
@@ -78,19 +93,32 @@ class Server:
     def connection(self) -> Iterator[psycopg.Connection[Any]]:
         """A bare connection, with the driver's errors turned into ours."""
         try:
-            with closing(self._connect()) as connection:
-                yield connection
+            if self._kept is None:
+                with closing(self._connect()) as connection:
+                    yield connection
+            else:
+                thread = threading.get_ident()
+                if thread not in self._kept or self._kept[thread].closed:
+                    self._kept[thread] = self._connect()
+                yield self._kept[thread]
         except psycopg.Error as error:
             raise _translate(error) from None
+
+    def rows(self, query: str, *parameters: Any) -> list[Any]:
+        with self.transaction(snapshot=True) as cursor:
+            return cursor.execute(query, parameters or None).fetchall()
+
+    def close(self) -> None:
+        """Close this thread's kept connection."""
+        if self._kept and (connection := self._kept.pop(threading.get_ident(), None)):
+            connection.close()
 
     def _connect(self) -> psycopg.Connection[Any]:
         if self.embedded:
             return self.embedded.connect(**_CONNECT)
         if self._engine is None:
-            timeout: dict[str, Any] = (
-                {} if "connect_timeout" in self._url else {"connect_timeout": 20}
-            )
-            return psycopg.connect(self._url, **_CONNECT | timeout)
+            patience: dict[str, Any] = {k: v for k, v in _PATIENCE.items() if k not in self._url}
+            return psycopg.connect(self._url, **_CONNECT | patience)
         from sqlalchemy.exc import DBAPIError
 
         # Through the engine, which may hold certificates or tokens that its URL does not.
@@ -119,6 +147,14 @@ def call(cursor: Cursor, function: str, *arguments: Any, **named: Any) -> Any:
 def one(cursor: Cursor, query: Any, parameters: Any = None) -> Any:
     """The row of a query that always has one."""
     return cursor.execute(query, parameters).fetchall()[0]
+
+
+def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With infinity, a valid half-life, as text: jsonb has no such number."""
+    text = json.dumps(
+        values, default=lambda each: each.item() if hasattr(each, "item") else str(each)
+    )
+    return dict(json.loads(text, parse_constant=str))
 
 
 def _plain_url(url: str) -> str:

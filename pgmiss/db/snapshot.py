@@ -28,6 +28,11 @@ class Snapshot:
     entries: list[int]  # of the change log
 
     @property
+    def empty(self) -> bool:
+        """Publishing it would change nothing."""
+        return not len(self.hashes) and not self.entries
+
+    @property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr([each.levels for each in self.panel.variables]).encode())
         digest.update(repr(self.panel.subjects.tolist()).encode())
@@ -41,7 +46,8 @@ def find(cursor: Cursor, name: str) -> Any:
     return one(
         cursor,
         """
-        select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text
+        select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
+            (pgmiss_private.standing(d.id)).current
         from pgmiss_private.find(%s) d
         """,
         [name],

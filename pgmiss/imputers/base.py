@@ -54,6 +54,7 @@ class Method(ABC):
     """
 
     name: ClassVar[str]
+    libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba")
     settings: Settings
     state: Arrays = field(default_factory=dict, init=False, repr=False)
 

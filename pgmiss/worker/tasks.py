@@ -1,82 +1,152 @@
-"""Train and refresh: read one snapshot, compute with no transaction open, then publish at once."""
+"""The jobs: each reads one snapshot, computes with no transaction open, then publishes at once."""
 
 import json
 import platform
-from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from psycopg.types.json import Jsonb
 
-from pgmiss import __version__, imputers, pipeline
+from pgmiss import __version__, defaults, imputers, pipeline
 from pgmiss.db import publish, snapshot
-from pgmiss.db.server import Server
-from pgmiss.errors import DatabaseError
+from pgmiss.db.server import Cursor, Server, as_json, call
+from pgmiss.errors import DatabaseError, PgmissError
+from pgmiss.evaluation.comparison import Verdict
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 from pgmiss.panel import Fills
 from pgmiss.results import Outcome
+from pgmiss.worker.lease import Lease, OnStage, here
 
-OnStage = Callable[[str], None]
+
+def run(lease: Lease) -> Outcome:
+    return {"train": train, "refresh": refresh, "rollback": rollback}[lease.job.task](lease)
 
 
-def train(
-    server: Server, name: str, method: str, seed: int, options: Mapping[str, Any], on_stage: OnStage
+def run_here(
+    server: Server, name: str, task: str, arguments: dict[str, Any], on_stage: OnStage
 ) -> Outcome:
+    """Run a job in this process. A wrong request, or a refresh with no change, writes nothing."""
     on_stage("Reading")
+    changes = None
     with server.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, name)
-        settings = Settings(dataset.direction, dataset.estimate, dataset.max_gap, seed)
+        if task == "train":
+            imputers.create(*_recipe(cursor, dataset, arguments))
+        elif task == "rollback":
+            arguments = {"model_id": _model_to_restore(cursor, name, arguments)}
+        elif (changes := _read_changes(cursor, dataset)).empty:
+            return Outcome(dataset.model_id)
+    with here(server, name, task, arguments, on_stage) as lease:
+        return refresh(lease, changes) if changes else run(lease)
+
+
+def train(lease: Lease) -> Outcome:
+    lease.stage("Reading")
+    with lease.server.transaction(snapshot=True) as cursor:
+        dataset = snapshot.find(cursor, lease.job.dataset)
+        method, settings, options = _recipe(cursor, dataset, lease.job.arguments)
         imputers.create(method, settings, options)  # a wrong option fails before a long read
         data = snapshot.read(cursor, dataset, everyone=True)
-    model, scores = pipeline.train(data.panel, method, settings, options, on_stage)
-    on_stage("Filling")
-    fills = model.fill(data.panel)
-    on_stage("Publishing")
-    facts = {
-        "method": method,
-        # jsonb has no infinity, which is a valid half-life.
-        "options": json.loads(json.dumps(options, default=float), parse_constant=str),
-        "seed": seed,
-        "parameters": model.parameters(),
-        "summary": model.summary(),
-        "versions": {
-            "pgmiss": __version__,
-            "python": platform.python_version(),
-            **{library: version(library) for library in ("numpy", "numba")},
-        },
-    }
-    with server.transaction() as cursor:
+        rival, unopposed = _rival(cursor, dataset, lease.job.arguments.get("force", False))
+    trained = pipeline.train(data.panel, method, settings, options, rival, lease.stage)
+    verdict = trained.verdict or Verdict(True, unopposed)
+    facts = _facts(trained.model) | {"verdict": verdict.reason}
+    state, scores = trained.model.to_bytes(), [asdict(each) for each in trained.scores]
+    if not verdict.publish:
+        # The night's new rows still get their fills, from the model that stays.
+        with lease.server.transaction(snapshot=True) as cursor:
+            changes = _read_changes(cursor, dataset)
+    assert rival or verdict.publish
+    shown, model = (data, trained.model) if verdict.publish else (changes, rival or trained.model)
+    fills = _fill(lease, model, shown)
+    with lease.server.transaction() as cursor:
         publish.lock(cursor, dataset)
-        model_id = publish.store_model(cursor, data, model.to_bytes(), facts, map(asdict, scores))
-        publish.publish(cursor, data, fills, model_id)
-    return _outcome(model_id, data, fills)
+        new_id = publish.store_model(cursor, data, state, facts, scores)
+        outcome = _publish(cursor, shown, fills, new_id if verdict.publish else dataset.model_id)
+        outcome = replace(outcome, trained_model_id=new_id, verdict=verdict.reason)
+        return lease.finish(cursor, outcome)
 
 
-def refresh(server: Server, name: str, on_stage: OnStage) -> Outcome:
-    on_stage("Reading")
-    with server.transaction(snapshot=True) as cursor:
-        dataset = snapshot.find(cursor, name)
-        if dataset.model_id is None:
-            raise DatabaseError(
-                f"Dataset {name!r} has no model for its present settings. Run: pgmiss train {name}",
-                "PM005",
-            )
-        data = snapshot.read(cursor, dataset, everyone=False)
-        if not len(data.hashes) and not data.entries:
-            return Outcome(dataset.model_id)
-        model = Model.from_bytes(publish.load_model(cursor, dataset.model_id))
-    on_stage("Filling")
-    fills = model.fill(data.panel)
-    on_stage("Publishing")
-    with server.transaction() as cursor:
-        publish.lock(cursor, dataset)
-        publish.publish(cursor, data, fills, dataset.model_id)
-    return _outcome(dataset.model_id, data, fills)
+def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
+    """`changes` were read before the lease was taken, and are used if they still apply."""
+    lease.stage("Reading")
+    with lease.server.transaction(snapshot=True) as cursor:
+        dataset = snapshot.find(cursor, lease.job.dataset)
+        if changes is None or changes.dataset != dataset:
+            changes = _read_changes(cursor, dataset)
+        state = None if changes.empty else publish.load_model(cursor, dataset.model_id)
+    if state is None:
+        with lease.server.transaction() as cursor:
+            return lease.finish(cursor, Outcome(dataset.model_id))
+    return _fill_and_publish(lease, state, changes, dataset.model_id)
 
 
-def _outcome(model_id: int, data: snapshot.Snapshot, fills: Fills) -> Outcome:
+def rollback(lease: Lease) -> Outcome:
+    lease.stage("Reading")
+    with lease.server.transaction(snapshot=True) as cursor:
+        dataset = snapshot.find(cursor, lease.job.dataset)
+        model_id = _model_to_restore(cursor, dataset.name, lease.job.arguments)
+        state = publish.load_model(cursor, model_id)
+        data = snapshot.read(cursor, dataset, everyone=True)
+    return _fill_and_publish(lease, state, data, model_id)
+
+
+def _model_to_restore(cursor: Cursor, name: str, arguments: Mapping[str, Any]) -> int:
+    return int(call(cursor, "pgmiss_private.model_to_restore", name, arguments.get("model_id")))
+
+
+def _recipe(
+    cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]
+) -> tuple[str, Settings, dict[str, Any]]:
+    given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
+    settings = Settings(dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0))
+    options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))
+    return given.get("method", defaults.METHOD), settings, options
+
+
+def _rival(cursor: Cursor, dataset: Any, force: bool) -> tuple[Model | None, str]:
+    """The model to beat, or why there is none."""
+    if force:
+        return None, "It was forced, and so not compared."
+    if not dataset.current:
+        return None, "There was no model for the present settings to compare it with."
+    try:
+        return Model.from_bytes(publish.load_model(cursor, dataset.model_id)), ""
+    except PgmissError:
+        return None, "The published model could not be read, so it was not compared."
+
+
+def _read_changes(cursor: Cursor, dataset: Any) -> snapshot.Snapshot:
+    if dataset.model_id is None:
+        raise DatabaseError(
+            f"Dataset {dataset.name!r} has no model for its present settings. "
+            f"Run: pgmiss train {dataset.name}",
+            "PM005",
+        )
+    return snapshot.read(cursor, dataset, everyone=False)
+
+
+def _fill(lease: Lease, model: Model, data: snapshot.Snapshot) -> Fills:
+    fills = model.fill(data.panel, on_progress=lambda done: lease.stage("Filling", done))
+    lease.stage("Publishing")
+    return fills
+
+
+def _fill_and_publish(
+    lease: Lease, state: bytes, data: snapshot.Snapshot, model_id: int
+) -> Outcome:
+    fills = _fill(lease, Model.from_bytes(state), data)
+    with lease.server.transaction() as cursor:
+        publish.lock(cursor, data.dataset)
+        return lease.finish(cursor, _publish(cursor, data, fills, model_id))
+
+
+def _publish(cursor: Cursor, data: snapshot.Snapshot, fills: Fills, model_id: int) -> Outcome:
+    publish.publish(cursor, data, fills, model_id)
     counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
     filled, empty = dict[str, int](), dict[str, int]()
     for origin, count in list(zip(fills.origins, np.asarray(counts).tolist(), strict=True))[1:]:
@@ -85,3 +155,18 @@ def _outcome(model_id: int, data: snapshot.Snapshot, fills: Fills) -> Outcome:
         elif count:
             empty[origin.status] = count
     return Outcome(model_id, len(data.hashes), filled, empty)
+
+
+def _facts(model: Model) -> dict[str, Any]:
+    return {
+        "method": model.method.name,
+        "options": as_json(model.options),
+        "seed": model.method.settings.seed,
+        "parameters": model.parameters(),
+        "summary": model.summary(),
+        "versions": {
+            "pgmiss": __version__,
+            "python": platform.python_version(),
+            **{library: version(library) for library in model.method.libraries},
+        },
+    }

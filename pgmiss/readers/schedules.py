@@ -1,0 +1,31 @@
+"""Reading a TOML file of schedules."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pgmiss.errors import InputError
+
+_KEYS = {"dataset": str, "task": str, "cron": str, "timezone": str, "method": str, "options": dict}
+_REQUIRED = ("dataset", "task", "cron")
+
+
+def read(path: Path) -> list[dict[str, Any]]:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {error}. It must be TOML, in UTF-8.") from None
+    entries = document.get("schedule")
+    if list(document) != ["schedule"] or not isinstance(entries, list):
+        raise InputError(f"{path} must hold [[schedule]] tables, and nothing else.")
+    for number, entry in enumerate(entries, 1):
+        where = f"{path}, schedule {number}"
+        if not isinstance(entry, dict) or any(key not in entry for key in _REQUIRED):
+            raise InputError(f"{where}: give each of {', '.join(_REQUIRED)}.")
+        for key, value in entry.items():
+            if key not in _KEYS:
+                raise InputError(f"{where}: there is no key {key!r}. Use: {', '.join(_KEYS)}.")
+            if not isinstance(value, _KEYS[key]):
+                kind = "a table" if key == "options" else "text in quotes"
+                raise InputError(f"{where}: give {key} as {kind}.")
+    return entries

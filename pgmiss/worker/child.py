@@ -1,0 +1,88 @@
+"""A process for one job, so that a crash or a full memory ends the job and not the worker."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import traceback
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+
+from pgmiss.db.server import Server
+from pgmiss.errors import PgmissError
+from pgmiss.worker.lease import Job, Lease, explain
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str  # for pgmiss.jobs; it may name a subject
+    retry: bool
+    for_log: str  # never does
+
+
+class Child:
+    """Started before its job is known, so that its imports are done by then."""
+
+    def __init__(self, url: str) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self.process = context.Process(target=_serve, args=(url, theirs), daemon=True)
+        self.process.start()
+        theirs.close()
+
+    def begin(self, job: Job) -> None:
+        with suppress(OSError):  # It is dead, which `failure` will report.
+            self._pipe.send(job)
+
+    def ended(self, seconds: float) -> bool:
+        return self._pipe.poll(seconds)
+
+    def failure(self) -> Failure | None:
+        """Once it has ended: None if the job succeeded."""
+        try:
+            failure: Failure | None = self._pipe.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            code = self.process.exitcode or 0
+            how = (
+                f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
+            )
+            advice = (
+                "It may be out of memory: give the worker more." if code == -9 else "Report it."
+            )
+            return Failure(f"The job's process {how}. {advice}", True, f"its process {how}")
+        return failure
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.join()
+        self._pipe.close()
+
+
+def _serve(url: str, pipe: Connection) -> None:
+    # A terminal or a service manager signals the whole group, but the worker decides when we stop.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(OSError):
+        # Linux then picks this process, and not the worker or PostgreSQL, when memory runs out.
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    from pgmiss.worker import tasks
+
+    job = pipe.recv()
+    try:
+        tasks.run(Lease(Server(url, persistent=True), job))
+    except Exception as error:
+        frames = [] if isinstance(error, PgmissError) else traceback.format_tb(error.__traceback__)
+        pipe.send(Failure(*explain(error), "\n".join([type(error).__name__, *frames])))
+    else:
+        pipe.send(None)
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    wait([parent.sentinel])
+    os._exit(1)

@@ -1,0 +1,172 @@
+"""The worker: claims one job at a time, and keeps its lease while a child process runs it."""
+
+import logging
+import signal
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from types import FrameType
+from typing import Any
+from uuid import uuid4
+
+from pgmiss.db.server import Server, call
+from pgmiss.errors import DatabaseError
+from pgmiss.worker import lease
+from pgmiss.worker.child import Child
+from pgmiss.worker.clock import Clock
+from pgmiss.worker.monitor import Monitor
+
+log = logging.getLogger("pgmiss.worker")
+
+_POLL_SECONDS = 0.25
+_RECONNECT_SECONDS = 1
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    """As `pgmiss worker --help` describes them. Lengths of time are in seconds."""
+
+    drain: bool = False
+    lease: float = lease.LENGTH.total_seconds()
+    grace: float = 20
+    check_every: float = 5
+    metrics_host: str = "127.0.0.1"
+    metrics_port: int | None = None
+
+
+class Worker:
+    def __init__(self, url: str, options: WorkerOptions) -> None:
+        self._url, self._options = url, options
+        self._server = Server(url, persistent=True)
+        # Containers share host names and process numbers.
+        self._name = f"{lease.runner_name()}:{uuid4().hex[:6]}"
+        self._length = timedelta(seconds=options.lease)
+        self._monitor = Monitor(self._server, options.lease)
+        self._clock = Clock(self._server, options.check_every)
+        self._stop_at: float | None = None
+        self._announced, self._problem = float("-inf"), ""
+
+    def run(self) -> None:
+        """Until SIGTERM or SIGINT; with `drain`, until no job is left. In the main thread only."""
+        options = self._options
+        with ExitStack() as cleanup:
+            for number in (signal.SIGTERM, signal.SIGINT):
+                cleanup.callback(signal.signal, number, signal.signal(number, self._on_signal))
+            # Unguarded, so that a wrong URL or a missing schema is an error at the start.
+            self._announce()
+            cleanup.callback(self._leave)
+            if options.metrics_port is not None:
+                cleanup.enter_context(
+                    self._monitor.serving(options.metrics_host, options.metrics_port)
+                )
+            log.info("Worker %s started.", self._name)
+            if options.drain:
+                self._clock.catch_up()
+            else:
+                self._clock.start()
+            while self._stop_at is None and self._serve_one():
+                pass
+        log.info("Worker %s stopped.", self._name)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """A second signal does not wait for the running job."""
+        self._stop_at = time.monotonic() + (self._options.grace if self._stop_at is None else 0)
+
+    def _serve_one(self) -> bool:
+        """Wait for a job and run it. False if there will be none."""
+        child = Child(self._url)
+        try:
+            job = self._next_job()
+            if job is None:
+                return False
+            if not child.process.is_alive():
+                child.close()
+                child = Child(self._url)
+            log.info("Job %d: %s %s, attempt %d.", job.id, job.task, job.dataset, job.attempt)
+            began = time.monotonic()
+            outcome = self._attend(job, child)
+            seconds = time.monotonic() - began
+            self._monitor.attempts.labels(job.task, outcome).observe(seconds)
+            log.info("Job %d: %s after %.1f s.", job.id, outcome, seconds)
+            return True
+        finally:
+            child.close()
+
+    def _next_job(self) -> lease.Job | None:
+        while self._stop_at is None:
+            try:
+                self._announce()
+                if job := lease.claim(self._server, "claim", self._name, self._length):
+                    return job
+                unfinished = "select from pgmiss.jobs where finished_at is null limit 1"
+                if self._options.drain and not self._server.rows(unfinished):
+                    return None
+                time.sleep(_POLL_SECONDS)
+            except DatabaseError as error:
+                self._lose_contact(error)
+        return None
+
+    def _attend(self, job: lease.Job, child: Child) -> str:
+        child.begin(job)
+        renewed = time.monotonic()
+        while not child.ended(_POLL_SECONDS):
+            if self._stop_at is not None and time.monotonic() >= self._stop_at:
+                child.close()
+                self._persist("pgmiss_private.hand_back", job.token)
+                return "handed back"
+            if time.monotonic() - renewed < min(self._options.lease / 4, 2):
+                continue
+            try:
+                self._announce()
+                # A job that has just published has no lease either.
+                if not self._call(
+                    "pgmiss_private.renew", job.token, self._length
+                ) and not child.ended(1):
+                    return "cancelled or taken over"
+                renewed = time.monotonic()
+            except DatabaseError as error:
+                self._lose_contact(error)
+        if (failure := child.failure()) is None:
+            return "succeeded"
+        status = self._persist("pgmiss_private.fail_job", job.token, failure.error, failure.retry)
+        if status is None:
+            return "cancelled or taken over"
+        log.warning("Job %d: see its error in pgmiss.jobs. In short: %s", job.id, failure.for_log)
+        return "failed" if status == "failed" else "to be retried"
+
+    def _call(self, function: str, *arguments: Any) -> Any:
+        with self._server.transaction() as cursor:
+            return call(cursor, function, *arguments)
+
+    def _persist(self, function: str, *arguments: Any) -> Any:
+        """Until the server answers or we must stop. Left unsaid, the lease runs out instead."""
+        while True:
+            try:
+                return self._call(function, *arguments)
+            except DatabaseError as error:
+                if self._stop_at is not None:
+                    return None
+                self._lose_contact(error)
+
+    def _announce(self) -> None:
+        if self._problem or time.monotonic() - self._announced > self._options.lease / 4:
+            self._call("pgmiss_private.announce", self._name, self._length)
+            self._announced = time.monotonic()
+            self._monitor.set_health(True)
+        if self._problem:
+            log.info("Connected again.")
+            self._problem = ""
+
+    def _lose_contact(self, error: DatabaseError) -> None:
+        if str(error) != self._problem:
+            log.warning("Waiting for the database. %s", error)
+        self._problem = str(error)
+        self._monitor.set_health(False)
+        time.sleep(_RECONNECT_SECONDS)
+
+    def _leave(self) -> None:
+        self._clock.stop()
+        with suppress(DatabaseError):
+            self._call("pgmiss_private.announce", self._name, timedelta(seconds=-1))
+        self._server.close()

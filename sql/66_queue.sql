@@ -1,0 +1,146 @@
+-- The worker's side of the queue. Leases and polling only, so that it works behind a pooler.
+
+-- By task and status, so that a day of refreshes does not push out last night's failed train.
+create or replace function pgmiss_private.prune_jobs()
+returns trigger language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    delete from pgmiss_private.job where id in (
+        select id from pgmiss_private.job
+        where (dataset_id, task, status) = (new.dataset_id, new.task, new.status)
+        order by id desc offset 100);
+    return null;
+end $$;
+create or replace trigger prune after update of finished_at on pgmiss_private.job
+for each row when (new.finished_at is not null) execute function pgmiss_private.prune_jobs();
+
+-- End an attempt that did not succeed. With `retry`, the job runs again while it has attempts left.
+create or replace function pgmiss_private.fail_job(held uuid, reason text, retry boolean)
+returns text language sql set search_path = pg_catalog, pg_temp as $$
+    update pgmiss_private.job
+    set status = case when retry and attempts < max_attempts then 'queued' else 'failed' end,
+        finished_at = case when not (retry and attempts < max_attempts) then clock_timestamp() end,
+        run_after = clock_timestamp() + 5 ^ (attempts - 1) * interval '2 seconds',
+        error = reason, lease = null, lease_until = null
+    where lease = held and status = 'running'
+    returning status
+$$;
+
+-- For a worker that is told to stop: the job is not to blame, so the attempt does not count.
+create or replace function pgmiss_private.hand_back(held uuid)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    update pgmiss_private.job
+    set status = 'queued', attempts = attempts - 1, lease = null, lease_until = null
+    where lease = held and status = 'running'
+$$;
+
+create or replace function pgmiss_private.reap()
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail_job(lease,
+        format('%s stopped answering. See that it is running and can reach the database.', worker), true)
+    from (select lease, worker from pgmiss_private.job
+        where status = 'running' and lease_until < clock_timestamp() for update skip locked) lost
+$$;
+
+-- Start job `job_id`, unless another of its dataset has just started.
+create or replace function pgmiss_private.start_job(job_id bigint, runner text, lease_length interval)
+returns setof pgmiss_private.job language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    return query
+    update pgmiss_private.job
+    set status = 'running', attempts = attempts + 1, worker = runner, started_at = clock_timestamp(),
+        lease = gen_random_uuid(), lease_until = clock_timestamp() + lease_length, stage = null, progress = 0
+    where id = job_id returning *;
+exception when unique_violation then
+    return;
+end $$;
+
+-- The oldest job that is due. A dataset's jobs run in the order in which they were asked for.
+create or replace function pgmiss_private.claim(runner text, lease_length interval)
+returns setof pgmiss_private.job language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.reap();
+    select started.* from (
+        select id from pgmiss_private.job j
+        where status = 'queued' and run_after <= clock_timestamp() and not exists (
+            select from pgmiss_private.job other
+            where other.dataset_id = j.dataset_id
+                and (other.status = 'running' or (other.status = 'queued' and other.id < j.id)))
+        order by id limit 1 for update skip locked
+    ) due, pgmiss_private.start_job(due.id, runner, lease_length) started;
+$$;
+
+-- A job that its requester runs itself. No row while the dataset has another running.
+create or replace function pgmiss_private.claim_new(
+    name text, task text, arguments jsonb, runner text, lease_length interval
+) returns setof pgmiss_private.job language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.reap();
+    insert into pgmiss_private.job (dataset_id, task, arguments, requested_by, status, attempts,
+        max_attempts, worker, started_at, lease, lease_until)
+    select d.id, task, arguments, current_user, 'running', 1, 1, runner, clock_timestamp(),
+        gen_random_uuid(), clock_timestamp() + lease_length
+    from pgmiss_private.attached(name) d
+    where not exists (select from pgmiss_private.job where dataset_id = d.id and status = 'running')
+    on conflict do nothing returning *;
+$$;
+
+-- False once the job is cancelled, ended or given to another worker.
+create or replace function pgmiss_private.renew(
+    held uuid, lease_length interval default null, new_stage text default null, share real default null
+) returns boolean language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    update pgmiss_private.job
+    set lease_until = coalesce(clock_timestamp() + lease_length, lease_until),
+        stage = coalesce(new_stage, stage), progress = coalesce(share, progress)
+    where lease = held and status = 'running';
+    return found;
+end $$;
+
+-- Called in the publishing transaction, which must not commit if this gives false. So a job has
+-- published exactly if it has succeeded.
+create or replace function pgmiss_private.finish_job(held uuid, model bigint, outcome text)
+returns boolean language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    dataset integer;
+begin
+    update pgmiss_private.job
+    set status = 'succeeded', finished_at = clock_timestamp(), lease = null, lease_until = null,
+        stage = null, progress = 1, model_id = model, message = outcome, error = null
+    where lease = held and status = 'running' returning dataset_id into dataset;
+    perform pgmiss_private.prune_models(dataset);
+    return dataset is not null;
+end $$;
+
+create or replace function pgmiss_private.announce(runner text, lease_length interval)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    insert into pgmiss_private.worker (name, alive_until) values (runner, clock_timestamp() + lease_length)
+    on conflict (name) do update set alive_until = excluded.alive_until;
+    delete from pgmiss_private.worker where name in (
+        select name from pgmiss_private.worker where alive_until < now() for update skip locked);
+$$;
+
+-- Queue what a dataset needs, unasked. It is never trained for the first time: its owner may still
+-- be choosing settings and a method.
+create or replace function pgmiss_private.keep_fresh(name text)
+returns bigint language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '2s' as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.find(name);
+    standing record := pgmiss_private.standing(d.id);
+    log regclass := to_regclass(pgmiss_private.object('changes', d.id));
+    changed boolean := d.refreshed_at is null;
+begin
+    if not d.keep_fresh or standing.source is null
+        or not exists (select from pgmiss_private.model where dataset_id = d.id and published_at is not null)
+        -- A bad row would fail the same way each time, and whoever cancelled a job meant it.
+        or (select finished_at is null or (status <> 'succeeded' and finished_at > now() - interval '2 minutes')
+            from pgmiss_private.job where dataset_id = d.id order by finished_at desc nulls first limit 1)
+    then
+        return null;
+    elsif standing.current is not true then
+        return pgmiss_private.enqueue(d, 'train', '{}', 'worker');
+    elsif not changed and log is not null then
+        execute format('select exists (select from %s)', log) into changed;
+    elsif not changed then
+        -- NULL if the source cannot be read. The job will then say why.
+        changed := pgmiss_private.changed_subjects(d.id) is distinct from 0;
+    end if;
+    return case when changed then pgmiss_private.enqueue(d, 'refresh', '{}', 'worker') end;
+end $$;
