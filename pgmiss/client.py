@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
@@ -44,16 +44,45 @@ class Options(TypedDict, total=False):
     direction: Literal["both", "past"] | None
     estimate: Literal["mean", "median"] | None
     max_gap: Duration | None
+    missing_codes: Sequence[str | float]
+    # Readings only.
+    step: Duration | None
+    timezone: str | None
+    level: Sequence[str]
+    amount: Sequence[str]
+    total: Sequence[str]
+    rule: str | None
+    not_worn: Sequence[str]
+    units: Mapping[str, str] | None
+    variable: str | None
+    value: str | None
+    device: str | None
+    end_time: str | None
+    unit_column: str | None
+    timezone_column: str | None
+    version_column: str | None
+
+
+class FileOptions(Options, total=False):
+    """What only `load` takes. The last three are for readings."""
+
+    encoding: str | None
+    time_format: str | None
+    map: Mapping[str, str] | None  # a wide file's columns, each as VARIABLE[@DEVICE][:UNIT]
+    device_name: str | None
+    duration: Duration | None
 
 
 class Changes(TypedDict, total=False):
-    """What `Dataset.set` takes: the first five for a dataset, the others for a variable."""
+    """What `Dataset.set` takes: a dataset's settings, then from `type` on a variable's."""
 
     direction: Literal["both", "past"]
     estimate: Literal["mean", "median"]
     max_gap: Duration | None
     keep_fresh: bool
     keep_models: int
+    step: Duration
+    timezone: str
     type: Literal["continuous", "integer", "ordinal", "categorical", "carried"]
     levels: Sequence[str] | None
     constant: bool | None
@@ -61,10 +90,39 @@ class Changes(TypedDict, total=False):
     upper: float | None
     unit: str | None
     missing_codes: Sequence[str | float] | None
+    measure: Literal["level", "amount", "total"]
+    rule: str | None
+    not_worn: bool | None
+    min_coverage: float | None
 
 
-_DATASET_CHANGES = ("direction", "estimate", "max_gap", "keep_fresh", "keep_models")
-_LISTS = ("categorical", "ordinal", "continuous", "constant", "carry", "levels", "missing_codes")
+_DATASET_CHANGES = (
+    "direction",
+    "estimate",
+    "max_gap",
+    "keep_fresh",
+    "keep_models",
+    "step",
+    "timezone",
+)
+_LISTS: tuple[str, ...] = (
+    "categorical",
+    "ordinal",
+    "continuous",
+    "constant",
+    "carry",
+    "levels",
+    "missing_codes",
+)
+_LISTS += ("level", "amount", "total", "not_worn")
+_NUMBERS = ("max_gap", "lower", "upper", "step", "duration", "min_coverage")
+_IN_SQL = {
+    "time": "time_column",
+    "variable": "variable_column",
+    "value": "value_column",
+    "device": "device_column",
+    "end_time": "end_column",
+}
 
 
 def connect(target: "str | Engine | None" = None) -> "Database":
@@ -96,20 +154,17 @@ class Database:
         *,
         append: bool = False,
         replace: bool = False,
-        encoding: str = "utf-8",
-        **options: Unpack[Options],
+        **options: Unpack[FileOptions],
     ) -> "Dataset":
         """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all or nothing."""
         from pgmiss.loading import load
 
-        arguments = _arguments(options, Options)
-        return Dataset(
-            self, name, load(self.server, name, source, arguments, append, replace, encoding)
-        )
+        arguments = _arguments(options, FileOptions)
+        return Dataset(self, name, load(self.server, name, source, arguments, append, replace))
 
     def attach(self, name: str, table: str, **options: Unpack[Options]) -> "Dataset":
         """Make a dataset of a table or view, named as in SQL. It is never changed."""
-        self.call("pgmiss.attach", name, table, **_arguments(options, Options))
+        self.call("pgmiss_private.attach", name, table, False, Jsonb(_arguments(options, Options)))
         return Dataset(self, name)
 
     def dataset(self, name: str) -> "Dataset":
@@ -224,6 +279,10 @@ class Dataset:
                     if variable
                     else f"{setting} is no setting of the dataset. Name a variable."
                 )
+        if (unit := changes.get("unit")) and self.status()["kind"] == "readings":
+            from pgmiss.readers import units
+
+            units.parse(unit)
         target = (
             ("pgmiss.set_variable", self.name, variable)
             if variable
@@ -308,6 +367,12 @@ class Dataset:
 
     def missingness(self) -> "pd.DataFrame":
         return self.view("missingness")
+
+    def dedup(self) -> "pd.DataFrame":
+        return self.view("dedup")
+
+    def forecast(self) -> "pd.DataFrame":
+        return self.view("forecast")
 
     def export(self, output: str | PathLike[str] | IO[bytes], view: str = "imputed") -> None:
         """Write a view as CSV; or, by the file's ending, as gzipped CSV or Parquet."""
@@ -394,7 +459,7 @@ def _arguments(given: Any, allowed: type) -> dict[str, Any]:
             value = [str(each) for each in value]
         elif isinstance(value, timedelta):
             value = f"{value.total_seconds():f} seconds"
-        elif name in ("max_gap", "lower", "upper"):
+        elif name in _NUMBERS:
             value = str(value)
-        arguments["time_column" if name == "time" else name] = value
+        arguments[_IN_SQL.get(name, name)] = dict(value) if isinstance(value, Mapping) else value
     return arguments

@@ -11,7 +11,7 @@ def count(number: int, noun: str) -> str:
 class Outcome:
     """What a train, a refresh or a rollback did."""
 
-    model_id: int  # the one that is published now
+    model_id: int | None  # the one that is published now
     subjects: int = 0  # how many were filled anew, or dropped as gone
     filled: dict[str, int] = field(default_factory=dict)  # their cells, by method
     left_empty: dict[str, int] = field(default_factory=dict)  # their cells, by reason
@@ -30,12 +30,14 @@ class Outcome:
             lines = [f"Model {self.trained_model_id} was not published. {self.verdict}"]
         elif self.verdict:
             lines = [f"Published model {self.model_id}. {self.verdict}"]
+        if self.model_id is None:
+            return "The merged readings are stored. Nothing is filled until a model is trained."
         if not self.subjects:
             return "\n".join([*lines, "Nothing has changed in the data."])
         methods = ", ".join(f"{cells:,} by {method}" for method, cells in self.filled.items())
         lines.append(
-            f"Filled {count(sum(self.filled.values()), 'cell')} of {count(self.subjects, 'subject')} "
-            f"with model {self.model_id}{methods and ': '}{methods}."
+            f"Filled {count(sum(self.filled.values()), 'cell')} of "
+            f"{count(self.subjects, 'subject')} with model {self.model_id}{methods and ': '}{methods}."
         )
         lines += [f"Left {count(n, 'cell')} empty: {why}." for why, n in self.left_empty.items()]
         return "\n".join(lines)
@@ -48,3 +50,4 @@ class Loaded:
     rows_read: int
     rows_stored: int  # added or completed; the others repeated what was there
     absent_columns: tuple[str, ...] = ()  # in the table but not in an appended file
+    corrections: int = 0  # stored readings that replace an earlier value

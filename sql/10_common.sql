@@ -81,7 +81,7 @@ begin
     return pgmiss_private.find(name);
 end $$;
 
--- A dataset's private objects: source, rows, fills, subjects and changes.
+-- A dataset's private objects, such as source, rows and fills.
 create or replace function pgmiss_private.object(part text, dataset_id integer)
 returns text language sql immutable as $$
     select 'pgmiss_private.' || part || '_' || dataset_id::text
@@ -160,6 +160,13 @@ returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
     order by kept desc limit 1
 $$;
 
+-- The view with one column for each variable.
+create or replace function pgmiss_private.panel_of(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.object(case kind when 'readings' then 'rows' else 'source' end, id)
+    from pgmiss_private.dataset where id = dataset_id
+$$;
+
 -- Each column of an attached dataset, with its type as it is now.
 create or replace function pgmiss_private.columns(dataset_id integer)
 returns table (
@@ -167,7 +174,9 @@ returns table (
     missing_codes text[], alias text, is_variable boolean, base regtype, sql_type text,
     filled_type text
 ) language sql stable set search_path = pg_catalog, pg_temp as $$
-    select c.position, c.name, c.type, c.storage, c.levels, c.unit, c.missing_codes, live.name,
+    select c.position, c.name, c.type, c.storage, c.levels, c.unit,
+        -- A reading's codes are gone before it is merged.
+        case when c.measure is null then c.missing_codes end, live.name,
         c.type not in ('subject', 'time', 'carried'), live.base, format_type(live.base, -1),
         -- A mean needs a fraction, and a double would round a large bigint.
         case
@@ -177,7 +186,7 @@ returns table (
             else format_type(live.base, -1)
         end
     from pgmiss_private.dataset_column c
-    join pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('source', dataset_id))) live
+    join pgmiss_private.relation_columns(to_regclass(pgmiss_private.panel_of(dataset_id))) live
         on live.name = case when c.type in ('subject', 'time') then c.type else 'c' || c.position end
     where c.dataset_id = columns.dataset_id
     order by c.position

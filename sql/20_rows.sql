@@ -7,7 +7,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             case when tests = '' or not is_variable then quote_ident(alias)
                 else format('(case when %s then null else %I end)', tests, alias) end,
             sql_type, alias), ', ' order by place),
-        pgmiss_private.object('source', dataset_id))
+        pgmiss_private.panel_of(dataset_id))
     from pgmiss_private.columns(dataset_id), concat_ws(' or ',
         case when base = any ('{float4,float8,numeric}'::regtype[]) then format('%I = ''NaN''', alias) end,
         case when storage = 'text' then format('%I::text = ''''', alias) end,

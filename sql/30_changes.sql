@@ -18,6 +18,10 @@ declare
     end;
 begin
     execute format('insert into %s (subject) %s', log, subjects);
+    log := to_regclass(pgmiss_private.object('unmerged', dataset_id));
+    if log is not null then
+        execute format('insert into %s (subject) %s', log, subjects);
+    end if;
     return null;
 end $$;
 

@@ -34,7 +34,10 @@ end $$;
 create or replace function pgmiss_private.key_columns(dataset_id integer)
 returns pgmiss_private.view_column[] language sql stable set search_path = pg_catalog, pg_temp as $$
     select array_agg((name, format('r.%I', alias),
-        case type when 'subject' then 'The subject.' else 'The time of the row.' end
+        case type when 'subject' then 'The subject.' else (
+            select case when step is null then 'The time of the row.'
+                else format('The start of a period of %s%s.', step, ', in ' || timezone) end
+            from pgmiss_private.dataset where id = dataset_id) end
     )::pgmiss_private.view_column order by type)
     from pgmiss_private.columns(dataset_id) where type in ('subject', 'time')
 $$;

@@ -7,9 +7,10 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.(subjects|changes)_'
     from unnest(
         array(select format('pgmiss.%I', d.name || '_' || suffix)
-            from unnest('{imputed,cells,missingness}'::text[]) suffix)
+            from unnest('{imputed,cells,missingness,dedup,dedup_cells,agreement,forecast}'::text[])
+                with ordinality views (suffix, place) where place <= 3 or d.kind = 'readings')
         || array(select pgmiss_private.object(part, d.id)
-            from unnest('{fills,subjects,changes,rows,source}'::text[]) part)
+            from unnest('{fills,forecasts,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
     ) with ordinality listed (name, place)
     join pg_class c on c.oid = to_regclass(listed.name)
     order by place
@@ -31,10 +32,13 @@ begin
             alter table %3$s add primary key (subject);
             alter table %1$s enable row level security;
             create policy visible_in_source on %1$s for select
-                using (exists (select from %4$s source where source.subject = %1$s.subject));
+                using (%5$s exists (select from %4$s source where source.subject = %1$s.subject));
             $sql$,
             fills, pgmiss_private.object('rows', d.id), pgmiss_private.object('subjects', d.id),
-            pgmiss_private.object('source', d.id));
+            pgmiss_private.object('source', d.id),
+            -- Spares a lookup for each row. An attached view may hide subjects in other ways.
+            case when d.loaded then format('not (select row_security_active(%L::regclass)) or',
+                pgmiss_private.source_of(d.id)) end);
     end if;
     select string_agg(format('add %s %s', wanted.name, wanted.type), ', ' order by side, place)
     into additions
@@ -71,6 +75,9 @@ begin
         execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
     end loop;
     for object in select * from pgmiss_private.objects(d) loop
+        if object.relation = to_regclass(pgmiss_private.object('source', d.id)) then
+            execute 'drop function if exists ' || pgmiss_private.object('periods', d.id);
+        end if;
         execute format('drop %s %s', case when object.is_view then 'view' else 'table' end, object.relation);
     end loop;
 exception when dependent_objects_still_exist then
@@ -88,13 +95,19 @@ begin
     -- The one place that names the source and its columns. It follows renames, and a restore.
     execute format('create or replace view %s with (security_invoker) as %s',
         pgmiss_private.object('source', d.id), alias_query);
-    execute format('create or replace view %s with (security_invoker) as %s',
-        pgmiss_private.object('rows', d.id), pgmiss_private.rows_query(d));
+    if d.kind = 'readings' and d.loaded then
+        perform pgmiss_private.build_store(d);
+    end if;
+    execute format('create or replace view %s with (security_invoker) as %s', pgmiss_private.object('rows', d.id),
+        case d.kind when 'readings' then pgmiss_private.wide_query(d) else pgmiss_private.rows_query(d) end);
     perform pgmiss_private.build_tables(d);
     perform pgmiss_private.track_changes(d);
     perform pgmiss_private.build_imputed(d);
     perform pgmiss_private.build_cells(d);
     perform pgmiss_private.build_missingness(d);
+    if d.kind = 'readings' then
+        perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d), pgmiss_private.build_forecast(d);
+    end if;
     perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
     for granted in
         select to_regclass(pair ->> 0) as relation, coalesce(pair ->> 1, 'public') as role
@@ -103,6 +116,9 @@ begin
             and (pair ->> 1 is null or to_regrole(pair ->> 1) is not null)
     loop
         execute format('grant select on %s to %s', granted.relation, granted.role);
+        if granted.relation = to_regclass(pgmiss_private.object('merged', d.id)) then
+            execute format('grant execute on function %s to %s', pgmiss_private.object('periods', d.id), granted.role);
+        end if;
     end loop;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
 end $$;
@@ -116,6 +132,7 @@ declare
 begin
     alias_query := coalesce(alias_query,
         pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
+    perform pgmiss_private.check_measures(d);
     begin
         perform pgmiss_private.build_once(d, alias_query);
     exception when invalid_table_definition or datatype_mismatch then

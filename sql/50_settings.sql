@@ -4,7 +4,7 @@
 create or replace function pgmiss_private.definition(dataset_id integer)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
     select jsonb_build_object(
-        'direction', direction, 'estimate', estimate, 'max_gap', max_gap,
+        'direction', direction, 'estimate', estimate, 'max_gap', max_gap, 'step', step, 'timezone', timezone,
         'columns', (
             select jsonb_object_agg(c.name, jsonb_strip_nulls(
                 to_jsonb(c) - '{dataset_id,position,name,unit}'::text[])::text)
@@ -15,8 +15,9 @@ $$;
 create or replace function pgmiss_private.clear_fills(dataset_id integer)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    execute format('delete from %s; delete from %s',
-        pgmiss_private.object('fills', dataset_id), pgmiss_private.object('subjects', dataset_id));
+    execute (select string_agg('delete from ' || relation::text, '; ')
+        from unnest('{fills,subjects,forecasts}'::text[]) part,
+            to_regclass(pgmiss_private.object(part, dataset_id)) relation);
     update pgmiss_private.dataset set refreshed_at = null, revision = revision + 1 where id = dataset_id;
 end $$;
 
@@ -117,14 +118,23 @@ $$;
 
 create or replace function pgmiss.set_dataset(
     name text, direction text default null, estimate text default null, max_gap text default null,
-    keep_fresh boolean default null, keep_models integer default null, reset text[] default '{}'
+    keep_fresh boolean default null, keep_models integer default null, step text default null,
+    timezone text default null, reset text[] default '{}'
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
 begin
     perform pgmiss_private.check_attached(d);
+    if num_nonnulls(step, timezone) > 0 then
+        perform pgmiss_private.fail('invalid', 'Only readings have a step and a time zone.', 'Leave them out.')
+        where d.kind <> 'readings';
+        perform pgmiss_private.change_periods(d.id, pgmiss_private.source_type(d.id, 'time'), step, timezone);
+        perform pgmiss_private.build(d.id);
+        perform pgmiss_private.check_spans(name);
+    end if;
     perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);
+    perform pgmiss_private.check_measures(pgmiss_private.find(name));
     perform pgmiss_private.fail('invalid', format('keep_models cannot be %s.', keep_models), 'Use 1 or more.')
     where keep_models < 1;
     update pgmiss_private.dataset known
@@ -138,7 +148,9 @@ comment on function pgmiss.set_dataset is
 create or replace function pgmiss.set_variable(
     name text, variable text, type text default null, levels text[] default null,
     constant boolean default null, lower float8 default null, upper float8 default null,
-    unit text default null, missing_codes text[] default null, reset text[] default '{}'
+    unit text default null, missing_codes text[] default null, measure text default null,
+    rule text default null, not_worn boolean default null, min_coverage float8 default null,
+    reset text[] default '{}'
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -146,20 +158,28 @@ declare
     c pgmiss_private.dataset_column;
 begin
     perform pgmiss_private.check_attached(d);
-    perform pgmiss_private.check_choice('reset', each, '{levels,constant,lower,upper,unit,missing_codes}')
+    perform pgmiss_private.check_choice('reset', each,
+        '{levels,constant,lower,upper,unit,missing_codes,rule,not_worn,min_coverage}')
     from unnest(reset) each;
+    perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and measure is not null;
     select * into c from pgmiss_private.dataset_column known
     where known.dataset_id = d.id and known.name = variable and known.type not in ('subject', 'time');
     if not found then
         perform pgmiss_private.fail('unknown', format('Dataset %L has no variable "%s".', name, variable),
             format('pgmiss status %s, or the view pgmiss.variables, lists them.', name));
     end if;
+    perform pgmiss_private.fail('invalid', format('The readings of "%s" were converted to %s.', variable, c.unit),
+        'To store them in another unit, load them again with --replace.')
+    where d.kind = 'readings' and d.loaded and c.unit is not null and (unit <> c.unit or 'unit' = any (reset));
     c := jsonb_populate_record(c, coalesce((select jsonb_object_agg(each, null) from unnest(reset) each), '{}'));
-    c.type := coalesce(type, case when levels is not null then 'ordinal' end, c.type);
+    c.type := coalesce(type, case when levels is not null then 'ordinal' end,
+        case when measure is not null and c.type = 'carried' then 'continuous' end, c.type);
     perform pgmiss_private.check_choice('type', c.type, '{continuous,integer,ordinal,categorical,carried}');
     update pgmiss_private.dataset_column known
     set type = c.type, constant = coalesce(constant, c.constant), unit = coalesce(unit, c.unit),
         lower = coalesce(lower, c.lower), upper = coalesce(upper, c.upper),
+        measure = coalesce(measure, c.measure), rule = coalesce(rule, c.rule),
+        not_worn = nullif(coalesce(not_worn, c.not_worn), false), min_coverage = coalesce(min_coverage, c.min_coverage),
         missing_codes = nullif(coalesce(missing_codes, c.missing_codes), '{}'),
         levels = coalesce(levels, case when c.type = 'ordinal' then coalesce(c.levels, (
             select pgmiss_private.enum_levels(live.base)

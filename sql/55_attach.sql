@@ -108,17 +108,38 @@ returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
                 select number from pgmiss_private.relation_columns(source) where name = any (key_names)))
 $$;
 
-create or replace function pgmiss_private.attach(
-    name text, source regclass, loaded boolean, kind text default null, subject text default null,
-    time_column text default null, categorical text[] default null, ordinal text[] default null,
-    continuous text[] default null, constant text[] default null, carry text[] default null,
-    direction text default null, estimate text default null, max_gap text default null
-) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- Settle the catalog for a source with a column for each variable, and give its alias view's query.
+create or replace function pgmiss_private.sync_wide(d pgmiss_private.dataset, source regclass, options jsonb)
+returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    keys text[] := array[options ->> 'subject', options ->> 'time_column'];
+    names text[];
+    types text[];
+begin
+    perform pgmiss_private.fail('invalid', format('%s is a setting of readings.', option), 'Leave it out.')
+    from jsonb_object_keys(options) option
+    where option ~ '^(step|timezone|level|amount|total|rule|not_worn|units|(?!time_).*_column)$';
+    select keys || array_agg(each), '{subject,time}' || array_agg(replace(option, 'carry', 'carried'))
+    into names, types
+    from unnest('{categorical,ordinal,continuous,constant,carry}'::text[]) option,
+        unnest(pgmiss_private.listed(options, option)) each;
+    perform pgmiss_private.check_roles(source, names, types);
+    perform pgmiss_private.sync_columns(d.id, source, (
+        select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'));
+    update pgmiss_private.dataset set keyed = pgmiss_private.is_keyed(source, keys) where id = d.id;
+    return (
+        select format('select %s from %s', string_agg(format('%I as %I', c.name,
+            case when c.type in ('subject', 'time') then c.type else 'c' || c.position end),
+            ', ' order by c.position), source)
+        from pgmiss_private.dataset_column c where c.dataset_id = d.id);
+end $$;
+
+-- The dataset `name`, new or as it was, with `source` as its source.
+create or replace function pgmiss_private.register(name text, source regclass, loaded boolean, kind text)
+returns pgmiss_private.dataset language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     d pgmiss_private.dataset;
-    names text[];
-    types text[];
 begin
     perform pgmiss_private.check_name(name);
     perform pgmiss_private.lock_name(name);
@@ -129,7 +150,7 @@ begin
 
     select * into d from pgmiss_private.dataset known where known.name = name;
     if not found then
-        perform pgmiss_private.check_choice('kind', kind, '{visits}');
+        perform pgmiss_private.check_choice('kind', kind, '{visits,readings}');
         insert into pgmiss_private.dataset (name, kind, loaded, source_name)
         values (name, kind, loaded, source::text) returning * into d;
     elsif coalesce(pgmiss_private.source_of(d.id), case when d.loaded then to_regclass(d.source_name) end)
@@ -140,35 +161,43 @@ begin
         -- DROP ... CASCADE on the source leaves our tables behind.
         perform pgmiss_private.tear_down(d);
     end if;
-
-    select coalesce(subject, min(c.name) filter (where c.type = 'subject')),
-        coalesce(time_column, min(c.name) filter (where c.type = 'time'))
-    into subject, time_column from pgmiss_private.dataset_column c where c.dataset_id = d.id;
-    select array_agg(each), array_agg(type) into names, types
-    from (values ('subject', array[subject]), ('time', array[time_column]), ('categorical', categorical),
-        ('ordinal', ordinal), ('continuous', continuous), ('constant', constant), ('carried', carry)
-    ) given (type, listed), unnest(listed) each;
-    perform pgmiss_private.check_roles(source, names, types);
-    perform pgmiss_private.sync_columns(d.id, source, (
-        select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'));
-    update pgmiss_private.dataset_column c set constant = true
-    where c.dataset_id = d.id and c.name = any (constant);
-    perform pgmiss_private.check_variables(d.id);
-    perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, '{}');
-
     update pgmiss_private.dataset known
-    set keyed = pgmiss_private.is_keyed(source, array[subject, time_column]), source_name = source::text,
-        loaded = loaded or (known.loaded
-            and coalesce(pgmiss_private.source_of(d.id), to_regclass(known.source_name)) is not null)
+    set source_name = source::text, loaded = loaded or (known.loaded
+        and coalesce(pgmiss_private.source_of(d.id), to_regclass(known.source_name)) is not null)
     where known.id = d.id returning * into d;
-    perform pgmiss_private.build(d.id, (
-        select format('select %s from %s', string_agg(format('%I as %I', c.name,
-            case when c.type in ('subject', 'time') then c.type else 'c' || c.position end),
-            ', ' order by c.position), source)
-        from pgmiss_private.dataset_column c where c.dataset_id = d.id));
+    return d;
+end $$;
+
+-- `options` are the arguments of pgmiss.attach that were given.
+create or replace function pgmiss_private.attach(name text, source regclass, loaded boolean, options jsonb)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    d pgmiss_private.dataset := pgmiss_private.register(name, source, loaded, options ->> 'kind');
+    alias_query text;
+begin
+    select coalesce(jsonb_object_agg(replace(c.type, 'time', 'time_column'), c.name), '{}') || options into options
+    from pgmiss_private.dataset_column c where c.dataset_id = d.id and c.type in ('subject', 'time');
+    if d.kind = 'readings' then
+        perform pgmiss_private.check_roles(source, array[options ->> 'subject', options ->> 'time_column'], '{subject,time}');
+        alias_query := pgmiss_private.sync_readings(d, source, options);
+    else
+        alias_query := pgmiss_private.sync_wide(d, source, options);
+    end if;
+    update pgmiss_private.dataset_column c
+    set constant = coalesce(nullif(options -> 'constant' ? c.name, false), c.constant),
+        missing_codes = coalesce(case when c.storage = 'number'
+            then nullif(pgmiss_private.listed(options, 'missing_codes'), '{}') end, c.missing_codes)
+    where c.dataset_id = d.id and c.type not in ('subject', 'time', 'carried');
+    perform pgmiss_private.check_variables(d.id);
+    perform pgmiss_private.change_dataset(
+        d.id, options ->> 'direction', options ->> 'estimate', options ->> 'max_gap', '{}');
+    perform pgmiss_private.build(d.id, alias_query);
     -- Load has checked its rows already, and could name their lines.
-    if not loaded then
-        perform pgmiss_private.check_rows(d);
+    if not loaded and d.kind = 'readings' then
+        perform pgmiss_private.check_readings(pgmiss_private.find(name));
+    elsif not loaded then
+        perform pgmiss_private.check_rows(pgmiss_private.find(name));
     end if;
 end $$;
 
@@ -176,10 +205,19 @@ create or replace function pgmiss.attach(
     name text, source regclass, kind text default null, subject text default null,
     time_column text default null, categorical text[] default null, ordinal text[] default null,
     continuous text[] default null, constant text[] default null, carry text[] default null,
-    direction text default null, estimate text default null, max_gap text default null
+    direction text default null, estimate text default null, max_gap text default null,
+    missing_codes text[] default null, step text default null, timezone text default null,
+    level text[] default null, amount text[] default null, total text[] default null,
+    rule text default null, not_worn text[] default null, units jsonb default null,
+    variable_column text default null, value_column text default null, device_column text default null,
+    end_column text default null, unit_column text default null, timezone_column text default null,
+    version_column text default null
 ) returns void language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.attach(name, source, false, kind, subject, time_column, categorical,
-        ordinal, continuous, constant, carry, direction, estimate, max_gap)
+    select pgmiss_private.attach(name, source, false, jsonb_strip_nulls(to_jsonb(given))) from (
+        select kind, subject, time_column, categorical, ordinal, continuous, constant, carry, direction,
+            estimate, max_gap, missing_codes, step, timezone, level, amount, total, rule, not_worn, units,
+            variable_column, value_column, device_column, end_column, unit_column, timezone_column, version_column
+    ) given
 $$;
 comment on function pgmiss.attach is
     'Make a dataset of a table or view, which is never changed. Call it again to take in new columns.';

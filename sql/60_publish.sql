@@ -41,7 +41,8 @@ declare
     subject_type text := (select sql_type from pgmiss_private.columns(d.id) where type = 'subject');
     part text;
 begin
-    foreach part in array '{fills,subjects}'::text[] loop
+    foreach part in array '{fills,subjects,forecasts}'::text[] loop
+        continue when to_regclass(pgmiss_private.object(part, d.id)) is null;
         execute format('delete from %s where $2 or subject = any ($1::%s[])',
             pgmiss_private.object(part, d.id), subject_type)
         using subjects, everyone;

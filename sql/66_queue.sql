@@ -126,16 +126,18 @@ declare
     standing record := pgmiss_private.standing(d.id);
     log regclass := to_regclass(pgmiss_private.object('changes', d.id));
     changed boolean := d.refreshed_at is null;
+    trained boolean := exists (select from pgmiss_private.model where dataset_id = d.id and published_at is not null);
 begin
     if not d.keep_fresh or standing.source is null
-        or not exists (select from pgmiss_private.model where dataset_id = d.id and published_at is not null)
         -- A bad row would fail the same way each time, and whoever cancelled a job meant it.
         or (select finished_at is null or (status <> 'succeeded' and finished_at > now() - interval '2 minutes')
             from pgmiss_private.job where dataset_id = d.id order by finished_at desc nulls first limit 1)
     then
         return null;
-    elsif standing.current is not true then
+    elsif trained and standing.current is not true then
         return pgmiss_private.enqueue(d, 'train', '{}', 'worker');
+    elsif not trained or pgmiss_private.has_unmerged(d.id) then
+        changed := pgmiss_private.has_unmerged(d.id);
     elsif not changed and log is not null then
         execute format('select exists (select from %s)', log) into changed;
     elsif not changed then

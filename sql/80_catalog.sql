@@ -21,7 +21,7 @@ create or replace view pgmiss.datasets with (security_barrier) as
 select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
     d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
     judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects,
-    d.keep_fresh, d.keep_models
+    d.keep_fresh, d.keep_models, d.step, d.timezone
 from pgmiss_private.visible_dataset
 join pgmiss_private.dataset d using (id)
 left join pgmiss_private.model m on m.id = d.model_id
@@ -53,7 +53,8 @@ select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
     coalesce(c.constant, (learned ->> 'constant')::boolean) as constant,
     c.lower, c.upper, c.unit, c.missing_codes,
     (learned ->> 'missing_share')::float8 as missing_share,
-    (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life
+    (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life,
+    c.measure, c.rule, c.not_worn, c.min_coverage
 from pgmiss_private.visible_dataset d
 join pgmiss_private.dataset_column c on c.dataset_id = d.id
 left join pgmiss_private.model m on m.id = d.model_id
@@ -103,7 +104,9 @@ select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, wit
     "stale": "True unless the state is fresh.",
     "changed_subjects": "How many subjects have changed since they were filled.",
     "keep_fresh": "Whether a running worker refreshes it unasked.",
-    "keep_models": "How many of its once-published models are kept."
+    "keep_models": "How many of its once-published models are kept.",
+    "step": "For readings, the length of a period.",
+    "timezone": "The zone in which days are cut, unless a reading has its own."
 }$$);
 
 select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or carried column.', $${
@@ -119,7 +122,11 @@ select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or
     "missing_codes": "Values in the source that mean missing.",
     "missing_share": "The share of rows that lacked it when the published model was trained.",
     "alpha": "med_impute's weight on the subject's own rows, against its neighbours'.",
-    "half_life": "The time over which a row's weight halves, in the dataset's time_unit."
+    "half_life": "The time over which a row's weight halves, in the dataset's time_unit.",
+    "measure": "For readings: level (averaged), amount (added up) or total (the last value).",
+    "rule": "How several devices' values become one. NULL is mean, or mode for levels of a category.",
+    "not_worn": "True if a device's period of all zeros counts as missing.",
+    "min_coverage": "A period with less coverage than this counts as missing."
 }$$);
 
 select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.', $${

@@ -35,7 +35,13 @@ begin
         $sql$, reader,
         (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers),
         (select string_agg(oid::regprocedure::text, ', ') from pg_proc where pronamespace = 'pgmiss'::regnamespace
-            and proname in ('value_at', 'missing_count', '_missing_count', '_row_filter')));
+            and proname in ('value_at', 'missing_count', '_missing_count', '_row_filter', 'representative',
+                '_rule_parameter')));
+    if d.kind = 'readings' then
+        execute format('grant execute on function %s to %s', concat_ws(', ', 'pgmiss_private.merge',
+            'pgmiss_private.differences', 'pgmiss_private.mark_conflicts',
+            to_regproc(pgmiss_private.object('periods', d.id))), reader);
+    end if;
 end $$;
 comment on function pgmiss.grant_read is
     'Let a role read a dataset''s views, as far as it may read the source, and its catalog rows.';

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from pgmiss.cli.common import database, dataset, list_option, main, together
+from pgmiss.cli.common import database, dataset, list_option, main, pairs_option, together
 
 _dataset_settings = together(
     click.option(
@@ -23,9 +23,13 @@ _dataset_settings = together(
         metavar="LENGTH",
         help="Leave a cell empty this far from its subject's observations, such as '90 days'.",
     ),
+    click.option("--step", metavar="LENGTH", help="Readings: a period's length. Default: '1 day'."),
+    click.option("--timezone", metavar="ZONE", help="Readings: where days begin, as Europe/Oslo."),
+    list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,999."),
+    click.option("--rule", help="Readings: how devices are merged, such as median. Default: mean."),
 )
 _source_options = together(
-    click.option("--kind", metavar="visits", help="What the rows are."),
+    click.option("--kind", metavar="visits|readings", help="What the rows are."),
     click.option("--subject", metavar="COLUMN", help="The column that names the subject."),
     click.option("--time", metavar="COLUMN", help="A date, timestamp, interval or number."),
     list_option("--categorical", "A,B", "Columns of categories, such as numeric codes."),
@@ -34,6 +38,25 @@ _source_options = together(
     list_option("--constant", "A,B", "Columns with one value for each subject."),
     list_option("--carry", "A,B", "Columns to show, but never to fill or to fill from."),
     _dataset_settings,
+    list_option(
+        "--level", "A,B", "Readings that are averaged, as heart rate. '*' is all the rest."
+    ),
+    list_option("--amount", "A,B", "Readings that are added up, as steps in an interval."),
+    list_option("--total", "A,B", "Readings that are running totals: the last one counts."),
+    list_option("--not-worn", "A,B", "Readings for which a device's period of zeros is missing."),
+    pairs_option("--unit", "units", "VARIABLE=UNIT", "A reading's unit. load converts to it."),
+    *(
+        click.option(flag, metavar="COLUMN", help=f"Readings: the column of {what}")
+        for flag, what in {
+            "--variable": "variables. Default: variable.",
+            "--value": "values. Default: value.",
+            "--device": "devices. Default: device, if any.",
+            "--end-time": "intervals' ends. Default: end_time, if any.",
+            "--unit-column": "units. Default: unit, if any.",
+            "--timezone-column": "each subject's own time zone.",
+            "--version-column": "numbers or times that say which correction came last.",
+        }.items()
+    ),
 )
 
 
@@ -43,12 +66,20 @@ _source_options = together(
 @_source_options
 @click.option("--append", is_flag=True, help="Add rows. Those that are there already count once.")
 @click.option("--replace", is_flag=True, help="Replace all the rows.")
-@click.option("--encoding", default="utf-8", show_default=True, help="A CSV file's encoding.")
+@click.option("--encoding", help="A CSV file's encoding. Default: utf-8.")
+@click.option("--time-format", metavar="FORMAT", help="For times not in ISO 8601, as %m/%d/%Y.")
+@pairs_option(
+    "--map", "map", "COLUMN=VARIABLE[@DEVICE][:UNIT]", "A column of a wide file of readings."
+)
+@click.option("--device-name", metavar="NAME", help="The device of readings that name none.")
+@click.option("--duration", metavar="LENGTH", help="The length of readings that have no end.")
 def load(name: str, file: str, **options: Any) -> None:
     """Load a CSV, gzipped CSV or Parquet FILE as the dataset NAME.
 
     \b
     pgmiss load clinic visits.csv --kind visits --subject id --time seen_on
+    pgmiss load wear feed.csv --kind readings --subject id --time at \\
+        --timezone Europe/Oslo --amount steps --level heart_rate
     """
     from pgmiss.cli import display
 
@@ -96,7 +127,13 @@ def attach(name: str, table: str, **options: Any) -> None:
 @click.option("--lower", type=float, help="No fill goes below this.")
 @click.option("--upper", type=float, help="No fill goes above this.")
 @click.option("--unit", help="The unit, for the column's comment.")
-@list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,999.")
+@click.option(
+    "--measure", type=click.Choice(["level", "amount", "total"]), help="A reading's measure."
+)
+@click.option(
+    "--not-worn/--worn", default=None, help="Whether a device's period of zeros is missing."
+)
+@click.option("--min-coverage", type=float, help="A period covered less than this is missing.")
 @list_option("--reset", "SETTING", "Settings to clear, such as lower,upper.")
 def change(name: str, variable: str | None, reset: list[str] | None, **options: Any) -> None:
     """Change a setting of the dataset NAME, or of its VARIABLE.
@@ -121,7 +158,7 @@ def change(name: str, variable: str | None, reset: list[str] | None, **options: 
 
 @main.command()
 @click.argument("name")
-@click.option("--view", default="imputed", show_default=True, help="imputed, cells or missingness.")
+@click.option("--view", default="imputed", show_default=True, help="Or cells, dedup and so on.")
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .csv.gz or .parquet file.")
 def export(name: str, view: str, output: str | None) -> None:
     """Write a view of NAME, as CSV on standard output by default."""

@@ -56,6 +56,8 @@ def show_load(dataset: Dataset, with_columns: bool) -> None:
     click.echo(f"Loaded {count(loaded.rows_stored, 'row')} into {dataset.name}.")
     if repeats := loaded.rows_read - loaded.rows_stored:
         click.echo(f"{count(repeats, 'row')} repeated another and counted once.")
+    if loaded.corrections:
+        click.echo(f"{count(loaded.corrections, 'reading')} replaced an earlier value.")
     if loaded.absent_columns:
         click.echo(f"Not in the file, so empty in its rows: {', '.join(loaded.absent_columns)}.")
     if with_columns:
@@ -72,16 +74,32 @@ def show_next_step(dataset: Dataset) -> None:
 def show_columns(dataset: Dataset, drift: bool = False) -> None:
     server = dataset.database.server
     [about] = server.rows(
-        "select time_unit, source from pgmiss.datasets where name = %s", dataset.name
+        "select time_unit, source, step, timezone from pgmiss.datasets where name = %s",
+        dataset.name,
     )
     query = """
-        select variable, type || case when constant then ', constant' else '' end as type, unit,
+        select variable, concat_ws(', ', type, case when constant then 'constant' end) as type,
+            measure, rule, unit,
             lower, upper, array_to_string(missing_codes, ', '), alpha,
             case when alpha > 0 then half_life end, missing_share
         from pgmiss.variables where dataset = %s order by position
     """
-    header = ["variable", "type", "unit", "lower", "upper", "missing codes", "alpha"]
+    header = [
+        "variable",
+        "type",
+        "measure",
+        "rule",
+        "unit",
+        "lower",
+        "upper",
+        "missing codes",
+        "alpha",
+    ]
     header += [f"half-life ({about.time_unit})", "missing at training", "now", "in new rows"]
+    if about.step:
+        click.echo(
+            f"Periods of {about.step}{f', cut in {about.timezone}' if about.timezone else ''}."
+        )
     later = _drift(dataset.database, dataset.name) if drift and about.source else {}
     table(
         header,

@@ -15,6 +15,7 @@ _TYPED = frozenset(
     {"int2", "int4", "int8", "float4", "float8", "numeric"}
     | {"date", "timestamp", "timestamptz", "interval"}
 )
+_ORDERS = dict.fromkeys(("cells", "dedup_cells", "agreement"), "1, 2, 3") | {"forecast": "1, 2, 4"}
 # What a spreadsheet would run as a formula. A plain signed number is none.
 _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
 
@@ -34,7 +35,7 @@ def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
     )
     if view not in found.views:
         raise InputError(f"There is no view {view!r}. Use one of: {', '.join(found.views)}.")
-    order = sql.SQL("1, 2, 3" if view.endswith("cells") else "1, 2")
+    order = sql.SQL(_ORDERS.get(view, "1, 2"))
     return sql.SQL("select * from {} order by {}").format(
         sql.Identifier("pgmiss", f"{name}_{view}"), order
     )

@@ -35,7 +35,7 @@ def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
     table = sql.Identifier("pgmiss_data", name).as_string()
     if one(cursor, "select to_regclass(%s) is not null", [table])[0]:
         raise InputError(f"The table {table} exists. Attach it, drop it, or choose another name.")
-    cursor.execute(sql.SQL("create table {} ({})").format(sql.SQL(table), _definitions(types)))
+    cursor.execute(sql.SQL("create table {} ({})").format(sql.SQL(table), definitions(types)))
     call(cursor, "pgmiss_private.adopt", table)
     return table
 
@@ -67,7 +67,7 @@ def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
         call(cursor, "pgmiss_private.clear_fills", dataset.id)
     cursor.execute(sql.SQL("delete from {}").format(table))
     changes += [
-        sql.SQL("add {}").format(_definitions({name: kind}))
+        sql.SQL("add {}").format(definitions({name: kind}))
         for name, kind in types.items()
         if name not in old
     ]
@@ -97,7 +97,7 @@ def store(
     aliases = ["subject", "time", *(f"c{number}" for number in range(1, len(names) - 1))]
     staged = dict(zip(aliases, types.values(), strict=True)) | {"label": "text"}
     cursor.execute(
-        sql.SQL("create temp table pgmiss_staged ({}) on commit drop").format(_definitions(staged))
+        sql.SQL("create temp table pgmiss_staged ({}) on commit drop").format(definitions(staged))
     )
     rows = rows.select(names).rename_columns(aliases).append_column("label", labels)
     copy_in(cursor, sql.Identifier("pg_temp", "pgmiss_staged"), rows)
@@ -113,7 +113,7 @@ def store(
     return stored
 
 
-def _definitions(types: Mapping[str, str]) -> sql.Composable:
+def definitions(types: Mapping[str, str]) -> sql.Composable:
     return sql.SQL(", ").join(
         sql.SQL("{} {}").format(sql.Identifier(name), sql.SQL(kind)) for name, kind in types.items()
     )

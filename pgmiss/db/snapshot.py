@@ -47,7 +47,7 @@ def find(cursor: Cursor, name: str) -> Any:
         cursor,
         """
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current
+            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged
         from pgmiss_private.find(%s) d
         """,
         [name],

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NoReturn
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,6 +24,7 @@ _NEARLY_NUMBER = r"^[-+<>≤≥=~−$€£( ]*\d[\d.,'’ \x{a0}\x{202f}]*[%)€
 _DOTTED_DATE = r"^\d+\.\d+\.\d+$"
 _DATE = r"\d{4}-\d\d-\d\d"
 _CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
+_ELAPSED = r"^(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?$"
 _ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"
 
 
@@ -48,13 +50,16 @@ _FORMS = {
         pa.timestamp("us", "UTC"),
         "a time with an offset, such as +01:00",
     ),
-    "interval": _Form(r"^-?\d+ microseconds$", None, "a length of time"),
+    "interval": _Form(r"^-?\d+ microseconds$", None, "a length of time, such as 47:59"),
 }
 _NUMBER_TYPES = ("smallint", "integer", WHOLE, FLOAT, "real", EXACT)
 
 
 def convert(
-    table: RawTable, roles: Mapping[str, str], stored: Mapping[str, str] | None = None
+    table: RawTable,
+    roles: Mapping[str, str],
+    stored: Mapping[str, str] | None = None,
+    time_format: str | None = None,
 ) -> tuple[pa.Table, dict[str, str]]:
     """The table as COPY takes it, and each column's SQL type: the subject, the time, the rest.
 
@@ -63,12 +68,42 @@ def convert(
     """
     keys = [name for role in ("subject", "time") for name in roles if roles[name] == role]
     values, types = {}, {}
-    decimal_comma = _has_decimal_commas(table, keys[0])
+    decimal_comma = has_decimal_commas(table, keys[0])
     for name in dict.fromkeys([*keys, *table.columns]):
-        column = _Column(name, roles.get(name), table, decimal_comma, stored is not None)
+        column = Column(
+            name,
+            roles.get(name),
+            table,
+            decimal_comma,
+            stored is not None,
+            time_format if name == keys[1] else None,
+        )
         types[name] = stored[name] if stored else column.infer()
         values[name] = column.fit(types[name])
     return pa.table(values), types
+
+
+def typed_column(
+    table: RawTable,
+    name: str,
+    role: str,
+    kind: str,
+    decimal_comma: bool,
+    time_format: str | None = None,
+) -> pa.Array:
+    """As `Column.typed`, sparing a frame's sound columns the way through text."""
+    column, form = table.columns[name], _FORMS.get(kind)
+    if form and form.arrow and (not column.null_count or role not in ("subject", "time")):
+        if pa.types.is_timestamp(column.type) and kind == (ZONED if column.type.tz else NAIVE):
+            return column.cast(form.arrow, safe=False)
+        if column.type == form.arrow == pa.int64():
+            return column
+        if (
+            column.type == form.arrow == pa.float64()
+            and not pc.invert(pc.less(pc.abs(column), MAX_MAGNITUDE)).true_count
+        ):
+            return column
+    return Column(name, role, table, decimal_comma, False, time_format).typed(kind)
 
 
 def ordered_levels(table: RawTable) -> dict[str, list[str]]:
@@ -78,11 +113,11 @@ def ordered_levels(table: RawTable) -> dict[str, list[str]]:
         for name, column in table.columns.items()
         if pa.types.is_dictionary(column.type)
         and column.type.ordered
-        and _is_text(column.type.value_type)
+        and is_text(column.type.value_type)
     }
 
 
-def _has_decimal_commas(table: RawTable, subject: str) -> bool:
+def has_decimal_commas(table: RawTable, subject: str) -> bool:
     """Whether a column of numbers shows that commas are no thousands separators: 1,5 or 0,125."""
     return table.delimiter != "," and any(
         _matches(column, r"^-?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+)$").true_count
@@ -92,7 +127,7 @@ def _has_decimal_commas(table: RawTable, subject: str) -> bool:
     )
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -100,20 +135,26 @@ def _matches(text: pa.Array, pattern: str) -> pa.BooleanArray:
     return pc.match_substring_regex(text, pattern)
 
 
-class _Column:
+class Column:
     """Checks run on the distinct values, which in most columns are few."""
 
     def __init__(
-        self, name: str, role: str | None, table: RawTable, decimal_comma: bool, appending: bool
+        self,
+        name: str,
+        role: str | None,
+        table: RawTable,
+        decimal_comma: bool,
+        appending: bool,
+        time_format: str | None = None,
     ) -> None:
-        self.name, self.role, self.labels = name, role, table.labels
+        self.name, self.role, self.label = name, role, table.label
         self.decimal_comma, self.appending = decimal_comma, appending
         column = table.columns[name]
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         self.source_type = column.type
         # A frame's or Parquet file's text stays text, unless it has to be something else.
-        self.guess = table.untyped or not _is_text(column.type) or role in ("time", "continuous")
+        self.guess = table.untyped or not is_text(column.type) or role in ("time", "continuous")
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
@@ -122,6 +163,8 @@ class _Column:
             column.cast(pa.string()) if column.type == pa.null() else column
         ).dictionary_encode()
         self.picks, self.text = coded.indices, _as_text(coded.dictionary)
+        if time_format and is_text(column.type):
+            self.text = self._in_iso(time_format)
 
     @cached_property
     def values(self) -> pa.Array:
@@ -149,13 +192,13 @@ class _Column:
             return self._number_type()
         dated = pa.types.is_timestamp(self.source_type)
         for kind in ("boolean", NAIVE if dated else "date", NAIVE, ZONED, "interval"):
-            if self._all(self.values, _FORMS[kind].pattern) and (self.role, kind) != (
-                "time",
-                "boolean",
-            ):
+            pattern = _FORMS[kind].pattern
+            if self._all(self.values, pattern) and (self.role, kind) != ("time", "boolean"):
                 return kind
         if self.role == "time":
-            return max((FLOAT, NAIVE, ZONED), key=lambda kind: self._share(_FORMS[kind].pattern))
+            patterns = {kind: _FORMS[kind].pattern for kind in (NAIVE, FLOAT, ZONED)}
+            patterns["interval"] = _ELAPSED
+            return max(patterns, key=lambda kind: self._share(patterns[kind]))
         numeric = self._share(f"{_NEARLY_NUMBER}|{_NUMBER}") - self._share(_DOTTED_DATE)
         if self.role == "continuous" or (self.role is None and numeric > 0.5):
             return FLOAT
@@ -175,28 +218,61 @@ class _Column:
 
     def fit(self, kind: str) -> pa.Array:
         """The column's rows, as text that is valid for `kind`."""
+        text, parsed = self._checked(kind)
+        return self._rows(parsed.cast(pa.string()) if kind == FLOAT else text)
+
+    def typed(self, kind: str) -> pa.Array:
+        """The column's rows, in Arrow's type for `kind`."""
+        text, parsed = self._checked(kind)
+        if kind == "interval":
+            parsed = (
+                pc.replace_substring(text, " microseconds", "")
+                .cast(pa.int64())
+                .cast(pa.duration("us"))
+            )
+        return self._rows(parsed)
+
+    def _checked(self, kind: str) -> tuple[pa.Array, pa.Array]:
+        """The distinct values, as text and parsed."""
         form = _FORMS.get(kind)
-        text = self.text
         if form is None:
-            self._refuse_any(_matches(text, r"\x00"), "holds a NUL character. Remove it.")
-        else:
-            text = self._normalised(kind)
-            self._refuse_any(pc.invert(_matches(text, form.pattern)), self._not_a(form))
-            if form.arrow is not None:
-                parsed = self._parse(text, form)
-                if pa.types.is_floating(form.arrow) and self.role != "carried":
-                    self._refuse_any(
-                        pc.greater(pc.abs(parsed), MAX_MAGNITUDE),
-                        f"is infinite, or beyond {MAX_MAGNITUDE:g}. Correct it, or leave it empty.",
-                    )
-                if kind == FLOAT:
-                    text = parsed.cast(pa.string())
-        rows = text.take(self.picks)
-        if self.role in ("subject", "time"):
-            empty = pc.index(pc.equal(rows.fill_null(""), ""), True).as_py()
-            if empty >= 0:
-                self._refuse(empty, "is empty. Every row needs a subject and a time: fill it in.")
+            self._refuse_any(_matches(self.text, r"\x00"), "holds a NUL character. Remove it.")
+            return self.text, self.text
+        text = self._normalised(kind)
+        self._refuse_any(pc.invert(_matches(text, form.pattern)), self._not_a(form))
+        parsed = text if form.arrow is None else self._parse(text, form)
+        if pa.types.is_floating(parsed.type) and self.role != "carried":
+            self._refuse_any(
+                pc.greater(pc.abs(parsed), MAX_MAGNITUDE),
+                f"is infinite, or beyond {MAX_MAGNITUDE:g}. Correct it, or leave it empty.",
+            )
+        return text, parsed
+
+    def _rows(self, distinct: pa.Array) -> pa.Array:
+        if is_text(distinct.type) and self.role in ("subject", "time"):
+            distinct = pc.if_else(pc.equal(distinct, ""), None, distinct)
+        rows = distinct.take(self.picks)
+        if self.role in ("subject", "time") and rows.null_count:
+            empty = pc.index(rows.is_null(), True).as_py()
+            self._refuse(empty, "is empty. Every row needs a subject and a time: fill it in.")
         return rows
+
+    def _in_iso(self, time_format: str) -> pa.Array:
+        if "%Y" not in time_format and "%y" not in time_format:
+            raise InputError(f"The time format {time_format!r} has no year. Write it as %d/%m/%Y.")
+        try:
+            zoned = "%z" in time_format
+            times = pd.to_datetime(
+                self.text.to_pandas(), format=time_format, errors="coerce", utc=zoned
+            )
+        except ValueError as error:
+            raise InputError(f"The time format cannot be used: {error}. Correct it.") from None
+        parsed = pa.array(times, from_pandas=True)
+        self._refuse_any(
+            parsed.is_null(), f"is not a time of the form {time_format}. Correct one of them."
+        )
+        with_clock = any(f"%{code}" in time_format for code in "HIXc")
+        return _as_text(parsed if with_clock else parsed.cast(pa.date32()))
 
     def _normalised(self, kind: str) -> pa.Array:
         if self.role == "subject" and kind in _NUMBER_TYPES:
@@ -209,6 +285,8 @@ class _Column:
             return self.numbers
         if kind in _NUMBER_TYPES:
             return pc.replace_substring_regex(self.numbers, r"^\+?(-?\d+)(\.0*)?$", r"\1")
+        if kind == "interval":
+            return _in_microseconds(self.values)
         if kind == "date":
             return pc.replace_substring_regex(self.values, r"[T ]00:00(:00(\.0+)?)?$", "")
         return pc.replace_substring_regex(self.values, r"(\.\d{6})\d+", r"\1")
@@ -217,7 +295,10 @@ class _Column:
         if self.appending:
             remedy = "Correct it, or load all rows with --replace, which chooses the types anew."
         elif self.role == "time":
-            remedy = "Write every time in one form: a number, or ISO 8601."
+            remedy = (
+                "Write every time as a number, in ISO 8601 or as elapsed H:MM, or give their form, "
+                "as in --time-format %d/%m/%Y."
+            )
         else:
             remedy = (
                 "Correct it or leave it empty, and use no thousands separators. If the column is "
@@ -254,7 +335,18 @@ class _Column:
     def _refuse(self, row: int, problem: str) -> NoReturn:
         pick = self.picks[row].as_py()
         value = "the value" if pick is None else repr(self.text[pick].as_py()[:40])
-        raise InputError(f"Column {self.name!r}, {self.labels[row]}: {value} {problem}")
+        raise InputError(f"Column {self.name!r}, {self.label(row)}: {value} {problem}")
+
+
+def _in_microseconds(text: pa.Array) -> pa.Array:
+    """`text` with each elapsed time, such as 47:59, written as a duration is."""
+    parts = pc.extract_regex(text, _ELAPSED)
+    hours, minutes, seconds = (
+        pc.binary_join_element_wise("0", part, "").cast(pa.float64()) for part in parts.flatten()
+    )
+    total = pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
+    count = pc.round(pc.multiply(total, 1e6)).cast(pa.int64(), safe=False)
+    return pc.coalesce(_as_text(count.cast(pa.duration("us"))), text)
 
 
 def _as_text(values: pa.Array) -> Any:

@@ -23,6 +23,9 @@ from pgmiss.worker.lease import Lease, OnStage, here
 
 
 def run(lease: Lease) -> Outcome:
+    with lease.server.transaction() as cursor:
+        if snapshot.find(cursor, lease.job.dataset).unmerged:
+            call(cursor, "pgmiss_private.catch_up", lease.job.dataset)
     return {"train": train, "refresh": refresh, "rollback": rollback}[lease.job.task](lease)
 
 
@@ -38,7 +41,7 @@ def run_here(
             imputers.create(*_recipe(cursor, dataset, arguments))
         elif task == "rollback":
             arguments = {"model_id": _model_to_restore(cursor, name, arguments)}
-        elif (changes := _read_changes(cursor, dataset)).empty:
+        elif not dataset.unmerged and not (changes := _read_changes(cursor, dataset)):
             return Outcome(dataset.model_id)
     with here(server, name, task, arguments, on_stage) as lease:
         return refresh(lease, changes) if changes else run(lease)
@@ -59,7 +62,7 @@ def train(lease: Lease) -> Outcome:
     if not verdict.publish:
         # The night's new rows still get their fills, from the model that stays.
         with lease.server.transaction(snapshot=True) as cursor:
-            changes = _read_changes(cursor, dataset)
+            changes = snapshot.read(cursor, dataset, everyone=False)
     assert rival or verdict.publish
     shown, model = (data, trained.model) if verdict.publish else (changes, rival or trained.model)
     fills = _fill(lease, model, shown)
@@ -78,8 +81,8 @@ def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
         dataset = snapshot.find(cursor, lease.job.dataset)
         if changes is None or changes.dataset != dataset:
             changes = _read_changes(cursor, dataset)
-        state = None if changes.empty else publish.load_model(cursor, dataset.model_id)
-    if state is None:
+        state = publish.load_model(cursor, dataset.model_id) if changes else b""
+    if changes is None:
         with lease.server.transaction() as cursor:
             return lease.finish(cursor, Outcome(dataset.model_id))
     return _fill_and_publish(lease, state, changes, dataset.model_id)
@@ -120,14 +123,16 @@ def _rival(cursor: Cursor, dataset: Any, force: bool) -> tuple[Model | None, str
         return None, "The published model could not be read, so it was not compared."
 
 
-def _read_changes(cursor: Cursor, dataset: Any) -> snapshot.Snapshot:
-    if dataset.model_id is None:
+def _read_changes(cursor: Cursor, dataset: Any) -> snapshot.Snapshot | None:
+    """None if there is nothing to publish."""
+    if dataset.model_id is None and dataset.kind != "readings":
         raise DatabaseError(
             f"Dataset {dataset.name!r} has no model for its present settings. "
             f"Run: pgmiss train {dataset.name}",
             "PM005",
         )
-    return snapshot.read(cursor, dataset, everyone=False)
+    changes = snapshot.read(cursor, dataset, everyone=False) if dataset.model_id else None
+    return None if changes is None or changes.empty else changes
 
 
 def _fill(lease: Lease, model: Model, data: snapshot.Snapshot) -> Fills:

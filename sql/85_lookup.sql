@@ -3,21 +3,31 @@
 -- Subject and time may be of any type. Each function has a second form, since two untyped literals
 -- cannot both be polymorphic.
 
--- A WHERE clause for the rows of one subject, or for one row.
+-- A WHERE clause for the rows of one subject, or for its row or period at one time.
 create or replace function pgmiss._row_filter(dataset text, subject text, "time" text)
 returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     d record;
+    clock regtype;
     clause text;
 begin
-    select subject_column, time_column into d from pgmiss.datasets where name = dataset and source is not null;
+    select subject_column, time_column, step, timezone into d
+    from pgmiss.datasets where name = dataset and source is not null;
     if not found then
         raise exception using errcode = 'PM002', message = format('There is no attached dataset %L.', dataset),
             hint = 'The view pgmiss.datasets lists those that you may read.';
     end if;
+    select atttypid into clock from pg_attribute
+    where attrelid = format('pgmiss.%I', dataset || '_missingness')::regclass and attname = d.time_column;
+    if clock = 'date'::regtype and d.timezone is not null and "time" ~ ':\d\d(\.\d+)? ?([-+]\d|Z)' then
+        "time" := timezone(d.timezone, "time"::timestamptz);
+    end if;
     clause := concat_ws(' and ', 'true',
         case when subject is not null then format('%I = %L', d.subject_column, subject) end,
-        case when "time" is not null then format('%I = %L', d.time_column, "time") end);
+        case when "time" is null then null when d.step is null then format('%I = %L', d.time_column, "time")
+            else format('%1$I <= %2$L::%3$s and %2$L::%3$s < %1$I + %4$L::%5$s', d.time_column, "time",
+                case when clock = any ('{int8,float8}'::regtype[]) then 'numeric' else clock::text end, d.step,
+                case when clock = any ('{int8,float8}'::regtype[]) then 'numeric' else 'interval' end) end);
     execute format('select from pgmiss.%I where false and %s', dataset || '_missingness', clause);
     return clause;
 exception when data_exception then

@@ -1,0 +1,64 @@
+"""COPY in PostgreSQL's binary format, which spares the server the parsing of times and numbers."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg import sql
+
+from pgmiss.db.server import Cursor
+
+_HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
+_YEAR_2000 = 946_684_800_000_000
+
+
+def copy_binary(
+    cursor: Cursor, table: str, columns: Sequence[str], batches: Iterable[pa.Table]
+) -> int:
+    """The batches' types must be the columns': bigint, float8, text, a timestamp or interval."""
+    names = sql.SQL(", ").join(map(sql.Identifier, columns))
+    statement = sql.SQL("copy {} ({}) from stdin (format binary)").format(sql.SQL(table), names)
+    count = pa.scalar(len(columns).to_bytes(2, "big"), pa.large_binary())
+    with cursor.copy(statement) as copy:
+        copy.write(_HEADER)
+        for batch in batches:
+            fields = [_fields(column.combine_chunks()) for column in batch.columns]
+            rows = pc.binary_join_element_wise(count, *fields, pa.scalar(b"", pa.large_binary()))
+            _, ends, data = rows.buffers()
+            copy.write(memoryview(data)[: np.frombuffer(ends, np.int64)[len(rows)]])
+        copy.write(_TRAILER)
+    return cursor.rowcount
+
+
+def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
+    """Each value after its length."""
+    if column.null_count == len(column):
+        return _NULL
+    if pa.types.is_string(column.type):
+        coded = column.dictionary_encode()
+        lengths = _packed(pc.binary_length(coded.dictionary).to_numpy().astype(">i4"))
+        parts = (
+            lengths,
+            coded.dictionary.cast(pa.large_binary()),
+            pa.scalar(b"", pa.large_binary()),
+        )
+        return pc.binary_join_element_wise(*parts).take(coded.indices).fill_null(_NULL)
+    floating, padding = pa.types.is_floating(column.type), 8 * pa.types.is_duration(column.type)
+    layout = [("length", ">i4"), ("value", ">f8" if floating else ">i8"), ("days", "u1", padding)]
+    fields = np.zeros(len(column), layout)
+    numbers = (column if floating else column.cast(pa.int64())).fill_null(0).to_numpy()
+    fields["length"] = 8 + padding
+    fields["value"] = numbers - _YEAR_2000 if pa.types.is_timestamp(column.type) else numbers
+    return (
+        pc.if_else(column.is_valid(), _packed(fields), _NULL)
+        if column.null_count
+        else _packed(fields)
+    )
+
+
+def _packed(items: np.ndarray) -> pa.Array:
+    ends = np.arange(len(items) + 1, dtype=np.int64) * items.itemsize
+    buffers = [None, pa.py_buffer(ends), pa.py_buffer(items.view(np.uint8))]
+    return pa.Array.from_buffers(pa.large_binary(), len(items), buffers)

@@ -1,0 +1,108 @@
+"""Loading rows that have a column for each variable."""
+
+from typing import Any
+
+from psycopg.types.json import Jsonb
+
+from pgmiss.db import load as tables
+from pgmiss.db.server import Cursor, call
+from pgmiss.errors import InputError
+from pgmiss.readers import columns
+from pgmiss.readers import tables as files
+from pgmiss.results import Loaded
+
+_ROLE_OPTIONS = {
+    "categorical": "categorical",
+    "ordinal": "ordinal",
+    "continuous": "continuous",
+    "carry": "carried",
+}
+
+
+def load(
+    cursor: Cursor,
+    name: str,
+    source: files.Source,
+    options: dict[str, Any],
+    known: Any,
+    append: bool,
+) -> Loaded:
+    for option in ("map", "device_name", "duration"):
+        if option in options:
+            raise InputError(f"{option} is a setting of readings. Leave it out.")
+    encoding, time_format = options.pop("encoding", "utf-8"), options.pop("time_format", None)
+    roles = _roles(options, known, append)
+    keys = [column for column, role in roles.items() if role in ("subject", "time")]
+    raw = files.respelled(files.read(source, keys, encoding), roles)
+    files.require((each for key in _ROLE_OPTIONS for each in options.get(key) or ()), raw.columns)
+    if len(raw.columns) < 3:
+        raise InputError("There is no column but the subject and time. Add those to fill.")
+    if not len(raw) and not append:
+        raise InputError("There is a header but no row. Load a file with rows.")
+    if raw.untyped and "row_name" in raw.columns and "row_name" not in roles:
+        roles["row_name"] = "carried"
+        options = {**options, "carry": [*(options.get("carry") or ()), "row_name"]}
+
+    if append:
+        return _append(cursor, known, raw, roles, options, time_format)
+    rows, types = columns.convert(raw, roles, None, time_format)
+    table = known.source if known else None
+    if table:
+        tables.empty_table(cursor, known, types)
+    stored_in = table or tables.create_table(cursor, name, types)
+    stored = tables.store(cursor, stored_in, rows, types, raw.labels)
+    if not table:
+        # After the rows, since building an index at once is faster than growing it.
+        tables.add_key(cursor, stored_in, types)
+    cursor.execute(f"analyze {stored_in}")
+    call(cursor, "pgmiss_private.attach", name, stored_in, True, Jsonb(options))
+    for variable, levels in columns.ordered_levels(raw).items():
+        if variable not in roles:
+            call(cursor, "pgmiss.set_variable", name, variable, levels=levels)
+    return Loaded(len(rows), stored)
+
+
+def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
+    """Each column's role, as far as it is stated or was stored before."""
+    roles: dict[str, str] = dict(known.roles) if known else {}
+    for role, option in (("subject", "subject"), ("time", "time_column")):
+        before = next((column for column in roles if roles[column] == role), None)
+        column = options.get(option) or before
+        if column is None:
+            raise InputError(f"A new dataset needs its {role} column. Name it with --{role}.")
+        if before not in (None, column):
+            if append:
+                raise InputError(f"The dataset's {role} column is {before!r}. Leave --{role} out.")
+            roles.pop(str(before))
+        if role == "time" and roles.get(column) == "subject":
+            raise InputError(f"Column {column!r} is given as both subject and time. Name two.")
+        roles[column] = role
+    for option, role in _ROLE_OPTIONS.items():
+        for column in options.get(option) or ():
+            if roles.get(column) not in ("subject", "time"):
+                roles[column] = role
+    return {column: "continuous" if role == "integer" else role for column, role in roles.items()}
+
+
+def _append(
+    cursor: Cursor,
+    known: Any,
+    raw: files.RawTable,
+    roles: dict[str, str],
+    options: dict[str, Any],
+    time_format: str | None,
+) -> Loaded:
+    if new := [column for column in raw.columns if column not in known.types]:
+        raise InputError(
+            f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, load all "
+            f"rows with --replace, or add it to {known.source} and run attach."
+        )
+    rows, types = columns.convert(raw, roles, known.types, time_format)
+    stored = tables.store(cursor, known.source, rows, types, raw.labels)
+    if any(
+        value
+        for option, value in options.items()
+        if option not in ("kind", "subject", "time_column")
+    ):
+        call(cursor, "pgmiss_private.attach", known.name, known.source, True, Jsonb(options))
+    return Loaded(len(rows), stored, tuple(each for each in known.types if each not in types))

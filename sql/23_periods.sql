@@ -1,0 +1,76 @@
+-- Cutting one subject's time into periods.
+
+create or replace function pgmiss_private.seconds(moment timestamptz)
+returns float8 language sql immutable parallel safe as $$
+    select date_part('epoch', moment at time zone 'UTC')
+$$;
+
+-- Periods that follow the wall clock, so that a day may have 23 or 25 hours. Each day is cut in
+-- the zone of its first reading, where readings have one.
+create or replace function pgmiss_private.wall_edges(r pgmiss_private.readings, m pgmiss_private.merging)
+returns table (edge float8, wall float8) language plpgsql stable parallel safe as $$
+declare
+    days date[];
+    zones text[];
+    -- A Monday, and the first of a quarter.
+    origin constant timestamp := '2001-01-01';
+    months integer := extract(year from m.step) * 12 + extract(month from m.step);
+    earliest timestamp := to_timestamp(r.earliest - 86400) at time zone 'UTC';
+    latest timestamp := to_timestamp(greatest(r.last_start, r.last_end) + 86400) at time zone 'UTC';
+begin
+    select array_agg(day order by day), array_agg(zone order by day) into days, zones
+    from (
+        select *, lag(zone) over (order by day) as before from (
+            select distinct on (1) timezone(zone, to_timestamp(start))::date as day, zone
+            from unnest(r.starts, r.zones) given (start, own), coalesce(own, m.zone) zone
+            where r.zones is not null order by 1, start, zone) daily
+    ) changes where zone is distinct from before;
+    return query
+    -- Where midnight comes twice, PostgreSQL gives the second.
+    select max(pgmiss_private.seconds(case when timezone(zone, moment - interval '1 hour') = tick
+        then moment - interval '1 hour' else moment end)) over (order by tick), date_part('epoch', tick)
+    from generate_series(case when months = 0 then date_bin(m.step, earliest, origin)
+            else origin + m.step * floor(((extract(year from earliest) - 2001) * 12
+                + extract(month from earliest) - 1) / months) end,
+            latest + m.step, m.step) tick,
+        coalesce(zones[greatest(width_bucket(tick::date, days), 1)], m.zone) zone, timezone(zone, tick) moment;
+end $$;
+
+-- From the subject's first period to its last. One of whole days is labelled by its local date.
+create or replace function pgmiss_private.grid_of(r pgmiss_private.readings, m pgmiss_private.merging)
+returns pgmiss_private.grid language plpgsql stable parallel safe as $$
+declare
+    latest float8 := greatest(r.last_start, r.last_end);
+    by_wall boolean := m.step > interval '1 hour';
+    shift numeric := 0;
+    g pgmiss_private.grid;
+begin
+    if (latest - r.earliest) / m.width > 2e6 then
+        perform pgmiss_private.fail('bad rows', 'A subject''s readings span over 2 million periods.',
+            'Look for a wrong time in the source, or choose a longer step.');
+    end if;
+    if not by_wall and 3600 % m.width = 0 then
+        -- Hours start on the half hour of UTC in some zones.
+        shift := extract(epoch from timezone(coalesce(r.zones[1], m.zone), to_timestamp(r.earliest))
+            - timezone('UTC', to_timestamp(r.earliest))) % m.width;
+    end if;
+    select array_agg(edge order by edge) || max(next), array_agg(label order by edge) into g
+    from (
+        select edge, label, lead(edge) over (order by edge, label) as next from (
+            select edge, case when m.width % 86400 = 0 or date_trunc('month', m.step) > '0' then wall else edge end as label
+            from pgmiss_private.wall_edges(r, m) where by_wall
+            union all
+            select (n * m.width - shift)::float8, (n * m.width - shift)::float8
+            from generate_series(floor(r.earliest / m.width)::bigint - 2, floor(latest / m.width)::bigint + 3) n
+            where by_wall is not true
+        ) cuts
+    ) periods
+    where next > edge and next > r.earliest and (edge <= r.last_start or edge < r.last_end);
+    return g;
+end $$;
+
+-- The last period that a span reaches into. It does not include its end.
+create or replace function pgmiss_private.last_period(finish float8, edges float8[])
+returns integer language sql immutable parallel safe as $$
+    select width_bucket(finish, edges) - (edges[width_bucket(finish, edges)] = finish)::integer
+$$;

@@ -1,0 +1,107 @@
+-- One subject's amounts of one variable, cut so that devices can be compared stretch by stretch.
+
+-- Spans that are each the same stretch of time as another, or apart from it.
+--
+-- Within one device, a span that holds others is their total. It counts once: the inner spans say
+-- when, and the rest goes to the time that they leave free. If they add up to more, they stand.
+-- Where a device's spans only partly overlap, the overlap gets their mean rate.
+create or replace function pgmiss_private.untangle(given pgmiss_private.spans)
+returns pgmiss_private.spans language plpgsql immutable parallel safe as $$
+declare
+    cuts pgmiss_private.grid;
+    aligned pgmiss_private.spans;
+begin
+    select array(select distinct unnest(given.starts || given.ends) order by 1), null into cuts;
+    with nested as (
+        select *, coalesce(finish <= max(finish) over earlier, false) as held,
+            coalesce(finish >= min(finish) over later, false) as holds
+        from unnest(given.starts, given.ends, given.devices, given.numbers) with ordinality
+            span (start, finish, device, x, place)
+        window earlier as (partition by device order by start, finish desc, x desc, place
+                rows between unbounded preceding and 1 preceding),
+            later as (partition by device order by start desc, finish, x, place desc
+                rows between unbounded preceding and 1 preceding)
+    ), families as (
+        select *, count(*) filter (where not held) over along as family,
+            held and start < max(finish) filter (where held) over (along rows between unbounded preceding and 1 preceding)
+                as crosses
+        from nested where not (held and holds)
+        window along as (partition by device order by start, finish desc, x desc, place)
+    ), measured as (
+        select *, max(x) filter (where not held) over kin as total,
+            coalesce(sum(x) filter (where held) over kin, 0) as parts,
+            sum(case when held then start - finish else finish - start end) over kin as free,
+            -- Inner spans that overlap each other cannot be added up, so the total stands alone.
+            bool_or(crosses) over kin is true or bool_and(not held) over kin as alone
+        from families window kin as (partition by device, family)
+    ), rated as (
+        select device, held, case
+                when alone then x / (finish - start)
+                when total + parts = 'NaN' then 'NaN'
+                when not held then greatest(total - parts, 0) / nullif(free, 0)
+                when free > 0 or total <= parts then x / (finish - start)
+                when parts > 0 then x * total / parts / (finish - start)
+                else (x + (total - parts) / count(*) filter (where held) over (partition by device, family))
+                    / (finish - start)
+            end as rate,
+            width_bucket(start, cuts.edges) as first, width_bucket(finish, cuts.edges) - 1 as last
+        from measured where not (held and alone)
+    )
+    select array_agg(cuts.edges[cut]), array_agg(cuts.edges[cut + 1]), array_agg(device),
+        array_agg(rate * (cuts.edges[cut + 1] - cuts.edges[cut]))
+    into aligned
+    from (
+        select cut, device, coalesce(avg(rate) filter (where held), avg(rate)) as rate
+        from (select device, held, rate, generate_series(first, last) as cut from rated) pieces
+        group by 1, 2
+    ) stretches;
+    return aligned;
+end $$;
+
+-- Each device's amount in each stretch of each period. `given` is sorted by start, then end.
+--
+-- Amounts with no end are added up by device, and taken to cover their whole period: two devices'
+-- are then never added to each other. How much they really cover is unknown, so `length` is NULL.
+create or replace function pgmiss_private.stretches(given pgmiss_private.spans, g pgmiss_private.grid)
+returns table (period integer, stretch float8, length float8, device text, x float8)
+language plpgsql immutable parallel safe as $$
+#variable_conflict use_column
+declare
+    open_ended boolean := array_position(given.ends, null) is not null;
+begin
+    if open_ended then
+        select array_agg(start), array_agg(finish), array_agg(device), array_agg(x) into given from (
+            with span as (select * from unnest(given.starts, given.ends, given.devices, given.numbers)
+                span (start, finish, device, x))
+            select * from span where finish is not null
+            union all
+            select g.edges[period], g.edges[period + 1], device, sum(x)
+            from (select width_bucket(start, g.edges) as period, device, x from span where finish is null) events
+            group by period, device
+            order by 1, 2, 3
+        ) closed;
+    end if;
+    -- Most feeds are aligned already, and one look at each neighbour shows it.
+    if exists (
+        select from (
+            select unnest(given.starts) as start, unnest(given.ends) as finish, unnest(given.devices) as device,
+                unnest(given.starts[2:]) as next_start, unnest(given.ends[2:]) as next_finish,
+                unnest(given.devices[2:]) as next_device) neighbours
+        where next_start < finish
+            and (next_start <> start or next_finish <> finish or next_device = device)
+    ) then
+        given := pgmiss_private.untangle(given);
+    end if;
+    return query
+    select period, greatest(start, g.edges[period]), case when not open_ended then inside end, device,
+        x * (inside / (finish - start))
+    from (
+        select *, least(finish, g.edges[period + 1]) - greatest(start, g.edges[period]) as inside from (
+            select *, generate_series(first, case when finish <= g.edges[first + 1] then first
+                else pgmiss_private.last_period(finish, g.edges) end) as period
+            from (select *, width_bucket(start, g.edges) as first from (
+                select unnest(given.starts) as start, unnest(given.ends) as finish,
+                    unnest(given.devices) as device, unnest(given.numbers) as x) span offset 0) placed
+        ) pieces
+    ) clipped;
+end $$;

@@ -1,0 +1,182 @@
+-- From one subject's readings to one value a variable and period.
+--
+-- These read no table: a dataset's views hand them the rows that the reader may see. The two that
+-- views call run as the owner only so that they can name the others. A reading that cannot be used
+-- is NaN, and makes its cell NaN.
+
+-- Marks readings that disagree where nothing says which came last.
+create or replace function pgmiss_private.mark_conflicts(r pgmiss_private.readings)
+returns pgmiss_private.readings language plpgsql immutable parallel safe security definer
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
+begin
+    select array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x),
+        array_agg(version), case when r.zones is not null then array_agg(zone) end
+    into r.variables, r.starts, r.ends, r.devices, r.numbers, r.versions, r.zones
+    from (
+        select variable, start, finish, device, version, min(zone) as zone,
+            case when min(x) < max(x) then 'NaN' else min(x) end as x
+        from (select unnest(r.variables) as variable, unnest(r.starts) as start, unnest(r.ends) as finish,
+            unnest(r.devices) as device, unnest(r.numbers) as x, unnest(r.versions) as version,
+            unnest(r.zones) as zone) given
+        group by 1, 2, 3, 4, 5
+    ) agreed;
+    return r;
+end $$;
+
+-- Each device's own value: for an amount in each stretch, and else in each period. `hours` has a
+-- bit for each 24th of the period with a reading in it.
+create or replace function pgmiss_private.device_values(
+    r pgmiss_private.readings, m pgmiss_private.merging, g pgmiss_private.grid
+) returns table (variable integer, period integer, stretch float8, device text, x float8, length float8, hours integer)
+language plpgsql immutable parallel safe as $$
+#variable_conflict use_column
+declare
+    lasts integer[] := m.totals || m.categories;
+    -- The length given to an amount that ends as it starts. It must outlast rounding.
+    instant float8 := greatest(m.width * 1e-7, 1e-15 * greatest(abs(r.earliest), abs(r.last_start)));
+begin
+    return query
+    with latest as materialized (
+        select * from (
+            select distinct on (start, finish, variable, device) variable, start, finish, device, x
+            from (select unnest(r.variables) as variable, unnest(r.starts) as start, unnest(r.ends) as finish,
+                unnest(r.devices) collate "C" as device, unnest(r.numbers) as x,
+                unnest(r.versions) as version) given
+            order by start, finish, variable, device, version desc nulls last
+        ) newest where x is not null
+    ), levels as (
+        select variable, period, device, sum(x * weight) / sum(weight) as x, null::float8 as length,
+            bit_or(hours) as hours
+        from (
+            select variable, period, device, x, 1::float8 as weight,
+                1 << floor(24 * (start - g.edges[period]) / (g.edges[period + 1] - g.edges[period]))::integer as hours
+            from (select *, width_bucket(start, g.edges) as period from latest
+                where variable <> all (m.amounts) and variable <> all (m.totals) and variable <> all (m.categories)
+                    and (finish > start) is not true offset 0) instants
+            union all
+            -- A mean over an hour counts for more than one over a minute.
+            select variable, period, device, x, (high - low) * width,
+                (1 << ceil(24 * high)::integer) - (1 << floor(24 * low)::integer)
+            from (select *, generate_series(width_bucket(start, g.edges),
+                    pgmiss_private.last_period(finish, g.edges)) as period from latest
+                where finish > start and variable <> all (m.amounts) and variable <> all (lasts)) spans,
+            lateral (select g.edges[period + 1] - g.edges[period]) whole (width),
+            lateral (select greatest((start - g.edges[period]) / width, 0),
+                least((finish - g.edges[period]) / width, 1)) shares (low, high)
+        ) pieces group by 1, 2, 3
+        union all
+        (select distinct on (variable, period, device) variable, period, device, x,
+            case when variable = any (m.totals) then coalesce(finish, start) - g.edges[period] end, null
+        from (select *, case when finish > start then pgmiss_private.last_period(finish, g.edges)
+            else width_bucket(start, g.edges) end as period from latest
+            where cardinality(lasts) > 0 and (variable = any (m.totals) or variable = any (m.categories))) placed
+        order by variable, period, device, coalesce(finish, start) desc, start)
+    ), amounts as materialized (
+        select variable, (array_agg(start), array_agg(case when finish = start then start + instant else finish end),
+            array_agg(device), array_agg(x))::pgmiss_private.spans as spans
+        from latest where variable = any (m.amounts) group by 1
+    )
+    select variable, period, 0::float8, device collate "default", x, length, hours
+    from levels where x <> 0 or variable <> all (m.not_worn)
+    union all
+    select variable, period, stretch, device, x, length, null
+    from amounts, pgmiss_private.stretches(spans, g) where variable <> all (m.not_worn)
+    union all
+    select variable, period, stretch, device, x, length, null from (
+        select variable, s.*, bool_or(x <> 0) over (partition by period, variable, device collate "C") as worn
+        from amounts, pgmiss_private.stretches(spans, g) s where variable = any (m.not_worn)
+    ) judged where worn;
+end $$;
+
+-- Without the error that splitting and adding leave: 10000, and not 9999.999999999998.
+create or replace function pgmiss_private.tidy(x float8)
+returns float8 language sql immutable parallel safe as $$
+    select case when abs(x - round(x * 1e6::float8) / 1e6::float8) < abs(x) * 1e-13::float8
+        then round(x * 1e6::float8) / 1e6::float8 else x end
+$$;
+
+create or replace function pgmiss_private.merge(r pgmiss_private.readings, m pgmiss_private.merging)
+returns setof pgmiss_private.period language plpgsql stable parallel safe security definer rows 100
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set work_mem = '64MB' as $$
+declare
+    g pgmiss_private.grid;
+    -- The variables whose rule is no weighted mean.
+    ranked integer[] := array(select place from generate_subscripts(m.rules, 1) place
+        where m.rules[place] not in ('mean', 'learned'));
+begin
+    if r.earliest is null then
+        return;
+    end if;
+    g := pgmiss_private.grid_of(r, m);
+    return query
+    with own as materialized (
+        select * from pgmiss_private.device_values(r, m, g)
+    ), weighted as (
+        select variable, period, stretch, device, x, 1::float8 as weight, length, hours
+        from own where variable <> all (m.learned)
+        union all
+        select variable, unnest(periods), unnest(stretches), unnest(devices), unnest(corrected), unnest(weights),
+            unnest(lengths), unnest(hours)
+        from (
+            select variable, array_agg(period) as periods, array_agg(stretch) as stretches,
+                array_agg(device) as devices, array_agg(length) as lengths, array_agg(hours) as hours,
+                array_agg(slot) as slots, array_agg(x) as numbers
+            from (select *, dense_rank() over (order by period, stretch) as slot from own
+                where cardinality(m.learned) > 0 and variable = any (m.learned)) numbered
+            group by 1
+        ) series, pgmiss_private.calibrate(slots, devices, numbers, variable = any (m.amounts || m.totals))
+    ), agreed as materialized (
+        select variable, period, max(length) as length, bit_or(hours) as hours, array_agg(x) as numbers,
+            array_agg(device) as devices,
+            case when min(x) = max(x) or max(x) = 'NaN' then max(x)
+                when variable <> all (ranked) then sum(x * weight) / sum(weight)
+                else pgmiss_private.combine(array_agg(x), array_agg(device), m.rules[variable])
+            end as x
+        from weighted group by stretch, variable, period
+    ), cells as (
+        select variable, period, pgmiss_private.tidy(sum(x)) as x, count(excess)::integer as devices,
+            pgmiss_private.tidy(max(excess) - min(excess)) as spread, pgmiss_private.tidy(coalesce(
+                bit_count(bit_or(hours)::bit(24)) / 24::float8,
+                sum(length) / (g.edges[period + 1] - g.edges[period]))) as coverage
+        from (
+            select variable, period, x, length, hours, null as excess from agreed
+            union all
+            -- Over the whole period, so that a day's total and the same day's hours do not differ.
+            select variable, period, null, null, null, sum(own - x)
+            from (select variable, period, x, unnest(devices) as device, unnest(numbers) as own from agreed) apart
+            group by variable, period, device
+        ) parts group by 1, 2
+    )
+    select g.labels[period], array_agg(variable) filter (where variable is not null),
+        array_agg(case when (coverage < m.min_coverages[variable]) is not true then x end)
+            filter (where variable is not null),
+        array_agg(devices) filter (where variable is not null), array_agg(spread) filter (where variable is not null),
+        array_agg(coverage) filter (where variable is not null)
+    from (
+        select * from cells
+        union all
+        select null, generate_subscripts(g.labels, 1), null, null, null, null
+    ) gridded group by period order by period;
+end $$;
+
+-- For each period and pair of devices, the first's value minus the second's, over the time that
+-- both cover.
+create or replace function pgmiss_private.differences(r pgmiss_private.readings, m pgmiss_private.merging)
+returns table (variable integer, device text, other_device text, difference float8)
+language plpgsql stable parallel safe security definer rows 100
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set work_mem = '64MB' as $$
+#variable_conflict use_column
+begin
+    return query
+    select variable, one.device, other.device, sum(one.x - other.x)
+    from (
+        select variable, period, array_agg(device) as devices, array_agg(x) as numbers
+        from pgmiss_private.device_values(r, m, pgmiss_private.grid_of(r, m))
+        where x <> 'NaN' and variable <> all (m.categories)
+        group by variable, period, stretch having count(*) > 1
+    ) together, unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)
+    where one.device < other.device collate "C"
+    group by variable, period, one.device, other.device;
+end $$;

@@ -1,0 +1,258 @@
+-- A readings dataset's own objects, up to the wide rows that every kind shares.
+--
+-- An attached source is merged whenever it is read. A loaded table has triggers, so its merged rows
+-- are stored, and only the subjects in its log of unmerged ones are merged on the way.
+
+create or replace function pgmiss_private.source_type(dataset_id integer, alias text)
+returns regtype language sql stable set search_path = pg_catalog, pg_temp as $$
+    select base from pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('source', dataset_id)))
+    where name = alias
+$$;
+
+create or replace function pgmiss_private.measured(dataset_id integer)
+returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
+    select * from pgmiss_private.dataset_column c
+    where c.dataset_id = measured.dataset_id and type not in ('subject', 'time', 'carried') order by position
+$$;
+
+-- The usual length of a period, in seconds or in the time column's numbers.
+create or replace function pgmiss_private.step_width(d pgmiss_private.dataset)
+returns numeric language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    if pgmiss_private.storage(pgmiss_private.source_type(d.id, 'time')) = 'time' then
+        return extract(epoch from d.step::interval);
+    end if;
+    return d.step::numeric;
+end $$;
+
+-- The dataset's settings, as a constant for its views.
+create or replace function pgmiss_private.merging_of(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp
+set intervalstyle = iso_8601 set extra_float_digits = 1 as $$
+    select format('%L::pgmiss_private.merging', (
+        case when clock = any ('{date,timestamp,timestamptz}'::regtype[]) then d.step end::interval,
+        pgmiss_private.step_width(d),
+        case when clock = 'timestamptz'::regtype then d.timezone else 'UTC' end,
+        coalesce(array_agg(place) filter (where measure = 'amount' and not coded), '{}'),
+        coalesce(array_agg(place) filter (where measure = 'total' and not coded), '{}'),
+        coalesce(array_agg(place) filter (where coded), '{}'),
+        coalesce(array_agg(place) filter (where not_worn), '{}'),
+        coalesce(array_agg(place) filter (where rule = 'learned'), '{}'),
+        array_agg(case when coded and rule not like 'priority:%' is not false then 'category'
+            else coalesce(rule, 'mean') end order by place),
+        array_agg(min_coverage order by place)
+    )::pgmiss_private.merging)
+    from pgmiss_private.source_type(d.id, 'time') clock,
+        generate_series(1, (select max(position) from pgmiss_private.measured(d.id))) place
+        left join pgmiss_private.measured(d.id) c on c.position = place,
+        lateral (select type in ('categorical', 'ordinal')) kind (coded)
+    group by clock
+$$;
+
+create or replace function pgmiss_private.as_number(dataset_id integer, alias text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format(case when base is null then 'null::float8'
+        when pgmiss_private.storage(base) = 'time' then 'date_part(''epoch'', %I)' else '%I::float8' end, alias)
+    from pgmiss_private.source_type(dataset_id, alias) base
+$$;
+
+-- A reading's value: NULL if it is missing, and NaN if it cannot be used.
+create or replace function pgmiss_private.reading_value(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select concat('case when value::float8 = ''NaN'' then null ',
+        string_agg(format('when variable::text = %L and %s::float8 = any (%L::%s[]) then null ', name,
+            case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end,
+            missing_codes, case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype
+                then 'real' else 'float8' end), '') filter (where missing_codes is not null),
+        string_agg(format('when variable::text = %L and unit::text not in ('''', %L) then ''NaN'' ',
+            name, coalesce(unit, '')), '') filter (where d.reading_columns ? 'unit'),
+        case when not d.loaded then format(
+            'when abs(value::float8) > 1e100 or %1$s < %2$s or %1$s = ''infinity'' then ''NaN'' ',
+            pgmiss_private.as_number(d.id, 'finish'), pgmiss_private.as_number(d.id, 'time')) end,
+        'else value::float8 end')
+    from pgmiss_private.measured(d.id)
+$$;
+
+-- One row for each subject, with all its readings in the column `readings`; or, given a `subject`
+-- expression, one row for that subject.
+create or replace function pgmiss_private.readings_query(d pgmiss_private.dataset, subject text default null)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format($query$
+        select %1$s %2$s((array_agg(variable), array_agg(start), %3$s, %4$s, array_agg(x), %5$s, %6$s,
+            min(start), max(start), max(finish))::pgmiss_private.readings) as readings
+        from (
+            select subject, array_position(%7$L::text[], variable::text) as variable, %8$s as start,
+                %9$s as finish, %10$s as x, %11$s as version %12$s
+            from %13$s where %14$s %15$s
+        ) given where variable is not null %16$s $query$,
+        case when subject is null then 'subject,' end,
+        case when not d.keyed then 'pgmiss_private.mark_conflicts' end,
+        case when given ? 'finish' or dated then 'array_agg(finish)' else 'null' end,
+        case when given ? 'device' then 'array_agg(coalesce(device::text, ''''))' else 'array_agg(''''::text)' end,
+        case when given ? 'version' then 'array_agg(version)' else 'null' end,
+        case when given ? 'zone' then 'array_agg(nullif(zone::text, ''''))' else 'null' end,
+        (select array_agg(name order by place)
+            from generate_series(1, (select max(position) from pgmiss_private.measured(d.id))) place
+            left join pgmiss_private.measured(d.id) c on c.position = place),
+        start,
+        case
+            -- An amount on a date is for that whole day.
+            when dated then format('case when variable::text = any (%L::text[]) then greatest(%s, %s + 86400) end',
+                array(select name from pgmiss_private.measured(d.id) where measure = 'amount'),
+                format('nullif(%s, ''infinity'')', finish), start)
+            when d.loaded then finish
+            else format('case when %1$s >= %2$s and %1$s < ''infinity'' then %1$s end', finish, start)
+        end,
+        pgmiss_private.reading_value(d), pgmiss_private.as_number(d.id, 'version'),
+        concat(case when given ? 'device' then ', device' end, case when given ? 'zone' then ', zone' end),
+        pgmiss_private.object('source', d.id),
+        coalesce('subject = ' || subject, 'subject is not null'),
+        -- Sorted, or the planner might hash the groups, and hold every subject's arrays at once.
+        concat(case when not d.loaded then format('and abs(%s) < ''infinity'' ', start) end,
+            case when subject is null then 'order by subject' else 'offset 0' end),
+        case when subject is null then 'group by subject' end)
+    from pgmiss_private.as_number(d.id, 'time') start, pgmiss_private.as_number(d.id, 'finish') finish,
+        lateral (select d.reading_columns, pgmiss_private.source_type(d.id, 'time') = 'date'::regtype) facts (given, dated)
+$$;
+
+-- A period's time, from its label: a date for steps of whole days, and else its start.
+create or replace function pgmiss_private.period_time(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case
+        when pgmiss_private.storage(clock) = 'number' then
+            case when pgmiss_private.step_width(d) % 1 = 0 then 'label::bigint' else 'label' end
+        when clock = 'interval'::regtype then 'make_interval(secs => label)'
+        when pgmiss_private.step_width(d) % 86400 = 0 or d.step ~ 'mon|year'
+            then 'date ''1970-01-01'' + (label / 86400)::integer'
+        when clock = 'timestamptz'::regtype then 'to_timestamp(label)'
+        else 'to_timestamp(label) at time zone ''UTC'''
+    end
+    from pgmiss_private.source_type(d.id, 'time') clock
+$$;
+
+-- The select list that makes wide columns of a period's arrays.
+create or replace function pgmiss_private.widened(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(format('nullif(numbers[array_position(variables, %1$s)], ''NaN'') as c%1$s', position),
+        ', ' order by position)
+    from pgmiss_private.measured(dataset_id)
+$$;
+
+create or replace function pgmiss_private.build_store(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    source text := pgmiss_private.object('source', d.id);
+    merged text := pgmiss_private.object('merged', d.id);
+    details text := pgmiss_private.object('details', d.id);
+    unmerged text := pgmiss_private.object('unmerged', d.id);
+    part text;
+begin
+    -- A function, so that a query on stored rows does not pay to plan or compile the merge.
+    execute format($sql$
+        create or replace function %s(%s) returns setof pgmiss_private.period
+        language sql stable parallel safe rows 10 set jit = off set work_mem = '64MB'
+        begin atomic select p.* from (%s) one, pgmiss_private.merge(readings, %s) p; end;
+        revoke all on function %1$s from public;
+        alter function %1$s owner to %5$s $sql$,
+        pgmiss_private.object('periods', d.id), pgmiss_private.source_type(d.id, 'subject'),
+        pgmiss_private.readings_query(d, '$1'), pgmiss_private.merging_of(d),
+        (select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'));
+    if to_regclass(merged) is null then
+        execute format($sql$
+            lock %6$s in share mode;
+            create table %1$s as select subject, %5$s as "time" from %4$s, cast(0 as float8) label with no data;
+            create table %2$s as select subject, "time", variables, numbers, devices, spreads, coverages
+                from %1$s, unnest('{}'::pgmiss_private.period[]) with no data;
+            create table %3$s as select distinct subject from %4$s;
+            create index on %1$s (subject); create index on %2$s (subject); create index on %3$s (subject) $sql$,
+            merged, details, unmerged, source, pgmiss_private.period_time(d), pgmiss_private.source_of(d.id));
+        foreach part in array array[merged, details, unmerged] loop
+            -- Stored rows come from all readings, so a role that may see only some gets none.
+            execute format('alter table %1$s enable row level security; create policy unrestricted on %1$s '
+                'for select using (not (select row_security_active(%2$L::regclass)))',
+                part, pgmiss_private.source_of(d.id));
+        end loop;
+    end if;
+    execute format('insert into %s select distinct subject from %s; delete from %2$s; delete from %3$s; alter table %2$s %4$s',
+        unmerged, merged, details, (select string_agg(format('add if not exists c%s float8', position), ', ')
+            from pgmiss_private.measured(d.id)));
+end $$;
+
+-- `stored` columns of table `part` where they are current, and `live` ones of a period elsewhere.
+create or replace function pgmiss_private.merged_query(d pgmiss_private.dataset, part text, stored text, live text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case when not d.loaded then
+        format('select subject, %s as "time", %s from (%s) everyone, pgmiss_private.merge(readings, %s)',
+            pgmiss_private.period_time(d), live, pgmiss_private.readings_query(d), pgmiss_private.merging_of(d))
+    else format($query$
+        select subject, "time", %1$s from %2$s
+        where (select not exists (select from %3$s)) or subject not in (select distinct subject from %3$s)
+        union all
+        select subject, %4$s, %5$s from (
+            select distinct subject from %3$s
+            union all
+            select unnest(array(select distinct subject from %6$s)) where row_security_active(%7$L::regclass)
+        ) waiting, %8$s(subject) $query$,
+        stored, pgmiss_private.object(part, d.id), pgmiss_private.object('unmerged', d.id),
+        pgmiss_private.period_time(d), live, pgmiss_private.object('source', d.id),
+        pgmiss_private.source_of(d.id), pgmiss_private.object('periods', d.id))
+    end
+$$;
+
+create or replace function pgmiss_private.wide_query(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('select subject, "time", %s from (%s) wide',
+        string_agg(format('c%1$s, %2$s as x%1$s', position, case when d.loaded then 'false'
+            else format('(numbers[array_position(variables, %s)] = ''NaN'') is true', position) end),
+            ', ' order by position),
+        pgmiss_private.merged_query(d, 'merged', string_agg('c' || position, ', ' order by position),
+            pgmiss_private.widened(d.id) || case when d.loaded then '' else ', variables, numbers' end))
+    from pgmiss_private.measured(d.id)
+$$;
+
+create or replace function pgmiss_private.has_unmerged(dataset_id integer)
+returns boolean language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    log regclass := to_regclass(pgmiss_private.object('unmerged', dataset_id));
+    waiting boolean := false;
+begin
+    if log is not null then
+        execute format('select exists (select from %s)', log) into waiting;
+    end if;
+    return waiting;
+end $$;
+
+-- Store the merged rows of the subjects in the log. No view's content changes, only its speed.
+create or replace function pgmiss_private.catch_up(name text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp set row_security = off set jit = off as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.lock(name);
+    subjects text[];
+    first_time boolean;
+begin
+    if not pgmiss_private.has_unmerged(d.id) then
+        return;
+    end if;
+    -- The log first: a row that commits after this is read again next time.
+    execute format('with taken as (delete from %s returning subject) '
+        'select array_agg(distinct subject::text), not exists (select from %s) from taken',
+        pgmiss_private.object('unmerged', d.id), pgmiss_private.object('merged', d.id))
+    into subjects, first_time;
+    execute format($sql$
+        with old_rows as (delete from %1$s where subject = any ($1::%3$s[])),
+        old_details as (delete from %2$s where subject = any ($1::%3$s[])),
+        fresh as (select subject, %4$s as "time", p.* from unnest($1::%3$s[]) subject, %5$s(subject) p),
+        new_rows as (insert into %1$s (subject, "time", %6$s) select subject, "time", %7$s from fresh)
+        insert into %2$s select subject, "time", variables, numbers, devices, spreads, coverages
+        from fresh where variables is not null $sql$,
+        pgmiss_private.object('merged', d.id), pgmiss_private.object('details', d.id),
+        pgmiss_private.source_type(d.id, 'subject'), pgmiss_private.period_time(d),
+        pgmiss_private.object('periods', d.id),
+        (select string_agg('c' || position, ', ' order by position) from pgmiss_private.measured(d.id)),
+        pgmiss_private.widened(d.id))
+    using subjects;
+    if first_time then
+        execute format('analyze %s (subject, "time"), %s (subject, "time"), %s', pgmiss_private.object('merged', d.id),
+            pgmiss_private.object('details', d.id), pgmiss_private.object('unmerged', d.id));
+    end if;
+end $$;

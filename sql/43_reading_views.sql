@@ -1,0 +1,95 @@
+-- The views that only readings have: NAME_dedup, NAME_dedup_cells, NAME_agreement, NAME_forecast.
+
+-- SQL for one of each variable's settings, given the variable's position.
+create or replace function pgmiss_private.by_position(dataset_id integer, setting text, place text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('(case %s %s end)::text', place, string_agg(format('when %s then %L', position,
+        coalesce(to_jsonb(c) ->> setting, case when type in ('categorical', 'ordinal') then 'mode' else 'mean' end)),
+        ' ' order by position))
+    from pgmiss_private.measured(dataset_id) c
+$$;
+
+create or replace function pgmiss_private.build_dedup(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.create_view(d.name || '_dedup',
+        'One row for each subject and period, with the devices'' readings merged. Nothing is filled.',
+        pgmiss_private.key_columns(d.id) || array_agg((name, 'r.c' || position,
+            format('The period''s %s%s. NULL where nothing was observed.', measure, ', in ' || unit)
+        )::pgmiss_private.view_column order by position),
+        pgmiss_private.object('rows', d.id) || ' r')
+    from pgmiss_private.measured(d.id);
+
+    select pgmiss_private.create_view(d.name || '_dedup_cells',
+        'One row for each subject, period and variable that has a reading: how its value was made.',
+        pgmiss_private.key_columns(d.id) || array[
+            ('variable', pgmiss_private.by_position(d.id, 'name', 'cell.place'), 'The variable.'),
+            ('value', 'nullif(cell.x, ''NaN'')', 'The merged value.'),
+            ('status', $sql$ case when cell.x = 'NaN' then 'conflict' when cell.x is null
+                then 'too little coverage' else 'observed' end $sql$,
+                'observed; too little coverage; or conflict: a reading cannot be used, or two disagree.'),
+            ('device_count', 'cell.devices', 'How many devices gave a value.'),
+            ('spread', 'nullif(cell.spread, ''NaN'')',
+                'The highest device''s value minus the lowest''s. For an amount, where they cover the same time.'),
+            ('coverage', 'cell.coverage',
+                'The share of the period that readings cover, from 0 to 1. NULL if that is unknown.'),
+            ('rule', pgmiss_private.by_position(d.id, 'rule', 'cell.place'), 'How devices were merged.')
+        ]::pgmiss_private.view_column[],
+        format('(%s) r, unnest(r.variables, r.numbers, r.devices, r.spreads, r.coverages) '
+            'cell (place, x, devices, spread, coverage)', pgmiss_private.merged_query(d, 'details', arrays, arrays)))
+    from concat('variables, numbers, devices, spreads, coverages') arrays;
+$$;
+
+create or replace function pgmiss_private.build_agreement(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.create_view(d.name || '_agreement',
+        'One row for each variable and pair of devices: Bland and Altman''s bias and limits of agreement.',
+        array[
+            ('variable', pgmiss_private.by_position(d.id, 'name', 'pair.variable'), 'The variable.'),
+            ('device', 'pair.device', 'One device.'),
+            ('other_device', 'pair.other_device', 'The other.'),
+            ('subjects', 'count(distinct subject)', 'How many subjects had both.'),
+            ('periods', 'count(*)', 'In how many periods both measured the same time.'),
+            ('bias', 'avg(difference)', 'The mean of device minus other_device.'),
+            ('lower_limit', 'avg(difference) - 1.96 * stddev(difference)', 'Bias minus 1.96 standard deviations.'),
+            ('upper_limit', 'avg(difference) + 1.96 * stddev(difference)', 'Bias plus 1.96 standard deviations.')
+        ]::pgmiss_private.view_column[],
+        format('(%s) everyone, pgmiss_private.differences(readings, %s) pair '
+            'group by pair.variable, pair.device, pair.other_device',
+            pgmiss_private.readings_query(d), pgmiss_private.merging_of(d)))
+$$;
+
+create or replace function pgmiss_private.build_forecast(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    forecasts text := pgmiss_private.object('forecasts', d.id);
+    visible text := format('exists (select from %s source where source.subject = r.subject)',
+        pgmiss_private.object('source', d.id));
+    clock record;
+begin
+    select * into clock from pgmiss_private.columns(d.id) where type = 'time';
+    if to_regclass(forecasts) is null then
+        execute format($sql$
+            create table %1$s as select subject, "time", 0::bigint as model_id, 0 as place, 0 as steps_ahead,
+                0 as periods_ahead, 0::float8 as value, 0::float8 as lower, 0::float8 as upper
+            from %2$s with no data;
+            create index on %1$s (subject);
+            alter table %1$s enable row level security;
+            create policy visible_in_source on %1$s for select using (%3$s) $sql$,
+            forecasts, pgmiss_private.object('rows', d.id), replace(visible, 'r.subject', forecasts || '.subject'));
+    end if;
+    perform pgmiss_private.create_view(d.name || '_forecast',
+        'Each subject''s next three steps of each variable. Empty unless the method is multimodal_gru.',
+        (pgmiss_private.key_columns(d.id))[1:1] || array[
+            ('variable', pgmiss_private.by_position(d.id, 'name', 'r.place'), 'The variable.'),
+            ('as_of', 'r."time"', 'The last period that the forecast read.'),
+            ('steps_ahead', 'r.steps_ahead', '1, 2 or 3 of the variable''s own steps.'),
+            ('target_time', format('(r."time" + r.periods_ahead * %L::%s)::%s', d.step,
+                case clock.storage when 'time' then 'interval' else 'numeric' end, clock.sql_type),
+                'The period that is forecast, or the first of them if the variable has a longer step.'),
+            ('value', 'r.value', 'The forecast.'),
+            ('lower', 'r.lower', 'The low end of a 90% interval, from errors on held-out periods.'),
+            ('upper', 'r.upper', 'The high end of that interval.'),
+            ('model_id', 'r.model_id', 'The model that made it.')
+        ]::pgmiss_private.view_column[],
+        format('%s r where %s', forecasts, visible));
+end $$;
