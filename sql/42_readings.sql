@@ -138,6 +138,13 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     from pgmiss_private.measured(dataset_id)
 $$;
 
+-- A loaded dataset's own functions, as a list for GRANT or DROP. NULL if it has none.
+create or replace function pgmiss_private.own_functions(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(to_regproc(pgmiss_private.object(part, dataset_id))::text, ', ')
+    from unnest('{periods,visible}'::text[]) part
+$$;
+
 create or replace function pgmiss_private.build_store(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -147,23 +154,27 @@ declare
     unmerged text := pgmiss_private.object('unmerged', d.id);
     part text;
 begin
-    -- A function, so that a query on stored rows does not pay to plan or compile the merge.
+    -- Functions, so that a query on stored rows does not pay to plan or compile what they do.
     execute format($sql$
         create or replace function %s(%s) returns setof pgmiss_private.period
-        language sql stable parallel safe rows 10 set jit = off set work_mem = '64MB'
+        language sql stable parallel safe cost 10000 rows 10 set jit = off set work_mem = '64MB'
         begin atomic select p.* from (%s) one, pgmiss_private.merge(readings, %s) p; end;
-        revoke all on function %1$s from public;
-        alter function %1$s owner to %5$s $sql$,
+        create or replace function %6$s() returns setof %2$s
+        language sql stable parallel safe cost 1 rows 2 set jit = off
+        begin atomic select distinct subject from %7$s; end;
+        revoke all on function %1$s, %6$s from public;
+        alter function %1$s owner to %5$s; alter function %6$s owner to %5$s $sql$,
         pgmiss_private.object('periods', d.id), pgmiss_private.source_type(d.id, 'subject'),
         pgmiss_private.readings_query(d, '$1'), pgmiss_private.merging_of(d),
-        (select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'));
+        (select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'),
+        pgmiss_private.object('visible', d.id), source);
     if to_regclass(merged) is null then
         execute format($sql$
             lock %6$s in share mode;
             create table %1$s as select subject, %5$s as "time" from %4$s, cast(0 as float8) label with no data;
             create table %2$s as select subject, "time", variables, numbers, devices, spreads, coverages
                 from %1$s, unnest('{}'::pgmiss_private.period[]) with no data;
-            create table %3$s as select distinct subject from %4$s;
+            create table %3$s as select distinct subject from %4$s; analyze %3$s;
             create index on %1$s (subject); create index on %2$s (subject); create index on %3$s (subject) $sql$,
             merged, details, unmerged, source, pgmiss_private.period_time(d), pgmiss_private.source_of(d.id));
         foreach part in array array[merged, details, unmerged] loop
@@ -173,10 +184,21 @@ begin
                 part, pgmiss_private.source_of(d.id));
         end loop;
     end if;
-    execute format('insert into %s select distinct subject from %s; delete from %2$s; delete from %3$s; alter table %2$s %4$s',
+    execute format('insert into %s select distinct subject from %s; delete from %2$s; delete from %3$s; '
+        'analyze %1$s; alter table %2$s %4$s',
         unmerged, merged, details, (select string_agg(format('add if not exists c%s float8', position), ', ')
             from pgmiss_private.measured(d.id)));
 end $$;
+
+-- The periods of the subjects in the log. In six parts, since PostgreSQL can give
+-- the parts of a UNION ALL to parallel workers, and does once the log is long.
+create or replace function pgmiss_private.unmerged_query(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(format('select subject, p.* from (select distinct subject from %s '
+        'where abs(hashtext(subject::text) %% 6) = %s) waiting, %s(subject) p',
+        pgmiss_private.object('unmerged', dataset_id), part, pgmiss_private.object('periods', dataset_id)), ' union all ')
+    from generate_series(0, 5) part
+$$;
 
 -- `stored` columns of table `part` where they are current, and `live` ones of a period elsewhere.
 create or replace function pgmiss_private.merged_query(d pgmiss_private.dataset, part text, stored text, live text)
@@ -184,18 +206,25 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case when not d.loaded then
         format('select subject, %s as "time", %s from (%s) everyone, pgmiss_private.merge(readings, %s)',
             pgmiss_private.period_time(d), live, pgmiss_private.readings_query(d), pgmiss_private.merging_of(d))
+    -- The test is outside the union, where it costs the stored rows least. The last part is for a
+    -- role under row-level security, and names the source so that a role with no right on it fails.
     else format($query$
-        select subject, "time", %1$s from %2$s
-        where (select not exists (select from %3$s)) or subject not in (select distinct subject from %3$s)
-        union all
-        select subject, %4$s, %5$s from (
-            select distinct subject from %3$s
+        select subject, "time", %1$s from (
+            select true as stored, subject, "time", %1$s from %2$s
             union all
-            select unnest(array(select distinct subject from %6$s)) where row_security_active(%7$L::regclass)
-        ) waiting, %8$s(subject) $query$,
+            select false, subject, %4$s, %5$s from (
+                %9$s
+                union all
+                select subject, p.* from %6$s() subject, %8$s(subject) p
+                where row_security_active(%7$L::regclass) and exists (select from %10$s)
+            ) periods
+        ) either
+        where not stored or (select not exists (select from %3$s)) or subject not in (select distinct subject from %3$s)
+        $query$,
         stored, pgmiss_private.object(part, d.id), pgmiss_private.object('unmerged', d.id),
-        pgmiss_private.period_time(d), live, pgmiss_private.object('source', d.id),
-        pgmiss_private.source_of(d.id), pgmiss_private.object('periods', d.id))
+        pgmiss_private.period_time(d), live, pgmiss_private.object('visible', d.id),
+        pgmiss_private.source_of(d.id), pgmiss_private.object('periods', d.id),
+        pgmiss_private.unmerged_query(d.id), pgmiss_private.object('source', d.id))
     end
 $$;
 
@@ -227,32 +256,34 @@ create or replace function pgmiss_private.catch_up(name text)
 returns void language plpgsql set search_path = pg_catalog, pg_temp set row_security = off set jit = off as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
-    subjects text[];
+    log text := pgmiss_private.object('unmerged', d.id);
+    entries tid[];
     first_time boolean;
 begin
     if not pgmiss_private.has_unmerged(d.id) then
         return;
     end if;
     -- The log first: a row that commits after this is read again next time.
-    execute format('with taken as (delete from %s returning subject) '
-        'select array_agg(distinct subject::text), not exists (select from %s) from taken',
-        pgmiss_private.object('unmerged', d.id), pgmiss_private.object('merged', d.id))
-    into subjects, first_time;
+    execute format('analyze %s', log);
+    execute format('select array(select ctid from %s), not exists (select from %s)', log, pgmiss_private.object('merged', d.id))
+    into entries, first_time;
+    -- Into a new table, the one way of writing that PostgreSQL runs in parallel.
+    execute format('create temp table pgmiss_fresh as select *, %s as "time" from (%s) periods',
+        pgmiss_private.period_time(d), pgmiss_private.unmerged_query(d.id));
+    analyze pg_temp.pgmiss_fresh (subject);
     execute format($sql$
-        with old_rows as (delete from %1$s where subject = any ($1::%3$s[])),
-        old_details as (delete from %2$s where subject = any ($1::%3$s[])),
-        fresh as (select subject, %4$s as "time", p.* from unnest($1::%3$s[]) subject, %5$s(subject) p),
-        new_rows as (insert into %1$s (subject, "time", %6$s) select subject, "time", %7$s from fresh)
+        with taken as (delete from %3$s where ctid = any ($1) returning subject),
+        changed as (select subject from taken union select subject from pg_temp.pgmiss_fresh),
+        old_rows as (delete from %1$s where subject in (table changed)),
+        old_details as (delete from %2$s where subject in (table changed)),
+        new_rows as (insert into %1$s (subject, "time", %4$s) select subject, "time", %5$s from pg_temp.pgmiss_fresh)
         insert into %2$s select subject, "time", variables, numbers, devices, spreads, coverages
-        from fresh where variables is not null $sql$,
-        pgmiss_private.object('merged', d.id), pgmiss_private.object('details', d.id),
-        pgmiss_private.source_type(d.id, 'subject'), pgmiss_private.period_time(d),
-        pgmiss_private.object('periods', d.id),
+        from pg_temp.pgmiss_fresh where variables is not null $sql$,
+        pgmiss_private.object('merged', d.id), pgmiss_private.object('details', d.id), log,
         (select string_agg('c' || position, ', ' order by position) from pgmiss_private.measured(d.id)),
         pgmiss_private.widened(d.id))
-    using subjects;
-    if first_time then
-        execute format('analyze %s (subject, "time"), %s (subject, "time"), %s', pgmiss_private.object('merged', d.id),
-            pgmiss_private.object('details', d.id), pgmiss_private.object('unmerged', d.id));
-    end if;
+    using entries;
+    drop table pg_temp.pgmiss_fresh;
+    execute format('analyze %s', log) || case when first_time then format(', %s (subject, "time"), %s (subject, "time")',
+        pgmiss_private.object('merged', d.id), pgmiss_private.object('details', d.id)) else '' end;
 end $$;

@@ -75,8 +75,9 @@ begin
         execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
     end loop;
     for object in select * from pgmiss_private.objects(d) loop
-        if object.relation = to_regclass(pgmiss_private.object('source', d.id)) then
-            execute 'drop function if exists ' || pgmiss_private.object('periods', d.id);
+        if object.relation = to_regclass(pgmiss_private.object('merged', d.id))
+            and pgmiss_private.own_functions(d.id) is not null then
+            execute 'drop function ' || pgmiss_private.own_functions(d.id);
         end if;
         execute format('drop %s %s', case when object.is_view then 'view' else 'table' end, object.relation);
     end loop;
@@ -117,7 +118,7 @@ begin
     loop
         execute format('grant select on %s to %s', granted.relation, granted.role);
         if granted.relation = to_regclass(pgmiss_private.object('merged', d.id)) then
-            execute format('grant execute on function %s to %s', pgmiss_private.object('periods', d.id), granted.role);
+            execute format('grant execute on function %s to %s', pgmiss_private.own_functions(d.id), granted.role);
         end if;
     end loop;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;

@@ -40,7 +40,7 @@ begin
     if d.kind = 'readings' then
         execute format('grant execute on function %s to %s', concat_ws(', ', 'pgmiss_private.merge',
             'pgmiss_private.differences', 'pgmiss_private.mark_conflicts',
-            to_regproc(pgmiss_private.object('periods', d.id))), reader);
+            pgmiss_private.own_functions(d.id)), reader);
     end if;
 end $$;
 comment on function pgmiss.grant_read is
