@@ -37,7 +37,8 @@ class Outcome:
         methods = ", ".join(f"{cells:,} by {method}" for method, cells in self.filled.items())
         lines.append(
             f"Filled {count(sum(self.filled.values()), 'cell')} of "
-            f"{count(self.subjects, 'subject')} with model {self.model_id}{methods and ': '}{methods}."
+            f"{count(self.subjects, 'subject')} with model {self.model_id}"
+            f"{methods and ': '}{methods}."
         )
         lines += [f"Left {count(n, 'cell')} empty: {why}." for why, n in self.left_empty.items()]
         return "\n".join(lines)

@@ -230,8 +230,8 @@ class Reader:
             # Exports that have 24 rows for every day put a zero in the hour that never was.
             if real := skipped.filter(pc.not_equal(skipped["value"], 0))["row"].to_pylist():
                 raise InputError(
-                    f"Column {self.columns['time']!r}, row {real[0]}: the clocks skipped this time. "
-                    "Check --timezone, or load the times as they are, with no time zone."
+                    f"Column {self.columns['time']!r}, row {real[0]}: the clocks skipped this "
+                    "time. Check --timezone, or load the times as they are, with no time zone."
                 )
             rows = rows.filter(pc.invert(rows["skipped"]))
         finish = rows["finish"].cast(rows["start"].type)
