@@ -3,7 +3,16 @@
 import sys
 from importlib import import_module
 
-ALL = ("med_impute", "visits_paper", "end_to_end", "refresh", "readings")
+ALL = (
+    "med_impute",
+    "visits_paper",
+    "end_to_end",
+    "refresh",
+    "readings",
+    "rules",
+    "gru_speed",
+    "gru_paper",
+)
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or ALL:

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 import pgmiss
-from pgmiss.db.embedded import EmbeddedServer
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("PGMISS_BENCH_DATA", ROOT.parent / "shared/data"))
@@ -47,6 +46,9 @@ def present(path):
 
 @contextmanager
 def scratch_database():
+    # Here, so that the benchmarks with no database need no driver.
+    from pgmiss.db.embedded import EmbeddedServer
+
     with tempfile.TemporaryDirectory() as home:
         server = EmbeddedServer(Path(home))
         try:

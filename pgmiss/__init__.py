@@ -8,6 +8,7 @@ from pgmiss.errors import DatabaseError, InputError, PgmissError
 if TYPE_CHECKING:
     from pgmiss.client import Database, Dataset, connect
     from pgmiss.cohort import make_cohort
+    from pgmiss.devices import make_readings
     from pgmiss.frames import impute
     from pgmiss.transformer import Imputer
 
@@ -22,6 +23,7 @@ __all__ = [
     "connect",
     "impute",
     "make_cohort",
+    "make_readings",
 ]
 
 # Imported on first use, so that `pgmiss --help` waits for no NumPy, Numba or driver.
@@ -30,6 +32,7 @@ _HOMES = {
     "Dataset": "client",
     "connect": "client",
     "make_cohort": "cohort",
+    "make_readings": "devices",
     "impute": "frames",
     "Imputer": "transformer",
 }

@@ -3,11 +3,11 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from os import PathLike
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal, TypedDict, Unpack
+from typing import IO, TYPE_CHECKING, Any, Literal, Unpack
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
@@ -16,6 +16,7 @@ from psycopg.types.json import Jsonb
 from pgmiss.db import embedded, install
 from pgmiss.db.server import Cursor, Server, as_json, call
 from pgmiss.errors import DatabaseError, InputError
+from pgmiss.options import DATASET_CHANGES, Changes, FileOptions, Options, sql_arguments
 from pgmiss.results import Loaded, Outcome
 
 if TYPE_CHECKING:
@@ -25,104 +26,8 @@ if TYPE_CHECKING:
 # Modules that need pandas or Numba are imported where they are used, so that the commands that
 # need neither start quickly.
 
-Duration = float | str | timedelta
 OnStage = Callable[[str], None]
 Task = Literal["train", "refresh"]
-
-
-class Options(TypedDict, total=False):
-    """How to read a source. A new dataset needs the first three; a known one keeps its own."""
-
-    kind: str | None
-    subject: str | None
-    time: str | None
-    categorical: Sequence[str]
-    ordinal: Sequence[str]
-    continuous: Sequence[str]
-    constant: Sequence[str]
-    carry: Sequence[str]
-    direction: Literal["both", "past"] | None
-    estimate: Literal["mean", "median"] | None
-    max_gap: Duration | None
-    missing_codes: Sequence[str | float]
-    # Readings only.
-    step: Duration | None
-    timezone: str | None
-    level: Sequence[str]
-    amount: Sequence[str]
-    total: Sequence[str]
-    rule: str | None
-    not_worn: Sequence[str]
-    units: Mapping[str, str] | None
-    variable: str | None
-    value: str | None
-    device: str | None
-    end_time: str | None
-    unit_column: str | None
-    timezone_column: str | None
-    version_column: str | None
-
-
-class FileOptions(Options, total=False):
-    """What only `load` takes. The last three are for readings."""
-
-    encoding: str | None
-    time_format: str | None
-    map: Mapping[str, str] | None  # a wide file's columns, each as VARIABLE[@DEVICE][:UNIT]
-    device_name: str | None
-    duration: Duration | None
-
-
-class Changes(TypedDict, total=False):
-    """What `Dataset.set` takes: a dataset's settings, then from `type` on a variable's."""
-
-    direction: Literal["both", "past"]
-    estimate: Literal["mean", "median"]
-    max_gap: Duration | None
-    keep_fresh: bool
-    keep_models: int
-    step: Duration
-    timezone: str
-    type: Literal["continuous", "integer", "ordinal", "categorical", "carried"]
-    levels: Sequence[str] | None
-    constant: bool | None
-    lower: float | None
-    upper: float | None
-    unit: str | None
-    missing_codes: Sequence[str | float] | None
-    measure: Literal["level", "amount", "total"]
-    rule: str | None
-    not_worn: bool | None
-    min_coverage: float | None
-
-
-_DATASET_CHANGES = (
-    "direction",
-    "estimate",
-    "max_gap",
-    "keep_fresh",
-    "keep_models",
-    "step",
-    "timezone",
-)
-_LISTS: tuple[str, ...] = (
-    "categorical",
-    "ordinal",
-    "continuous",
-    "constant",
-    "carry",
-    "levels",
-    "missing_codes",
-)
-_LISTS += ("level", "amount", "total", "not_worn")
-_NUMBERS = ("max_gap", "lower", "upper", "step", "duration", "min_coverage")
-_IN_SQL = {
-    "time": "time_column",
-    "variable": "variable_column",
-    "value": "value_column",
-    "device": "device_column",
-    "end_time": "end_column",
-}
 
 
 def connect(target: "str | Engine | None" = None) -> "Database":
@@ -159,12 +64,14 @@ class Database:
         """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all or nothing."""
         from pgmiss.loading import load
 
-        arguments = _arguments(options, FileOptions)
+        arguments = sql_arguments(options, FileOptions)
         return Dataset(self, name, load(self.server, name, source, arguments, append, replace))
 
     def attach(self, name: str, table: str, **options: Unpack[Options]) -> "Dataset":
         """Make a dataset of a table or view, named as in SQL. It is never changed."""
-        self.call("pgmiss_private.attach", name, table, False, Jsonb(_arguments(options, Options)))
+        self.call(
+            "pgmiss_private.attach", name, table, False, Jsonb(sql_arguments(options, Options))
+        )
         return Dataset(self, name)
 
     def dataset(self, name: str) -> "Dataset":
@@ -273,7 +180,7 @@ class Dataset:
         A change that the published fills may not obey withdraws them until the next train.
         """
         for setting in changes:
-            if (setting in _DATASET_CHANGES) != (variable is None):
+            if (setting in DATASET_CHANGES) != (variable is None):
                 raise InputError(
                     f"{setting} is a setting of the whole dataset. Name no variable."
                     if variable
@@ -289,7 +196,7 @@ class Dataset:
             else ("pgmiss.set_dataset", self.name)
         )
         reset = [setting for setting, value in changes.items() if value is None]
-        self.database.call(*target, reset=reset, **_arguments(changes, Changes))
+        self.database.call(*target, reset=reset, **sql_arguments(changes, Changes))
 
     def train(
         self,
@@ -441,25 +348,3 @@ def _schedule(
     given = Jsonb(as_json(options)) if options else None
     next_run: datetime = call(cursor, "pgmiss.schedule", name, task, cron, timezone, method, given)
     return next_run
-
-
-def _arguments(given: Any, allowed: type) -> dict[str, Any]:
-    """Python's keyword arguments, as the SQL functions take them."""
-    arguments: dict[str, Any] = {}
-    for name, value in given.items():
-        if name not in allowed.__annotations__:
-            raise InputError(
-                f"There is no setting {name!r}. Use: {', '.join(allowed.__annotations__)}."
-            )
-        if value is None:
-            continue
-        if name in _LISTS and not isinstance(value, bool):
-            if isinstance(value, str):
-                raise InputError(f"Give {name} as a list: [{value!r}], not {value!r}.")
-            value = [str(each) for each in value]
-        elif isinstance(value, timedelta):
-            value = f"{value.total_seconds():f} seconds"
-        elif name in _NUMBERS:
-            value = str(value)
-        arguments[_IN_SQL.get(name, name)] = dict(value) if isinstance(value, Mapping) else value
-    return arguments

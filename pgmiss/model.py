@@ -1,7 +1,7 @@
 """A fitted method, with the rules that hold for every method's fills."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
 from itertools import compress
@@ -10,14 +10,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-from numpy.typing import NDArray
 
 from pgmiss import imputers
 from pgmiss.errors import InputError, PgmissError
 from pgmiss.evaluation.calibration import probability
-from pgmiss.imputers.base import Arrays, Method, Settings
+from pgmiss.evaluation.metrics import Score
+from pgmiss.imputers.base import Arrays, Method, Settings, section
 from pgmiss.imputers.baselines import last_values, subject_means
-from pgmiss.panel import Fills, Floats, Mask, Origin, Panel, Variable
+from pgmiss.panel import Fills, Floats, Forecasts, Ints, Mask, Origin, Panel, Variable
 
 FORMAT = 1
 _BATCH_CELLS = 1_500_000
@@ -51,17 +51,20 @@ class Model:
         settings: Settings,
         options: Mapping[str, Any],
         withheld: Mask | None = None,
+        parent: "Model | None" = None,
     ) -> Self:
-        """The method does not see the `withheld` cells."""
+        """The method does not see the `withheld` cells. It may keep parts of `parent`."""
         method = imputers.create(name, settings, options)
-        _check_names(options, panel)
+        _check_names(method, options, panel)
+        if parent:
+            method.inherit(parent.method)
         panel = with_constants(panel)
         learned: Arrays = {
             "least": np.fmin.reduce(panel.values, axis=1, initial=np.nan),
             "most": np.fmax.reduce(panel.values, axis=1, initial=np.nan),
             "missing_share": panel.gaps.sum(axis=1) / max(len(panel), 1),
             "whole": ((panel.values == np.rint(panel.values)) | panel.gaps).all(axis=1),
-            "subject_keys": _keys(panel),
+            "subject_keys": panel.subject_keys,
             "last_times": panel.time[panel.starts[1:] - 1],
         }
         model = cls(method, dict(options), panel.variables, learned)
@@ -99,10 +102,21 @@ class Model:
 
     def unseen_rows(self, panel: Panel) -> Mask:
         """Rows that cannot have been in training: a new subject's, or after a known one's last."""
-        known = pd.Series(self.learned["last_times"], self.learned["subject_keys"])
-        last = known.groupby(level=0).max().reindex(_keys(panel), fill_value=-np.inf)
-        unseen: Mask = panel.time > last.to_numpy()[panel.subject_of_row]
-        return unseen
+        return panel.time > panel.look_up(self.learned["subject_keys"], self.learned["last_times"])
+
+    def forecast(self, panel: Panel) -> Iterator[Forecasts]:
+        """Each subject's next steps of each number that it has a value of within the max gap."""
+        step = self.method.settings.forecast_step
+        if step is None or not self.method.forecasts or not self._usable.any():
+            return
+        panel = panel.aligned(self.variables)
+        for rows in panel.batches(max(_BATCH_CELLS // len(self.variables), 1)):
+            part = panel.take(rows)
+            yield from self._forecast_batch(part.extended(step), rows[part.starts[1:] - 1])
+
+    def own_scores(self) -> list[Score]:
+        names = [each.name for each in compress(self.variables, self._usable)]
+        return self.method.own_scores(names) if names else []
 
     def set_curve(self, position: int, curve: Floats) -> None:
         """Turn this category's confidences into probabilities with `curve`."""
@@ -145,17 +159,17 @@ class Model:
         described = json.loads(tensors["description"].tobytes())
         if described["format"] > FORMAT:
             raise PgmissError("This model was saved by a newer pgmiss. Upgrade this one.")
-
-        def part(prefix: str) -> Arrays:
-            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
         settings, options = Settings(**described["settings"]), described["options"]
         method = imputers.create(described["method"], settings, options)
-        method.state = part("method.")
+        method.state = section(tensors, "method.")
         variables = tuple(
             Variable(**{**each, "levels": tuple(each["levels"])}) for each in described["variables"]
         )
-        return cls(method, options, variables, part("model."))
+        return cls(method, options, variables, section(tensors, "model."))
+
+    @property
+    def recipe(self) -> tuple[str, Settings, dict[str, Any]]:
+        return self.method.name, self.method.settings, self.options
 
     @property
     def _usable(self) -> Mask:
@@ -207,20 +221,45 @@ class Model:
         confidence[~given.gaps | np.isnan(values)] = np.nan
         return values, sources, confidence
 
+    def _forecast_batch(self, panel: Panel, last_rows: Ints) -> Iterator[Forecasts]:
+        rows, max_gap = panel.starts[1:] - 1, self.method.settings.max_gap
+        outlook = self.method.forecast(self._spread_constants(panel).only(self._usable), rows)
+        for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
+            variable = self.variables[at]
+            if variable.levels or variable.constant:
+                continue
+            age = panel.distance_to(panel.before(~panel.gaps[at]))[rows - 1]
+            recent = np.isfinite(age) & (max_gap is None or age <= max_gap + 1e-9)
+            value, lower, upper = outlook.values[:, :, line]
+            value = self._possible(panel, at, value, rows)
+            # The future may pass what was seen, so an interval is held to its sign alone.
+            floor = np.where(self._range(panel, at)[0][rows] >= 0, 0, -np.inf)
+            values = np.stack([value, np.clip(lower, floor, value), np.maximum(upper, value)])
+            if variable.lower is not None or variable.upper is not None:
+                values = np.clip(values, variable.lower, variable.upper)
+            for ahead in range(values.shape[1]):
+                periods = 1 + ahead * int(outlook.strides[line])
+                value, lower, upper = values[:, ahead, recent]
+                yield Forecasts(
+                    variable.name, ahead + 1, periods, last_rows[recent], value, lower, upper
+                )
+
     def _constrain(self, panel: Panel, at: int, estimates: Floats) -> Floats:
         """Make a method's estimates values that the variable can take."""
-        variable, column, gaps = self.variables[at], panel.values[at], panel.gaps[at]
+        variable, gaps = self.variables[at], panel.gaps[at]
         if variable.constant:
             # One value a subject. Looking back, the first row has to settle it.
             first = np.isinf(panel.steps) if self.method.settings.past else gaps
             votes = np.where(first & gaps, estimates, np.nan)
             estimates = _subject_vote(panel, votes, panel.level_counts[at])
-        if variable.categorical:
-            return estimates
-        # Never beyond what was seen, in training or of this subject: so never a negative weight.
-        least = np.fmin(panel.per_subject(np.fmin, column), self.learned["least"][at])
-        most = np.fmax(panel.per_subject(np.fmax, column), self.learned["most"][at])
-        estimates = np.clip(estimates, least, most)
+        return estimates if variable.categorical else self._possible(panel, at, estimates)
+
+    def _possible(
+        self, panel: Panel, at: int, estimates: Floats, rows: Ints | slice = slice(None)
+    ) -> Floats:
+        variable, (least, most) = self.variables[at], self._range(panel, at)
+        # Never beyond what was seen: so never a negative weight.
+        estimates = np.clip(estimates, least[rows], most[rows])
         if (grid := self.learned.get(f"grid_{at}")) is not None:
             nearest: Floats = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, estimates)]
             return nearest
@@ -228,6 +267,22 @@ class Model:
         whole = variable.type == "integer" and self.learned["whole"][at]
         return (
             np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
+        )
+
+    def _range(self, panel: Panel, at: int) -> tuple[Floats, Floats]:
+        """On each row, the least and most that were seen, in training or of its subject."""
+        column, past = panel.values[at], self.method.settings.past
+        if past:
+            own = pd.Series(column).groupby(panel.subject_of_row)
+            rows = panel.before(~panel.gaps[at])
+            ends = [
+                np.where(rows < 0, np.nan, each.to_numpy()[rows])
+                for each in (own.cummin(), own.cummax())
+            ]
+        else:
+            ends = [panel.per_subject(each, column) for each in (np.fmin, np.fmax)]
+        return np.fmin(ends[0], self.learned["least"][at]), np.fmax(
+            ends[1], self.learned["most"][at]
         )
 
     def _too_far(self, panel: Panel) -> Mask:
@@ -256,18 +311,12 @@ def with_constants(panel: Panel) -> Panel:
     return replace(panel, variables=tuple(variables))
 
 
-def _keys(panel: Panel) -> NDArray[np.uint64]:
-    return pd.util.hash_array(panel.subjects, categorize=False)
-
-
 def _subject_vote(panel: Panel, votes: Floats, levels: int) -> Floats:
     """On every row, the mean or the commonest of its subject's votes."""
     # One more, empty row at the end of each subject collects the result.
-    ends, count = panel.starts[1:], len(panel.subjects)
-    column = np.insert(votes, ends, np.nan)
-    starts = panel.starts + np.arange(count + 1)
-    padded = Panel((), column[None], np.zeros(len(column)), starts, panel.subjects)
-    return subject_means(padded, column, levels, past=True)[starts[1:] - 1][panel.subject_of_row]
+    padded = panel.with_values(votes[None]).extended(0)
+    means = subject_means(padded, padded.values[0], levels, past=True)
+    return means[padded.starts[1:] - 1][panel.subject_of_row]
 
 
 def _grid(variable: Variable, seen: Floats) -> Floats:
@@ -277,10 +326,11 @@ def _grid(variable: Variable, seen: Floats) -> Floats:
     return np.unique(np.clip(seen, variable.lower, variable.upper))
 
 
-def _check_names(options: Mapping[str, Any], panel: Panel) -> None:
+def _check_names(method: Method, options: Mapping[str, Any], panel: Panel) -> None:
     names = [each.name for each in panel.variables]
-    for option, value in options.items():
-        for name in value if isinstance(value, Mapping) else ():
+    keyed = {option: value for option, value in options.items() if isinstance(value, Mapping)}
+    for option, named in {**keyed, **method.named_variables()}.items():
+        for name in named:
             if name not in names:
                 raise InputError(
                     f"{option} names {name!r}, which is not one of: {', '.join(names)}."

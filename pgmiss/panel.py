@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from pgmiss.errors import InputError
@@ -79,6 +80,27 @@ class Panel:
     def level_counts(self) -> list[int]:
         """Per variable, the number of levels of a category, and 0 for anything else."""
         return [len(each.levels) if each.categorical else 0 for each in self.variables]
+
+    @cached_property
+    def subject_keys(self) -> NDArray[np.uint64]:
+        """Hashes of the subjects' ids, which a model can store as an array."""
+        return pd.util.hash_array(self.subjects, categorize=False)
+
+    def look_up(self, keys: NDArray[np.uint64], times: Floats) -> Floats:
+        """On each row, the time that goes with its subject's key, or minus infinity."""
+        known = pd.Series(times, keys).groupby(level=0).max()
+        found = known.reindex(self.subject_keys, fill_value=-np.inf)
+        return np.asarray(found, np.float64)[self.subject_of_row]
+
+    def extended(self, step: float) -> Self:
+        """With one more row for each subject: empty, and `step` after its last."""
+        ends = self.starts[1:]
+        return replace(
+            self,
+            values=np.insert(self.values, ends, np.nan, axis=1),
+            time=np.insert(self.time, ends, self.time[ends - 1] + step),
+            starts=self.starts + np.arange(len(self.starts)),
+        )
 
     def with_values(self, values: Floats) -> Self:
         return replace(self, values=values)
@@ -172,6 +194,20 @@ class Fills:
     sources: NDArray[np.uint8]  # positions in `origins`; 0 is observed
     probability: NDArray[np.float32]  # that a filled category's level is right
     origins: tuple[Origin, ...]
+    forecasts: tuple["Forecasts", ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """One variable's, for one step ahead. Each array has an entry for each subject in it."""
+
+    variable: str
+    steps_ahead: int
+    periods_ahead: int
+    rows: Ints  # the subject's last row
+    value: Floats
+    lower: Floats  # NaN with too few errors to go by
+    upper: Floats
 
 
 def _recode(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:

@@ -37,22 +37,27 @@ def train(
     options: Mapping[str, Any],
     rival: Model | None = None,
     on_stage: Callable[[str], None] = lambda stage: None,
+    earlier: Model | None = None,
 ) -> Trained:
     """The scores come from a second model, tuned and fitted without the hidden cells.
 
     The model and `rival` are compared on cells that came after the rival. If there are too few,
     the rival's method and options are fitted again without the hidden cells, and compared there.
+    If the panel only has more variables than `earlier`, the method may keep parts of that.
     """
     on_stage("Scoring on hidden cells")
     # Another stream than the method's, whose own folds would repeat these cells.
     random = np.random.default_rng([settings.seed, 1])
     truth = panel.sample(_SCORED_ROWS, random)
     hidden = hide(with_constants(truth), _HIDDEN_SHARE, random)
+    parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
+    if parent:
+        hidden &= ~parent.method.taught(truth)
     if not hidden.any():
         raise InputError(
             "No variable has two observed values, so a model cannot be scored. Load more rows."
         )
-    fills = _refill(truth, hidden, method, settings, options)
+    fills = _refill(truth, hidden, method, settings, options, parent)
     scores = score(method, truth, fills.values, hidden)
     for baseline in BASELINES:
         if baseline != method:
@@ -61,7 +66,8 @@ def train(
 
     on_stage("Fitting")
     reserved = _reserve(panel, rival, random) if rival else None
-    model = Model.fit(panel, method, settings, options, withheld=reserved)
+    model = Model.fit(panel, method, settings, options, withheld=reserved, parent=parent)
+    scores += model.own_scores()
     for at, cells in enumerate(hidden):
         if truth.variables[at].categorical and cells.any():
             right = fills.values[at, cells] == truth.values[at, cells]
@@ -72,14 +78,20 @@ def train(
 
     on_stage("Comparing")
     new = old = fills.values
-    recipe = (rival.method.name, rival.method.settings, rival.options)
     if reserved is not None:
         rows = np.flatnonzero(panel.per_subject(np.logical_or, np.asarray(reserved.any(axis=0))))
         truth, hidden = panel.take(rows), reserved[:, rows]
         new, old = (_guess(each, truth.without(hidden)) for each in (model, rival))
-    elif recipe != (method, settings, options):
-        old = _refill(truth, hidden, *recipe).values
+    elif rival.recipe != (method, settings, options):
+        old = _refill(truth, hidden, *rival.recipe).values
     return Trained(model, scores, compare(truth, hidden, new, old, settings.estimate == "mean"))
+
+
+def _only_grew(
+    earlier: Model, panel: Panel, method: str, settings: Settings, options: Mapping[str, Any]
+) -> bool:
+    before, now = ({each.name for each in side.variables} for side in (earlier, panel))
+    return before < now and earlier.recipe == (method, settings, options)
 
 
 def _reserve(panel: Panel, rival: Model, random: np.random.Generator) -> Mask | None:
@@ -99,11 +111,16 @@ def _guess(model: Model, holed: Panel) -> Floats:
 
 
 def _refill(
-    truth: Panel, hidden: Mask, method: str, settings: Settings, options: Mapping[str, Any]
+    truth: Panel,
+    hidden: Mask,
+    method: str,
+    settings: Settings,
+    options: Mapping[str, Any],
+    parent: Model | None = None,
 ) -> Fills:
     """Fill every hidden cell, with the method's raw confidence in place of a probability."""
     holed = truth.without(hidden)
-    model = Model.fit(holed, method, settings, options)
+    model = Model.fit(holed, method, replace(settings, forecast_step=None), options, parent=parent)
     for at in range(len(holed.variables)):
         model.set_curve(at, _AS_IT_IS)
     return model.fill(holed, limit_gaps=False)

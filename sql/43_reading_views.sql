@@ -85,7 +85,7 @@ begin
             ('steps_ahead', 'r.steps_ahead', '1, 2 or 3 of the variable''s own steps.'),
             ('target_time', format('(r."time" + r.periods_ahead * %L::%s)::%s', d.step,
                 case clock.storage when 'time' then 'interval' else 'numeric' end, clock.sql_type),
-                'The period that is forecast, or the first of them if the variable has a longer step.'),
+                'The period that is forecast.'),
             ('value', 'r.value', 'The forecast.'),
             ('lower', 'r.lower', 'The low end of a 90% interval, from errors on held-out periods.'),
             ('upper', 'r.upper', 'The high end of that interval.'),

@@ -5,7 +5,7 @@ create or replace function pgmiss_private.train_arguments(
     method text, options jsonb, seed integer default null, force boolean default false
 ) returns jsonb language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.check_choice('method', method,
-        '{med_impute,opt_impute,mean,subject_mean,last,linear}')
+        '{med_impute,opt_impute,multimodal_gru,collaborative,regression,knn,mean,subject_mean,last,linear}')
     where method is not null;
     select pgmiss_private.fail('invalid', 'options must be a JSON object.', 'Write it as ''{"k": 10}''.')
     where jsonb_typeof(options) <> 'object';

@@ -156,7 +156,7 @@ select pgmiss_private.describe('pgmiss.scores', 'Errors on hidden cells, beside 
     "method": "The method that was scored.",
     "baseline": "True where the method is a baseline, scored on the same cells as the model.",
     "variable": "The variable, or NULL for all of them together.",
-    "metric": "mae, rmse or error_rate. Lower is better.",
+    "metric": "mae, rmse, error_rate, or forecast_rmse_N for N steps ahead. Lower is better.",
     "value": "In the variable's unit. For all together, in standard deviations; a wrong category is 1.",
     "cells": "How many hidden cells it rests on."
 }$$);

@@ -56,6 +56,13 @@ def test_looking_back_later_rows_change_no_fill(visits, method):
     assert_frame_equal(imputer.transform(visits[early]), imputer.transform(visits)[early])
 
 
+def test_looking_back_a_later_extreme_widens_no_earlier_fill(method):
+    frame = pd.DataFrame({"id": np.arange(200), "day": 0, "x": np.linspace(0, 1, 200)})
+    imputer = fitted(frame.assign(y=frame["x"]), method, direction="past")
+    later = pd.DataFrame({"id": 999, "day": [0, 1], "x": 5.0, "y": [np.nan, 9.0]})
+    assert imputer.transform(later)["y"][0] == imputer.transform(later[:1])["y"][0]
+
+
 def test_a_saved_model_fills_the_same(visits, method):
     imputer = fitted(visits[:150], method)
     panel = imputer.layout_.read(visits)[0]

@@ -1,42 +1,72 @@
 """`pgmiss demo`: made-up data, end to end."""
 
 import shlex
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pgmiss.cli.common import chosen_url, main
 
-_NAME = "demo_visits"
-_QUERY = (
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from pgmiss.client import Database
+
+_QUERIES = (
     "select patient, seen_on, round(cholesterol) as cholesterol, cholesterol_imputed "
-    f"from pgmiss.{_NAME}_imputed order by 1, 2 limit 10"
+    "from pgmiss.demo_visits_imputed order by 1, 2 limit 10",
+    "select * from pgmiss.demo_readings_dedup_cells where person = 1 order by 2, 3 limit 10",
+    "select * from pgmiss.demo_readings_agreement",
+    "select * from pgmiss.demo_readings_forecast where person = 1",
 )
 
 
 @main.command()
 def demo() -> None:
-    """Load, fill and score a made-up cohort, on the embedded server unless --db is given."""
-    from pgmiss.cli import display
+    """Load, fill and score made-up data, on the embedded server unless --db is given."""
     from pgmiss.client import Database
     from pgmiss.cohort import make_cohort
     from pgmiss.db.embedded import EmbeddedServer
     from pgmiss.db.server import Server
+    from pgmiss.devices import ZONE, make_readings
 
     # Not PGMISS_DATABASE_URL: made-up patients do not belong in a real database by accident.
     database = Database(Server(chosen_url() or EmbeddedServer()))
-    visits = make_cohort()
+    visits, readings = make_cohort(), make_readings()
     click.echo(
         f"This data is made up: {len(visits):,} clinic visits of {visits['patient'].nunique()} "
         "patients, none of them real."
     )
-    with display.stages() as on_stage:
-        on_stage("Loading")
-        clinic = database.load(
-            _NAME, visits, kind="visits", subject="patient", time="seen_on", replace=True
-        )
-        outcome = clinic.train(force=True, on_stage=on_stage)
-    display.show_training(clinic, outcome)
+    _show(database, "visits", visits, "med_impute", subject="patient", time="seen_on")
+    click.echo(
+        f"So is this: {len(readings):,} readings of {readings['person'].nunique()} people, who "
+        f"each have up to {readings['device'].nunique()} devices."
+    )
+    _show(
+        database,
+        "readings",
+        readings,
+        "multimodal_gru",
+        subject="person",
+        time="at",
+        timezone=ZONE,
+        amount=["steps"],
+        level=["heart_rate", "sleep_minutes", "weight"],
+    )
     if database.server.embedded:
         click.echo(f"Connect a BI tool to {database.url}")
         click.echo("The server runs until: pgmiss stop")
-    click.echo(f"Try: pgmiss psql -c {shlex.quote(_QUERY)}")
+    for query in _QUERIES:
+        click.echo(f"Try: pgmiss psql -c {shlex.quote(query)}")
+
+
+def _show(
+    database: "Database", kind: str, frame: "pd.DataFrame", method: str, **options: Any
+) -> None:
+    from pgmiss.cli import display
+
+    with display.stages() as on_stage:
+        on_stage("Loading")
+        dataset = database.load(f"demo_{kind}", frame, kind=kind, replace=True, **options)
+        outcome = dataset.train(method, force=True, on_stage=on_stage)
+    display.show_training(dataset, outcome)

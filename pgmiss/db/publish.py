@@ -12,7 +12,7 @@ from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import DatabaseError
-from pgmiss.panel import Fills
+from pgmiss.panel import Fills, Forecasts
 
 
 def lock(cursor: Cursor, dataset: Any) -> None:
@@ -66,7 +66,7 @@ def load_model(cursor: Cursor, model_id: int) -> bytes:
 
 
 def publish(cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int) -> None:
-    """Replace the fills of the snapshot's subjects."""
+    """Replace the fills and forecasts of the snapshot's subjects."""
     dataset = snapshot.dataset
     cursor.execute(
         """
@@ -85,19 +85,43 @@ def publish(cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int) -> 
     codes = [call(cursor, "pgmiss_private.origin_code", *origin) for origin in fills.origins]
     target = sql.Identifier("pgmiss_private", f"fills_{dataset.id}")
     copy_in(cursor, target, _rows(snapshot, fills, model_id, np.array(codes, np.int16)))
+    if fills.forecasts:
+        tables = [_forecast_rows(snapshot, each, model_id) for each in fills.forecasts]
+        name = sql.Identifier("pgmiss_private", f"forecasts_{dataset.id}")
+        copy_in(cursor, name, pa.concat_tables(tables))
     if snapshot.everyone or dataset.refreshed_at is None:
         # Until autovacuum comes by, the planner would take the new table for an empty one.
         cursor.execute(sql.SQL('analyze {} (subject, "time")').format(target))
 
 
-def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
-    """The panel's rows that have a gap, with a value in the gaps only."""
-    rows, panel = np.flatnonzero(fills.sources.any(axis=0)), snapshot.panel
-    columns = {
-        "subject": pa.array(panel.subjects, pa.string()).take(panel.subject_of_row[rows]),
+def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int) -> dict[str, Any]:
+    panel = snapshot.panel
+    return {
+        "subject": pa.array(panel.subjects[panel.subject_of_row[rows]], pa.string()),
         "time": snapshot.times.take(rows),
         "model_id": np.full(len(rows), model_id),
     }
+
+
+def _forecast_rows(snapshot: Snapshot, given: Forecasts, model_id: int) -> pa.Table:
+    count = len(given.rows)
+    return pa.table(
+        _keys(snapshot, given.rows, model_id)
+        | {
+            "place": np.full(count, snapshot.columns[given.variable].place),
+            "steps_ahead": np.full(count, given.steps_ahead),
+            "periods_ahead": np.full(count, given.periods_ahead),
+            "value": given.value,
+            "lower": pa.array(given.lower, from_pandas=True),
+            "upper": pa.array(given.upper, from_pandas=True),
+        }
+    )
+
+
+def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
+    """The panel's rows that have a gap, with a value in the gaps only."""
+    rows = np.flatnonzero(fills.sources.any(axis=0))
+    columns = _keys(snapshot, rows, model_id)
     for at, variable in enumerate(fills.variables):
         column, sources, values = (
             snapshot.columns[variable.name],

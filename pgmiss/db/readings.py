@@ -145,7 +145,7 @@ def append(
         ), added as (insert into {table} ({every}) select {every} from new)
         select count(*), count(pgmiss_before) as corrections from new
     """
-    news = _statement("{value} is distinct from pgmiss_before", table, names)
+    news: sql.Composable = _statement("{value} is distinct from pgmiss_before", table, names)
     if "version" in names:
         # An equal value under a later version must still outrank what may come in between.
         parts["newest"], news = sql.SQL("{}, fresh").format(parts["newest"]), sql.SQL("true")

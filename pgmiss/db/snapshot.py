@@ -47,7 +47,8 @@ def find(cursor: Cursor, name: str) -> Any:
         cursor,
         """
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged
+            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged,
+            (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period
         from pgmiss_private.find(%s) d
         """,
         [name],

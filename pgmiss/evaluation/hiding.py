@@ -19,10 +19,10 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
     in_rows = empty.sum() * len(varying) / max(varying.sum(), 1)
     everywhere = np.ones(len(panel), bool)
-    rows = _runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
+    rows = runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
     hidden = np.empty_like(panel.gaps)
     for cells, gaps in zip(hidden, panel.gaps, strict=True):
-        alone = _runs(panel, _persistence(panel, gaps, ~empty), share * (1 - in_rows), random)
+        alone = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - in_rows), random)
         cells[:] = (rows | alone) & ~gaps
         observed = np.flatnonzero(~gaps)
         if len(observed) > 1 and not cells.any():
@@ -41,7 +41,8 @@ def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
     return float(np.clip(now[then].mean() - now[~then].mean(), 0, _MAX_PERSISTENCE))
 
 
-def _runs(panel: Panel, persistence: float, share: float, random: np.random.Generator) -> Mask:
+def runs(panel: Panel, persistence: float, share: float, random: np.random.Generator) -> Mask:
+    """About `share` of the rows, in runs that go on to the next row with chance `persistence`."""
     begins = (random.random(len(panel)) >= persistence) | np.isinf(panel.steps)
     chosen: Mask = (random.random(len(panel)) < share)[np.cumsum(begins) - 1]
     return chosen

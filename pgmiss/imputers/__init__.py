@@ -8,10 +8,18 @@ from pgmiss.errors import InputError
 from pgmiss.imputers.base import Method, Settings
 from pgmiss.imputers.baselines import Last, Linear, Mean, SubjectMean
 from pgmiss.imputers.med_impute import MedImpute, OptImpute
+from pgmiss.imputers.multimodal_gru import MultimodalGru
+from pgmiss.imputers.row_methods import Collaborative, Knn, Regression
 
 BASELINES = tuple(each.name for each in (Mean, SubjectMean, Last, Linear))
 METHODS: dict[str, type[Method]] = {
-    each.name: each for each in (MedImpute, OptImpute, Mean, SubjectMean, Last, Linear)
+    each.name: each
+    for family in (
+        (MedImpute, OptImpute, MultimodalGru),
+        (Collaborative, Regression, Knn),
+        (Mean, SubjectMean, Last, Linear),
+    )
+    for each in family
 }
 
 

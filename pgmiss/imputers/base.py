@@ -1,6 +1,7 @@
 """What every imputation method provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
@@ -8,19 +9,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pgmiss.errors import InputError
-from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.evaluation.metrics import Score
+from pgmiss.panel import Floats, Ints, Mask, Panel
 
 Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The choices that every method honours. `max_gap` is in the panel's unit of time."""
+    """The choices that every method honours. Lengths are in the panel's unit of time."""
 
     direction: Literal["both", "past"] = "both"
     estimate: Literal["mean", "median"] = "mean"
     max_gap: float | None = None
     seed: int = 0
+    forecast_step: float | None = None  # the length of a period, where forecasts are wanted
 
     def __post_init__(self) -> None:
         if self.direction not in ("both", "past"):
@@ -45,6 +48,14 @@ class Estimates:
     fell_back: Mask  # the method had nothing to go on, and gave the value of `mean`
 
 
+@dataclass(frozen=True)
+class Outlook:
+    """Forecasts from some rows on."""
+
+    values: Floats  # (3, steps ahead, variables, rows): the value, then its interval or NaN
+    strides: Ints  # how many periods each variable's step has
+
+
 @dataclass
 class Method(ABC):
     """An imputer. A subclass adds its options as fields, and keeps what it learns in `state`.
@@ -55,6 +66,7 @@ class Method(ABC):
 
     name: ClassVar[str]
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba")
+    forecasts: ClassVar[bool] = False
     settings: Settings
     state: Arrays = field(default_factory=dict, init=False, repr=False)
 
@@ -71,6 +83,29 @@ class Method(ABC):
     def summary(self) -> dict[str, Any]:
         """How the fit went, to show to users."""
         return {}
+
+    def named_variables(self) -> dict[str, list[str]]:
+        """For each option that names variables other than as keys, those names."""
+        return {}
+
+    def forecast(self, panel: Panel, rows: Ints) -> Outlook:
+        """For the empty `rows` and beyond, from earlier rows. Only if `forecasts` is true."""
+        raise NotImplementedError
+
+    def own_scores(self, names: Sequence[str]) -> list[Score]:
+        """Its forecasts' errors on held-out time. `names` are those of its variables."""
+        return []
+
+    def inherit(self, earlier: "Method") -> None:  # noqa: B027
+        """Before `fit`: keep what can be kept of the same method, fitted with fewer variables."""
+
+    def taught(self, panel: Panel) -> Mask:
+        """The cells that an heir knows through this one, and so cannot be scored on."""
+        return np.zeros(panel.gaps.shape, bool)
+
+
+def section(arrays: Arrays, prefix: str) -> Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
 def check_whole(name: str, value: object, least: int, most: int) -> None:

@@ -54,8 +54,9 @@ def train(lease: Lease) -> Outcome:
         method, settings, options = _recipe(cursor, dataset, lease.job.arguments)
         imputers.create(method, settings, options)  # a wrong option fails before a long read
         data = snapshot.read(cursor, dataset, everyone=True)
-        rival, unopposed = _rival(cursor, dataset, lease.job.arguments.get("force", False))
-    trained = pipeline.train(data.panel, method, settings, options, rival, lease.stage)
+        earlier, unopposed = _earlier(cursor, dataset, lease.job.arguments.get("force", False))
+    rival = earlier if dataset.current else None
+    trained = pipeline.train(data.panel, method, settings, options, rival, lease.stage, earlier)
     verdict = trained.verdict or Verdict(True, unopposed)
     facts = _facts(trained.model) | {"verdict": verdict.reason}
     state, scores = trained.model.to_bytes(), [asdict(each) for each in trained.scores]
@@ -106,19 +107,20 @@ def _recipe(
     cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]
 ) -> tuple[str, Settings, dict[str, Any]]:
     given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
-    settings = Settings(dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0))
+    settings = Settings(
+        dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), dataset.period
+    )
     options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))
     return given.get("method", defaults.METHOD), settings, options
 
 
-def _rival(cursor: Cursor, dataset: Any, force: bool) -> tuple[Model | None, str]:
-    """The model to beat, or why there is none."""
-    if force:
-        return None, "It was forced, and so not compared."
-    if not dataset.current:
-        return None, "There was no model for the present settings to compare it with."
+def _earlier(cursor: Cursor, dataset: Any, force: bool) -> tuple[Model | None, str]:
+    """The published model, to beat or to build on; and what to say if it is not compared."""
+    unfit = "There was no model for the present settings to compare it with."
+    if force or dataset.model_id is None:
+        return None, "It was forced, and so not compared." if force else unfit
     try:
-        return Model.from_bytes(publish.load_model(cursor, dataset.model_id)), ""
+        return Model.from_bytes(publish.load_model(cursor, dataset.model_id)), unfit
     except PgmissError:
         return None, "The published model could not be read, so it was not compared."
 
@@ -137,6 +139,7 @@ def _read_changes(cursor: Cursor, dataset: Any) -> snapshot.Snapshot | None:
 
 def _fill(lease: Lease, model: Model, data: snapshot.Snapshot) -> Fills:
     fills = model.fill(data.panel, on_progress=lambda done: lease.stage("Filling", done))
+    fills = replace(fills, forecasts=tuple(model.forecast(data.panel)))
     lease.stage("Publishing")
     return fills
 

@@ -1,0 +1,75 @@
+"""A panel as plain standardised numbers, for methods that know nothing else."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from pgmiss.evaluation.metrics import spreads
+from pgmiss.imputers.base import Arrays
+from pgmiss.imputers.baselines import last_values
+from pgmiss.panel import Floats, Ints, Panel
+
+_MOST_LEVELS = 7
+# Far beyond any real value, and far within single precision.
+_WIDEST = 1e6
+
+
+@dataclass(frozen=True)
+class Channels:
+    """One for a number. For a category, one for each common level; the rest are what is left."""
+
+    owner: Ints  # the variable
+    level: Ints  # -1 for a number
+    centre: Floats
+    scale: Floats
+    spare: Floats  # the variable's commonest level with no channel
+
+    @classmethod
+    def of(cls, panel: Panel) -> Self:
+        found: list[tuple[int, int, float, float, float]] = []
+        for at, (column, spread) in enumerate(zip(panel.values, spreads(panel), strict=True)):
+            seen = column[~np.isnan(column)]
+            if not panel.variables[at].categorical:
+                found.append((at, -1, seen.mean(), spread, 0.0))
+                continue
+            counts = np.bincount(seen.astype(np.int64))
+            order = np.argsort(-counts, kind="stable")[: min((counts > 0).sum(), _MOST_LEVELS + 1)]
+            for level in order[:-1] if len(order) > 1 else order:
+                found.append((at, level, counts[level] / len(seen), 0.5, float(order[-1])))
+        return cls(*map(np.array, zip(*found, strict=True)))
+
+    @classmethod
+    def from_state(cls, state: Arrays) -> Self:
+        return cls(*(state[each.name] for each in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.owner)
+
+    def encode(self, panel: Panel) -> Floats:
+        """Shape (channels, rows), with NaN in the gaps."""
+        values, coded = panel.values[self.owner], self.level >= 0
+        values[coded] = np.where(
+            np.isnan(values[coded]), np.nan, values[coded] == self.level[coded, None]
+        )
+        return np.clip((values - self.centre[:, None]) / self.scale[:, None], -_WIDEST, _WIDEST)
+
+    def decode(
+        self, panel: Panel, scores: Floats, past: bool, rows: Ints | slice = slice(None)
+    ) -> tuple[Floats, Floats]:
+        """The values and confidences, each (variables, rows), of `scores` for those `rows`."""
+        numbers = scores * self.scale[:, None] + self.centre[:, None]
+        values, confidence = np.ones((2, len(panel.variables), scores.shape[1]))
+        for at, column in enumerate(panel.values):
+            own = np.flatnonzero(self.owner == at)
+            if not panel.variables[at].categorical:
+                values[at] = numbers[own[0]]
+                continue
+            shares = np.vstack([numbers[own], 1 - numbers[own].sum(axis=0)])
+            best, levels = shares.argmax(axis=0), self.level[own]
+            # Which of the other levels: the subject's own, if it has had one.
+            other = last_values(panel, np.where(np.isin(column, levels), np.nan, column), past)
+            other = np.nan_to_num(other[rows], nan=self.spare[own[0]])
+            values[at] = np.where(best < len(own), levels[best % len(own)], other)
+            confidence[at] = shares.max(axis=0).clip(0, 1)
+        return values, confidence

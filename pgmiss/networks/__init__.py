@@ -1,0 +1,1 @@
+"""The torch code: arrays in, arrays out. Importing any of it imports torch."""

@@ -1,0 +1,109 @@
+"""The fully connected net that joins the GRUs' outputs, and its smaller variants.
+
+`outputs` are (directions, AHEAD + 3, channels, examples): each GRU's predictions, then its window's
+MEAN, SUPPORT and COUNT. A net that fills also reads the row itself, and gives (1, channels,
+examples). One that forecasts does not, and gives (AHEAD, channels, examples).
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import silu
+
+from pgmiss.networks.grus import AHEAD, soften
+from pgmiss.networks.training import Arrays, Loss, Weights, cell_losses, uniform
+
+_LAYERS = 5
+_WIDEST = 256
+# D cuts a layer into this many blocks, and S keeps one in this many singular values.
+_PARTS = 4
+_OWN_TERMS = 4
+
+
+def start(
+    channels: int, directions: int, fills: bool, blocks: bool, random: np.random.Generator
+) -> Arrays:
+    """A net that begins by passing on what the GRUs say."""
+    inputs = channels * ((AHEAD + 1) * directions + 1 + 2 * fills)
+    width = -(-min(inputs, _WIDEST) // _PARTS) * _PARTS
+    parts, ahead = _PARTS if blocks else 1, 1 if fills else AHEAD
+    weights = {
+        "first": uniform(random, width, inputs),
+        **{
+            f"layer_{layer}": uniform(random, parts, width // parts, width // parts)
+            for layer in range(1, _LAYERS)
+        },
+        "biases": np.zeros((_LAYERS, width, 1), np.float32),
+        "output": np.zeros((ahead * channels, width), np.float32),
+        "own": np.zeros((_OWN_TERMS, ahead, channels, 1), np.float32),
+    }
+    if fills:
+        weights["same_row"] = np.zeros((channels, channels), np.float32)
+    return {name: each[None] for name, each in weights.items()}
+
+
+def factorise(weights: Arrays) -> Arrays:
+    """S: each hidden layer as two thin matrices, from its largest singular values."""
+    smaller = dict(weights)
+    for name in ("first", *(f"layer_{layer}" for layer in range(1, _LAYERS))):
+        left, sizes, right = torch.linalg.svd(torch.tensor(weights[name]), full_matrices=False)
+        roots = sizes[..., : max(sizes.shape[-1] // _PARTS, 1)].sqrt()
+        smaller[name] = (left[..., : roots.shape[-1]] * roots[..., None, :]).numpy()
+        smaller[f"{name}_in"] = (right[..., : roots.shape[-1], :] * roots[..., None]).numpy()
+    return smaller
+
+
+def prepare(outputs: Tensor, fills: bool) -> list[Tensor]:
+    """The net's input; the GRUs' joint guess; and the terms that correct each channel alone."""
+    guesses, (means, support, counts) = outputs[:, :AHEAD], outputs[:, AHEAD:].unbind(1)
+    # A direction with no value at all has nothing to say.
+    trust = support + counts / (counts + 1) + 1e-3
+    base = (guesses[:, 0] * trust).sum(0) / trust.sum(0)
+    doubt = 1 / (1 + counts.sum(0))
+    pull = soften((means * (counts + 0.5)).sum(0) / (counts.sum(0) + 0.5) - base)
+    own = torch.stack([pull, pull / (1 + support.sum(0)), soften(base) * doubt, doubt])
+    inputs = [pull, soften(guesses - base).flatten(0, 2), (1 / (1 + support)).flatten(0, 1)]
+    return [torch.cat(inputs), base[None] if fills else guesses[0], own[:, None]]
+
+
+def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: Tensor) -> Tensor:
+    """`row` is the row's values, with 0 in the gaps, and 1 where they may be read."""
+    weights = {name: each[0] for name, each in weights.items()}
+
+    def product(name: str, given: Tensor) -> Tensor:
+        thin = weights.get(f"{name}_in")
+        return weights[name] @ (given if thin is None else thin @ given)
+
+    result = base + (weights["own"] * own).sum(0)
+    if row:
+        values, readable = row
+        surprise = soften(values - base[0]) * readable
+        inputs = torch.cat([inputs, surprise, readable])
+        result = result + weights["same_row"] @ surprise
+    first, *biases = weights["biases"]
+    hidden = silu(product("first", inputs) + first)
+    for layer, bias in enumerate(biases, 1):
+        parts = len(weights[f"layer_{layer}"])
+        change = product(f"layer_{layer}", hidden.view(parts, -1, hidden.shape[1]))
+        # Interleaved, so that the next layer's blocks each read from all of these.
+        hidden = hidden + silu(change.transpose(0, 1).flatten(0, 1) + bias)
+    return result + (weights["output"] @ hidden).view(result.shape) / _LAYERS
+
+
+def loss(absolute: Tensor | None) -> Loss:
+    """A batch is `prepare`'s three, the targets, and 1 where those count.
+
+    To fill, also 1 where they are observed, and 1 where a cell is left in sight. The others are
+    hidden from the net, and are the ones that it is scored on.
+    """
+
+    def masked(weights: Weights, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        inputs, base, own, targets, counted, *sight = batch
+        row = (targets[0], sight[0] * sight[1]) if sight else ()
+        counted = counted * (1 - sight[1]) if sight else counted
+        losses = cell_losses(predict(weights, inputs, base, own, *row) - targets, absolute)
+        return (losses * counted).sum()[None], counted.sum()[None]
+
+    return masked

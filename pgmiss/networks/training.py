@@ -1,0 +1,149 @@
+"""Training many small networks at once, on a CPU or a GPU.
+
+Every weight has a first axis with one entry for each network. They share no gradient, and each
+stops by itself, so each comes out as it would alone.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pgmiss.errors import InputError
+from pgmiss.kernels.runtime import parallel_map
+
+Arrays = dict[str, NDArray[Any]]
+Weights = dict[str, Tensor]
+# From weights and one batch of each data tensor: each network's summed loss, and its cell count.
+Loss = Callable[[Weights, Sequence[Tensor]], tuple[Tensor, Tensor]]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_STEPS_PER_CHECK = 20
+_PATIENCE = 3
+_LEAST_GAIN = 1e-3
+# The weights that are checked and kept are a moving average, which is steadier than the latest.
+_AVERAGING = 0.05
+_GPU = threading.Lock()
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError("device is 'cuda', but torch finds no GPU. Use 'auto' or 'cpu'.")
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+def on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`parallel_map`, without torch's own threads: their number would change the rounding."""
+
+    def alone(item: Item) -> Result:
+        torch.set_num_threads(1)
+        return function(item)
+
+    before = torch.get_num_threads()
+    try:
+        return parallel_map(alone, items)
+    finally:
+        torch.set_num_threads(before)
+
+
+def tensor(array: NDArray[Any], device: torch.device | None = None) -> Tensor:
+    return torch.from_numpy(np.require(array, np.float32, ["C", "W"])).to(device)
+
+
+def uniform(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
+    """Starting weights whose last axis is the input."""
+    bound = shape[-1] ** -0.5
+    return random.uniform(-bound, bound, shape).astype(np.float32)
+
+
+def in_batches(array: Tensor, size: int) -> Tensor:
+    """From (..., examples) to (batches, ..., size)."""
+    return torch.unflatten(array, -1, (-1, size)).movedim(-2, 0).contiguous()
+
+
+def cell_losses(error: Tensor, absolute: Tensor | None) -> Tensor:
+    """Squared errors, which give a mean; where `absolute`, absolute ones, which give a median."""
+    return (
+        error.square() if absolute is None else torch.where(absolute, error.abs(), error.square())
+    )
+
+
+class Trainer:
+    """Adam, written out on one flat tensor: few kernels, and no import of torch's compiler."""
+
+    def __init__(
+        self, start: Arrays, loss: Loss, data: Sequence[Tensor], rate: float, decay: float = 0
+    ) -> None:
+        self._shapes = {name: each.shape for name, each in start.items()}
+        self._loss, self._data, self._rate, self._decay = loss, data, rate, decay
+        flat = np.concatenate([each.reshape(len(each), -1) for each in start.values()], axis=1)
+        self._flat = tensor(flat, data[0].device).requires_grad_()
+        self._average = self._flat.detach().clone()
+        self._mean, self._square = torch.zeros_like(self._average), torch.zeros_like(self._average)
+        self._count = torch.zeros(1, dtype=torch.int64, device=data[0].device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+
+    def run(self, held_out: Sequence[Tensor], max_steps: int) -> tuple[Arrays, NDArray[np.int64]]:
+        """Each network's weights at its best loss on the batch `held_out`, and its step then."""
+        best, lowest = self._average.clone(), self._check(held_out)
+        best_step, waited = np.zeros((2, len(lowest)), np.int64)
+        done = 0
+        while done < max_steps and (waited < _PATIENCE).any():
+            self.advance(steps := min(_STEPS_PER_CHECK, max_steps - done))
+            done, loss = done + steps, self._check(held_out)
+            better = (waited < _PATIENCE) & (loss < lowest)
+            waited = np.where(better & (loss < lowest * (1 - _LEAST_GAIN)), 0, waited + 1)
+            lowest[better], best_step[better] = loss[better], done
+            chosen = torch.from_numpy(better[:, None]).to(best.device)
+            best = torch.where(chosen, self._average, best)
+        named = self._named(best.cpu())
+        return {name: each.contiguous().numpy() for name, each in named.items()}, best_step
+
+    def advance(self, steps: int) -> None:
+        """On a GPU, a step is captured once: launching its kernels takes longer than they run."""
+        if self._flat.is_cuda and self._graph is None:
+            stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            stream.wait_stream(torch.cuda.current_stream())
+            with _GPU:
+                with torch.cuda.stream(stream):
+                    self._step()
+                self._graph, steps = torch.cuda.CUDAGraph(), steps - 1
+                with torch.cuda.graph(
+                    self._graph, stream=stream, capture_error_mode="thread_local"
+                ):
+                    self._step()
+            torch.cuda.current_stream().wait_stream(stream)
+        for _ in range(steps):
+            self._graph.replay() if self._graph else self._step()
+
+    def _step(self) -> None:
+        batch = [each.index_select(0, self._count % len(each))[0] for each in self._data]
+        with torch.enable_grad():
+            total, cells = self._loss(self._named(self._flat), batch)
+            [gradient] = torch.autograd.grad((total / cells.clamp(min=1)).sum(), self._flat)
+        flat = self._flat.detach()
+        self._count += 1
+        # So that one wild value cannot undo what was learned.
+        gradient /= gradient.norm(dim=1, keepdim=True).clamp(min=1)
+        self._mean.lerp_(gradient, 0.1)
+        self._square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
+        size = self._rate * (1 - 0.99**self._count).sqrt() / (1 - 0.9**self._count)
+        flat.mul_(1 - self._rate * self._decay)
+        flat.addcdiv_(self._mean * size, self._square.sqrt().add_(1e-8), value=-1)
+        self._average.lerp_(flat, _AVERAGING)
+
+    def _check(self, held_out: Sequence[Tensor]) -> NDArray[np.float32]:
+        total, cells = self._loss(self._named(self._average), held_out)
+        return (total / cells.clamp(min=1)).cpu().numpy()
+
+    def _named(self, flat: Tensor) -> Weights:
+        parts = flat.split_with_sizes([int(np.prod(each[1:])) for each in self._shapes.values()], 1)
+        return {
+            name: part.view(shape)
+            for (name, shape), part in zip(self._shapes.items(), parts, strict=True)
+        }
