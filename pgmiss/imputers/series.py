@@ -16,8 +16,9 @@ from pgmiss.panel import Floats, Ints, Mask, Panel
 # on other cells than those that stopped their training.
 GRUS, JOINING, STOPPING, TESTING = range(4)
 _ENDS = np.array([1 / 2, 5 / 6, 11 / 12])
-_SUPPORTS = np.array([1.5, 4])
-HISTORIES = len(_SUPPORTS) + 2
+# A history has no value, 1 or 2, 3 to 6, or more; and if more, old ones only or recent ones too.
+_COUNTS, _RECENT_SUPPORT = np.array([0, 2, 6]), 4
+HISTORIES = len(_COUNTS) + 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,9 +45,10 @@ class Series:
         return np.concatenate([own[None], self.windows(channels, rows, not backward)[:2]])
 
     def history(self, rows: Ints) -> Ints:
-        """Shape (channels, rows): how much recent data lies before each, under HISTORIES."""
+        """Shape (channels, rows): the kind of history that each has, under HISTORIES."""
         support, count = self.windows(range(len(self.steps)), rows, False)[[SUPPORT, COUNT]]
-        return np.where(count > 0, 1 + np.searchsorted(_SUPPORTS, support), 0)
+        kind: Ints = np.searchsorted(_COUNTS, count)
+        return np.where((kind == len(_COUNTS)) & (support >= _RECENT_SUPPORT), kind + 1, kind)
 
     def bridged(self, guesses: Floats, rows: Ints, finest: Floats, past: bool) -> Floats:
         """`guesses` for `rows`, drawn towards any value that is nearer than its channel's `finest`.

@@ -246,8 +246,10 @@ class Lesson:
         rows = np.flatnonzero((self.stretch == TESTING).any(axis=0))
         truth = self._truths[TESTING].ahead(everything, rows, False)
         weights = section(net, "weights.")
-        misses = truth - np.stack([running.run(trained, weights, c, rows, 1) for c in self.copies])
-        history = np.stack([copy.history(rows) for copy in self.copies])
+        # In the last stretch alone, every subject is a new one.
+        copies = [*self.copies, self._truths[TESTING]]
+        misses = truth - np.stack([running.run(trained, weights, each, rows, 1) for each in copies])
+        history = np.stack([each.history(rows) for each in copies])
         margins = np.empty((2, *truth.shape[:2], HISTORIES))
         for ahead, at, amount in np.ndindex(margins.shape[1:]):
             alike = np.where(history[:, at] == amount, misses[:, ahead, at], np.nan)
