@@ -34,12 +34,12 @@ def forecasts(db, name, frame, variables, **options):
         }
 
 
-def drop_outs(db, frame):
+def drop_outs(db, frame, seed):
     """Each device is off for each half minute with a chance of a half."""
     spell = frame.groupby(["person", "device", frame["at"].dt.floor("30s")]).ngroup()
-    on = (np.random.default_rng(0).random(spell.max() + 1) < 0.5)[spell]
+    on = (np.random.default_rng(seed).random(spell.max() + 1) < 0.5)[spell]
     worn = frame[on].groupby(["person", "at"])["device"].agg(frozenset)
-    switched = (worn != worn.groupby("person").shift()) & (worn.groupby("person").cumcount() > 0)
+    switched = worn != worn.groupby("person").shift()
     for rule in ("mean", "median", "learned"):
         full, partial = (
             db.load("drops", rows, rule=rule, step="1 second", level=_LEVELS, **_KEYS)
@@ -51,7 +51,7 @@ def drop_outs(db, frame):
         error = partial - full
         jump = error.groupby("person").diff()[switched]
         yield {"Rule": f"`{rule}`"} | {
-            f"{name}: {label}": float(np.sqrt((each[name] ** 2).mean()))
+            f"{name}: {label}": each[name].abs().mean()
             for name in _LEVELS
             for label, each in (("error", error), ("jump", jump))
         }
@@ -62,7 +62,8 @@ def main():
         if present(OXIMETERS):
             frame = oximeters()
             table(forecasts(db, "oxygen", frame, _LEVELS, step="5 seconds", level=_LEVELS))
-            table(drop_outs(db, frame))
+            trials = pd.DataFrame(row for seed in range(5) for row in drop_outs(db, frame, seed))
+            table(trials.groupby("Rule", as_index=False, sort=False).mean().to_dict("records"))
         options = {"timezone": ZONE, "amount": ["steps"], "level": ["*"]}
         frame = pgmiss.make_readings(26, 300)
         table(forecasts(db, "wear", frame, ["sleep_minutes", "steps"], **options))
