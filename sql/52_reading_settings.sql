@@ -5,6 +5,24 @@ returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $
     select array(select jsonb_array_elements_text(options -> option))
 $$;
 
+-- An end, device or unit that went unread would change values with no sign of it. `roles` are those
+-- that are settled, and `unread` the columns that have none.
+create or replace function pgmiss_private.check_overlooked(
+    dataset_id integer, roles text[], unread text[], carry text[]
+) returns void language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail('invalid', format('Column "%s" looks like each reading''s %s.', name, meaning),
+        format('If it is, name it in %s. If not, name it in carry.', option))
+    from unnest(unread) name, (values
+        ('finish', 'end', '--end-time (end_column in SQL)', '(end|stop|finish)(ed|s)?(at|date|time|datetime|timestamp|ts)?'),
+        ('device', 'device', '--device (device_column in SQL)', '(device|source|sensor)(id|name|type|model)?'),
+        ('unit', 'unit', '--unit-column', '(value)?(units?|uom)(name)?')
+    ) likely (role, meaning, option, pattern)
+    where role <> all (roles) and name <> all (carry)
+        and regexp_replace(lower(name), '[-_ .]', '', 'g') ~ format('^%s$', pattern)
+        and name not in (select c.name from pgmiss_private.dataset_column c
+            where c.dataset_id = check_overlooked.dataset_id)
+$$;
+
 -- The source's column for each role: as given, else as before, else the one with the usual name.
 create or replace function pgmiss_private.find_reading_columns(
     d pgmiss_private.dataset, source regclass, options jsonb, clock regtype
@@ -41,6 +59,11 @@ begin
         end) checked (wanted) where wanted is not null;
         found_columns := found_columns || jsonb_build_object(role.alias, chosen.name);
     end loop;
+    perform pgmiss_private.check_overlooked(d.id, array(select jsonb_object_keys(found_columns)),
+        array(select name from pgmiss_private.relation_columns(source) except select value from jsonb_each_text(found_columns)
+            except select value from jsonb_each_text(options)),
+        pgmiss_private.listed(options, 'carry'))
+    where not d.loaded;
     return found_columns;
 end $$;
 

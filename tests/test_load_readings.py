@@ -1,4 +1,5 @@
 from datetime import date, timedelta
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -26,6 +27,30 @@ def test_appends_count_once_correct_and_leave_the_views_alone(db, sql, csv, logi
     assert (loaded.rows_stored, loaded.corrections) == (2, 1)
     assert db.load("d", more, append=True).loaded.rows_stored == 0
     assert sql(DEDUP) == [(1, date(2024, 1, 1), 100, 70), (1, date(2024, 1, 2), 250, 60)]
+
+
+def test_headers_may_be_words(db, sql, csv):
+    text = "ID,At,End Time,Variable,Value\n1,2024-01-01 18:00,2024-01-02 06:00,steps,100\n"
+    db.load("d", csv(text), amount=["steps"], **KEYS)
+    assert [row[2] for row in sql(DEDUP)] == [50, 50]
+
+
+@pytest.mark.parametrize("column", ["endDate", "sourceName", "valueuom"])
+@pytest.mark.parametrize("attached", [False, True])
+def test_a_likely_end_device_or_unit_is_not_overlooked(db, sql, column, attached):
+    frame = pd.DataFrame(
+        {"id": [1], "at": date(2024, 1, 1), "variable": "hr", "value": 60, column: "x"}
+    )
+    sql(
+        f"""create table feed as select 1 id, current_date at, 'hr' variable, 60 as value, 'x' "{column}" """
+    )
+    make = (
+        partial(db.attach, "d", "feed") if attached else partial(db.load, "d", frame, replace=True)
+    )
+    with pytest.raises(pgmiss.PgmissError, match=f"{column}.*looks like"):
+        make(level=["hr"], **KEYS)
+    make(level=["hr"], carry=[column], **KEYS)
+    assert make(level=["hr"], **KEYS).dedup()["hr"].tolist() == [60]
 
 
 def test_a_version_column_outranks_the_order_of_arrival(db, sql, csv):

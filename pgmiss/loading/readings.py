@@ -15,6 +15,7 @@ from pgmiss.readers.tables import Source
 from pgmiss.results import Loaded
 
 _ABOUT_THE_FILE = ("encoding", "time_format", "map", "device_name", "duration", "units", "kind")
+_STANDS_FOR = {"finish": "duration", "device": "device_name"}
 _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role != "unit"} | {
     "subject": "subject",
     "time": "time_column",
@@ -32,7 +33,7 @@ def load(
     while True:
         try:
             with cursor.connection.transaction():
-                table, names, loaded = _store(cursor, name, reader, known, append)
+                table, names, loaded = _store(cursor, name, reader, known, append, options)
             break
         except Reread:
             continue
@@ -69,12 +70,17 @@ def _settled(cursor: Cursor, known: Any, options: dict[str, Any], append: bool) 
 
 
 def _store(
-    cursor: Cursor, name: str, reader: Reader, known: Any, append: bool
+    cursor: Cursor, name: str, reader: Reader, known: Any, append: bool, options: dict[str, Any]
 ) -> tuple[str, dict[str, str], Loaded]:
     """The table, its columns by role, and what was done."""
     batches: Iterator[pa.Table] = iter(reader)
     first = next(batches, None)
     batches = chain([first] if first else [], batches)
+    stated = [role for role, option in _STANDS_FOR.items() if option in options]
+    cursor.execute(
+        "select pgmiss_private.check_overlooked(%s, %s, %s, %s)",
+        [known and known.id, [*reader.columns, *stated], reader.unread, options.get("carry", [])],
+    )
     table = known and known.source
     if append:
         names = tables.column_names(

@@ -20,6 +20,7 @@ _WIDEST = 256
 # D cuts a layer into this many blocks, and S keeps one in this many singular values.
 _PARTS = 4
 _OWN_TERMS = 4
+_FEW_VARIABLES = 8
 
 
 def start(
@@ -81,9 +82,11 @@ def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: T
         values, readable = row
         surprise = soften(values - base[0]) * readable
         inputs = torch.cat([inputs, surprise, readable])
-        result = result + weights["same_row"] @ surprise
+        # Many variables say the same thing, so each counts for less the more there are in sight.
+        result = result + weights["same_row"] @ surprise / (1 + readable.sum(0) / _FEW_VARIABLES)
     first, *biases = weights["biases"]
-    hidden = silu(product("first", inputs) + first)
+    # Adam moves every weight alike, so a wide input would make each step too large.
+    hidden = silu(product("first", inputs) * min(1, _WIDEST / 2 / len(inputs)) + first)
     for layer, bias in enumerate(biases, 1):
         parts = len(weights[f"layer_{layer}"])
         change = product(f"layer_{layer}", hidden.view(parts, -1, hidden.shape[1]))

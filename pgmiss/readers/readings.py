@@ -82,6 +82,7 @@ class Reader:
         self.units |= {name: row.unit for name, row in known.variables.items() if row.unit}
         self.present: set[str] = set()
         self.zones: set[str] = set()
+        self.unread: list[str] = []  # a long file's columns with no role
         self._targets: dict[str, Target] = {}
         self._twice: dict[tuple[Any, ...], float] = {}
 
@@ -148,6 +149,7 @@ class Reader:
             for role in ("variable", "value", "unit"):
                 self.columns.pop(role, None)
         used = {*self.columns.values(), *self._targets}
+        self.unread = [] if self._targets else [name for name in table.columns if name not in used]
         return replace(table, columns={name: table.columns[name] for name in used})
 
     def _readings(self, table: RawTable) -> pa.Table | None:

@@ -94,14 +94,17 @@ def batches(
 
 
 def respelled(table: RawTable, names: Collection[str]) -> RawTable:
-    """With each column that is one of `names` but for letter case renamed to it."""
+    """With each column that is one of `names` but for case and spacing renamed to it."""
     spelled = _spelled(table.columns, names)
     return replace(table, columns=dict(zip(spelled, table.columns.values(), strict=True)))
 
 
 def _spelled(found: Collection[str], names: Collection[str]) -> list[str]:
-    wanted = {name.casefold(): name for name in names if name not in found}
-    folded = [name.casefold() for name in found]
+    def plain(name: str) -> str:
+        return name.casefold().replace("_", " ")
+
+    wanted = {plain(name): name for name in names if name not in found}
+    folded = [plain(name) for name in found]
     return [
         wanted.get(fold, name) if folded.count(fold) == 1 and name not in names else name
         for name, fold in zip(found, folded, strict=True)
