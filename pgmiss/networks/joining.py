@@ -85,8 +85,7 @@ def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: T
         # Many variables say the same thing, so each counts for less the more there are in sight.
         result = result + weights["same_row"] @ surprise / (1 + readable.sum(0) / _FEW_VARIABLES)
     first, *biases = weights["biases"]
-    # Adam moves every weight alike, so a wide input would make each step too large.
-    hidden = silu(product("first", inputs) * min(1, _WIDEST / 2 / len(inputs)) + first)
+    hidden = silu(product("first", inputs) + first)
     for layer, bias in enumerate(biases, 1):
         parts = len(weights[f"layer_{layer}"])
         change = product(f"layer_{layer}", hidden.view(parts, -1, hidden.shape[1]))
