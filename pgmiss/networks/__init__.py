@@ -1,1 +1,1 @@
-"""The torch code: arrays in, arrays out. Importing any of it imports torch."""
+"""multimodal_gru's torch code. Importing any of it imports torch."""

@@ -6,6 +6,7 @@ stops by itself, so each comes out as it would alone.
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from math import log
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,7 +133,8 @@ class Trainer:
         gradient /= gradient.norm(dim=1, keepdim=True).clamp(min=1)
         self._mean.lerp_(gradient, 0.1)
         self._square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)
-        size = self._rate * (1 - 0.99**self._count).sqrt() / (1 - 0.9**self._count)
+        square_bias, mean_bias = (-torch.expm1(self._count * log(each)) for each in (0.99, 0.9))
+        size = self._rate * square_bias.sqrt() / mean_bias
         flat.mul_(1 - self._rate * self._decay)
         flat.addcdiv_(self._mean * size, self._square.sqrt().add_(1e-8), value=-1)
         self._average.lerp_(flat, _AVERAGING)
