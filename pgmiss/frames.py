@@ -13,11 +13,11 @@ from pgmiss import defaults
 from pgmiss.errors import InputError
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
+from pgmiss.options import Duration
 from pgmiss.panel import Fills, Floats, Ints, Panel, Variable, arrange, check_finite, encode
 
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]
-Duration = float | str | timedelta
 
 _DAY = pd.Timedelta(days=1)
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")

@@ -93,7 +93,7 @@ class Model:
             np.full(panel.values.shape, np.nan, np.float32),
             self._origins,
         )
-        for rows in panel.batches(max(_BATCH_CELLS // len(self.variables), 1)):
+        for rows in self._batches(panel):
             part = slice(rows[0], rows[-1] + 1)
             on_progress(rows[0] / len(panel))
             cells = self._fill_batch(panel.take(rows), limit_gaps)
@@ -110,7 +110,7 @@ class Model:
         if step is None or not self.method.forecasts or not self._usable.any():
             return
         panel = panel.aligned(self.variables)
-        for rows in panel.batches(max(_BATCH_CELLS // len(self.variables), 1)):
+        for rows in self._batches(panel):
             part = panel.take(rows)
             yield from self._forecast_batch(part.extended(step), rows[part.starts[1:] - 1])
 
@@ -187,6 +187,9 @@ class Model:
         }
         return tuple(origins[each] for each in _Source)
 
+    def _batches(self, panel: Panel) -> Iterator[Ints]:
+        return panel.batches(max(_BATCH_CELLS // len(self.variables), 1))
+
     def _spread_constants(self, panel: Panel) -> Panel:
         values = panel.values.copy()
         for at, variable in enumerate(panel.variables):
@@ -222,18 +225,19 @@ class Model:
         return values, sources, confidence
 
     def _forecast_batch(self, panel: Panel, last_rows: Ints) -> Iterator[Forecasts]:
-        rows, max_gap = panel.starts[1:] - 1, self.method.settings.max_gap
+        rows = panel.starts[1:] - 1
         outlook = self.method.forecast(self._spread_constants(panel).only(self._usable), rows)
         for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
             variable = self.variables[at]
             if variable.levels or variable.constant:
                 continue
             age = panel.distance_to(panel.before(~panel.gaps[at]))[rows - 1]
-            recent = np.isfinite(age) & (max_gap is None or age <= max_gap + 1e-9)
+            recent = np.isfinite(age) & ~self._beyond_max_gap(age, panel.time[rows - 1])
+            least, most = (each[rows] for each in self._range(panel, at))
             value, lower, upper = outlook.values[:, :, line]
-            value = self._possible(panel, at, value, rows)
+            value = self._possible(at, value, least, most)
             # The future may pass what was seen, so an interval is held to its sign alone.
-            floor = np.where(self._range(panel, at)[0][rows] >= 0, 0, -np.inf)
+            floor = np.where(least >= 0, 0, -np.inf)
             values = np.stack([value, np.clip(lower, floor, value), np.maximum(upper, value)])
             if variable.lower is not None or variable.upper is not None:
                 values = np.clip(values, variable.lower, variable.upper)
@@ -252,19 +256,18 @@ class Model:
             first = np.isinf(panel.steps) if self.method.settings.past else gaps
             votes = np.where(first & gaps, estimates, np.nan)
             estimates = _subject_vote(panel, votes, panel.level_counts[at])
-        return estimates if variable.categorical else self._possible(panel, at, estimates)
+        if variable.categorical:
+            return estimates
+        return self._possible(at, estimates, *self._range(panel, at))
 
-    def _possible(
-        self, panel: Panel, at: int, estimates: Floats, rows: Ints | slice = slice(None)
-    ) -> Floats:
-        variable, (least, most) = self.variables[at], self._range(panel, at)
+    def _possible(self, at: int, estimates: Floats, least: Floats, most: Floats) -> Floats:
         # Never beyond what was seen: so never a negative weight.
-        estimates = np.clip(estimates, least[rows], most[rows])
+        estimates = np.clip(estimates, least, most)
         if (grid := self.learned.get(f"grid_{at}")) is not None:
             nearest: Floats = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, estimates)]
             return nearest
         # A mean stays fractional: rounded, the mean of a count of mostly zeros would always be 0.
-        whole = variable.type == "integer" and self.learned["whole"][at]
+        whole = self.variables[at].type == "integer" and self.learned["whole"][at]
         return (
             np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
         )
@@ -294,9 +297,14 @@ class Model:
         distance = panel.distance_to(panel.before(seen))
         if not settings.past:
             distance = np.minimum(distance, panel.distance_to(panel.after(seen)))
+        far: Mask = varying[:, None] & self._beyond_max_gap(distance, panel.time)
+        return far
+
+    def _beyond_max_gap(self, distance: Floats, time: Floats) -> Mask:
+        if (max_gap := self.method.settings.max_gap) is None:
+            return np.zeros(len(distance), bool)
         # The slack is for times whose fraction of a day has no exact binary form.
-        slack = 4 * np.spacing(np.abs(panel.time) + settings.max_gap)
-        far: Mask = varying[:, None] & (distance > settings.max_gap + slack)
+        far: Mask = distance > max_gap + 4 * np.spacing(np.abs(time) + max_gap)
         return far
 
 

@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmiss import defaults
 from pgmiss.errors import InputError
-from pgmiss.frames import Bounds, Duration, Ordinals, Roles
+from pgmiss.frames import Bounds, Ordinals, Roles
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
+from pgmiss.options import Duration
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -1,6 +1,6 @@
 """Storing models, and publishing fills. Each function joins the caller's transaction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,9 +86,8 @@ def publish(cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int) -> 
     target = sql.Identifier("pgmiss_private", f"fills_{dataset.id}")
     copy_in(cursor, target, _rows(snapshot, fills, model_id, np.array(codes, np.int16)))
     if fills.forecasts:
-        tables = [_forecast_rows(snapshot, each, model_id) for each in fills.forecasts]
         name = sql.Identifier("pgmiss_private", f"forecasts_{dataset.id}")
-        copy_in(cursor, name, pa.concat_tables(tables))
+        copy_in(cursor, name, _forecast_rows(snapshot, fills.forecasts, model_id))
     if snapshot.everyone or dataset.refreshed_at is None:
         # Until autovacuum comes by, the planner would take the new table for an empty one.
         cursor.execute(sql.SQL('analyze {} (subject, "time")').format(target))
@@ -97,25 +96,28 @@ def publish(cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int) -> 
 def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int) -> dict[str, Any]:
     panel = snapshot.panel
     return {
-        "subject": pa.array(panel.subjects[panel.subject_of_row[rows]], pa.string()),
+        "subject": pa.array(panel.subjects, pa.string()).take(panel.subject_of_row[rows]),
         "time": snapshot.times.take(rows),
         "model_id": np.full(len(rows), model_id),
     }
 
 
-def _forecast_rows(snapshot: Snapshot, given: Forecasts, model_id: int) -> pa.Table:
-    count = len(given.rows)
-    return pa.table(
-        _keys(snapshot, given.rows, model_id)
-        | {
-            "place": np.full(count, snapshot.columns[given.variable].place),
-            "steps_ahead": np.full(count, given.steps_ahead),
-            "periods_ahead": np.full(count, given.periods_ahead),
-            "value": given.value,
-            "lower": pa.array(given.lower, from_pandas=True),
-            "upper": pa.array(given.upper, from_pandas=True),
-        }
+def _forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: int) -> pa.Table:
+    parts = pa.concat_tables(
+        pa.table(
+            {
+                "place": np.full(len(each.rows), snapshot.columns[each.variable].place),
+                "steps_ahead": np.full(len(each.rows), each.steps_ahead),
+                "periods_ahead": np.full(len(each.rows), each.periods_ahead),
+                "value": each.value,
+                "lower": pa.array(each.lower, from_pandas=True),
+                "upper": pa.array(each.upper, from_pandas=True),
+            }
+        )
+        for each in forecasts
     )
+    keys = _keys(snapshot, np.concatenate([each.rows for each in forecasts]), model_id)
+    return pa.table(keys | dict(zip(parts.column_names, parts.columns, strict=True)))
 
 
 def _rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:

@@ -46,6 +46,11 @@ class Channels:
     def __len__(self) -> int:
         return len(self.owner)
 
+    @property
+    def firsts(self) -> Ints:
+        """Each variable's first channel."""
+        return np.unique(self.owner, return_index=True)[1]
+
     def encode(self, panel: Panel) -> Floats:
         """Shape (channels, rows), with NaN in the gaps."""
         values, coded = panel.values[self.owner], self.level >= 0

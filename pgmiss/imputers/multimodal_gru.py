@@ -87,7 +87,7 @@ class MultimodalGru(Method):
             else:
                 observed = np.asarray(~panel.gaps[channels.owner[group]].all(axis=0))
                 steps[group] = series.spacing(panel, observed, _STEP_QUANTILE)
-        finest = [series.spacing(panel, ~panel.gaps[at], _FINEST_QUANTILE) for at in channels.owner]
+        finest = np.array([series.spacing(panel, ~gaps, _FINEST_QUANTILE) for gaps in panel.gaps])
 
         panel = panel.sample(_TRAINING_CELLS // len(channels), random)
         whole = Series(panel, channels.encode(panel), steps)
@@ -113,7 +113,7 @@ class MultimodalGru(Method):
                 "until": np.maximum.reduceat(taught, panel.starts[:-1]),
             }
         self.state = {f"channels.{name}": each for name, each in vars(channels).items()}
-        self.state |= {"steps": steps, "finest": np.array(finest)}
+        self.state |= {"steps": steps, "finest": finest[channels.owner]}
         self.state["inherited"] = np.array([len(groups) - len(new)])
         self.state["on_gpu"] = np.array([lesson.device.type == "cuda"])
         for at, (group, gru) in enumerate(zip(groups, grus, strict=True)):
@@ -132,14 +132,14 @@ class MultimodalGru(Method):
         return result
 
     def forecast(self, panel: Panel, rows: Ints) -> Outlook:
-        channels, first = self._channels, self._first_channels
-        given = self._series(panel)
+        channels, given = self._channels, self._series(panel)
         scores, history = self._run("ahead", given, rows), given.history(rows)
         margins = np.take_along_axis(self.state["margins"], history[None, None], axis=-1)
         scores = np.concatenate([scores[None], scores + margins])
         values = scores * channels.scale[:, None] + channels.centre[:, None]
-        strides = np.maximum(np.rint(self.state["steps"][first] / self.settings.forecast_step), 1)
-        return Outlook(values[:, :, first], strides.astype(np.int64))
+        steps = self.state["steps"][channels.firsts]
+        strides = np.maximum(np.rint(steps / self.settings.forecast_step), 1)
+        return Outlook(values[:, :, channels.firsts], strides.astype(np.int64))
 
     def own_scores(self, names: Sequence[str]) -> list[Score]:
         if self.settings.forecast_step is None:
@@ -159,7 +159,7 @@ class MultimodalGru(Method):
         ]
 
     def parameters(self) -> dict[str, Floats]:
-        return {"step": self.state["steps"][self._first_channels]}
+        return {"step": self.state["steps"][self._channels.firsts]}
 
     def summary(self) -> dict[str, Any]:
         grus = _grus(self.state).values()
@@ -175,10 +175,6 @@ class MultimodalGru(Method):
     @property
     def _channels(self) -> Channels:
         return Channels.from_state(section(self.state, "channels."))
-
-    @property
-    def _first_channels(self) -> Ints:
-        return np.unique(self._channels.owner, return_index=True)[1]
 
     def _series(self, panel: Panel) -> Series:
         return Series(panel, self._channels.encode(panel), self.state["steps"])

@@ -32,7 +32,7 @@ class RowMethod(Mean):
         scores = channels.encode(panel)
         scores[:, rows] = self._guess(scores[:, rows], panel.time[rows])
         values, confidence = channels.decode(panel, np.nan_to_num(scores), self.settings.past)
-        fell_back = np.isnan(scores[np.unique(channels.owner, return_index=True)[1]])
+        fell_back = np.isnan(scores[channels.firsts])
         values = np.where(fell_back, self.state["centres"][:, None], values)
         return Estimates(values, confidence, fell_back)
 

@@ -23,11 +23,10 @@ from pgmiss.imputers.series import (
     sight,
     split,
 )
+from pgmiss.kernels.runtime import Item, Result
 from pgmiss.kernels.windows import LAST, MEAN
 from pgmiss.networks import grus, joining, running
 from pgmiss.networks.training import (
-    Item,
-    Result,
     Trainer,
     in_batches,
     on_threads,

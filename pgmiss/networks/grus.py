@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgmiss.imputers.base import Arrays
 from pgmiss.kernels.windows import COUNT, LAST, MEAN, NEARNESS, RECENT, STEPS, SUPPORT
-from pgmiss.networks.training import Arrays, Loss, Weights, cell_losses, uniform
+from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
 
 AHEAD = 3
 _CONTEXT = 8

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from pgmiss.imputers.base import Arrays
 from pgmiss.networks.grus import AHEAD, soften
-from pgmiss.networks.training import Arrays, Loss, Weights, cell_losses, uniform
+from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
 
 _LAYERS = 5
 _WIDEST = 256

@@ -7,7 +7,7 @@ stops by itself, so each comes out as it would alone.
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from math import log
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +15,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pgmiss.errors import InputError
-from pgmiss.kernels.runtime import parallel_map
+from pgmiss.imputers.base import Arrays
+from pgmiss.kernels.runtime import Item, Result, parallel_map
 
-Arrays = dict[str, NDArray[Any]]
 Weights = dict[str, Tensor]
 # From weights and one batch of each data tensor: each network's summed loss, and its cell count.
 Loss = Callable[[Weights, Sequence[Tensor]], tuple[Tensor, Tensor]]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _STEPS_PER_CHECK = 20
 _PATIENCE = 3
