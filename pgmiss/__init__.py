@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from pgmiss.client import Database, Dataset, connect
     from pgmiss.cohort import make_cohort
     from pgmiss.devices import make_readings
+    from pgmiss.diaries import make_surveys
     from pgmiss.frames import impute
     from pgmiss.transformer import Imputer
 
@@ -24,6 +25,7 @@ __all__ = [
     "impute",
     "make_cohort",
     "make_readings",
+    "make_surveys",
 ]
 
 # Imported on first use, so that `pgmiss --help` waits for no NumPy, Numba or driver.
@@ -33,6 +35,7 @@ _HOMES = {
     "connect": "client",
     "make_cohort": "cohort",
     "make_readings": "devices",
+    "make_surveys": "diaries",
     "impute": "frames",
     "Imputer": "transformer",
 }

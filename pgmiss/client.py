@@ -14,7 +14,7 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.json import Jsonb
 
 from pgmiss.db import embedded, install
-from pgmiss.db.server import Cursor, Server, as_json, call
+from pgmiss.db.server import Cursor, Server, as_json, call, qualified
 from pgmiss.errors import DatabaseError, InputError
 from pgmiss.options import DATASET_CHANGES, Changes, FileOptions, Options, sql_arguments
 from pgmiss.results import Loaded, Outcome
@@ -69,9 +69,9 @@ class Database:
 
     def attach(self, name: str, table: str, **options: Unpack[Options]) -> "Dataset":
         """Make a dataset of a table or view, named as in SQL. It is never changed."""
-        self.call(
-            "pgmiss_private.attach", name, table, False, Jsonb(sql_arguments(options, Options))
-        )
+        with self.server.transaction() as cursor:
+            arguments = qualified(cursor, sql_arguments(options, Options))
+            call(cursor, "pgmiss_private.attach", name, table, False, Jsonb(arguments))
         return Dataset(self, name)
 
     def dataset(self, name: str) -> "Dataset":
@@ -196,7 +196,13 @@ class Dataset:
             else ("pgmiss.set_dataset", self.name)
         )
         reset = [setting for setting, value in changes.items() if value is None]
-        self.database.call(*target, reset=reset, **sql_arguments(changes, Changes))
+        arguments = sql_arguments(changes, Changes)
+        with self.database.server.transaction() as cursor:
+            if "outcome_file" in arguments:
+                from pgmiss.loading import outcomes
+
+                outcomes.load(cursor, self.name, arguments)
+            call(cursor, *target, reset=reset, **arguments)
 
     def train(
         self,
@@ -204,14 +210,18 @@ class Dataset:
         *,
         seed: int | None = None,
         force: bool = False,
+        predictor: str | None = None,
+        predictor_options: dict[str, Any] | None = None,
         on_stage: OnStage = lambda stage: None,
         **options: Any,
     ) -> Outcome:
         """Fit and score in this process, and publish unless the model is worse than the last.
 
-        `options` go to the method. With no method, it and its options are the last model's.
+        `options` go to the method. With no method, it and its options are the last model's;
+        and so for the `predictor` of an outcome.
         """
         given = {"method": method, "options": options or None, "seed": seed, "force": force or None}
+        given |= {"predictor": predictor, "predictor_options": predictor_options or None}
         return self._run("train", given, on_stage)
 
     def refresh(self, *, on_stage: OnStage = lambda stage: None) -> Outcome:
@@ -230,11 +240,13 @@ class Dataset:
         *,
         seed: int | None = None,
         force: bool = False,
+        predictor: str | None = None,
+        predictor_options: dict[str, Any] | None = None,
         **options: Any,
     ) -> int:
         """Leave `train` to a worker. Gives the job's id."""
-        given = Jsonb(as_json(options)) if options else None
-        return int(self.database.call("pgmiss.train", self.name, method, given, seed, force))
+        given = (method, _json(options), seed, force, predictor, _json(predictor_options))
+        return int(self.database.call("pgmiss.train", self.name, *given))
 
     def queue_refresh(self) -> int:
         return int(self.database.call("pgmiss.refresh", self.name))
@@ -246,11 +258,14 @@ class Dataset:
         *,
         timezone: str = "UTC",
         method: str | None = None,
+        predictor: str | None = None,
+        predictor_options: dict[str, Any] | None = None,
         **options: Any,
     ) -> datetime:
         """Have a worker run `task` on a cron line. Gives the next run."""
         with self.database.server.transaction() as cursor:
-            return _schedule(cursor, self.name, task, cron, timezone, method, options)
+            recipe = (method, options, predictor, predictor_options)
+            return _schedule(cursor, self.name, task, cron, timezone, *recipe)
 
     def unschedule(self, task: Task | None = None) -> bool:
         return bool(self.database.call("pgmiss.unschedule", self.name, task))
@@ -277,6 +292,9 @@ class Dataset:
 
     def dedup(self) -> "pd.DataFrame":
         return self.view("dedup")
+
+    def predicted(self) -> "pd.DataFrame":
+        return self.view("predicted")
 
     def forecast(self) -> "pd.DataFrame":
         return self.view("forecast")
@@ -344,7 +362,13 @@ def _schedule(
     timezone: str = "UTC",
     method: str | None = None,
     options: dict[str, Any] | None = None,
+    predictor: str | None = None,
+    predictor_options: dict[str, Any] | None = None,
 ) -> datetime:
-    given = Jsonb(as_json(options)) if options else None
-    next_run: datetime = call(cursor, "pgmiss.schedule", name, task, cron, timezone, method, given)
+    recipe = (method, _json(options), predictor, _json(predictor_options))
+    next_run: datetime = call(cursor, "pgmiss.schedule", name, task, cron, timezone, *recipe)
     return next_run
+
+
+def _json(options: dict[str, Any] | None) -> Jsonb | None:
+    return Jsonb(as_json(options)) if options else None

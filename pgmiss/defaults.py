@@ -5,6 +5,7 @@ METHODS = (
     "med_impute",
     "opt_impute",
     "multimodal_gru",
+    "fcs",
     "collaborative",
     "regression",
     "knn",
@@ -13,3 +14,5 @@ METHODS = (
     "last",
     "linear",
 )
+PREDICTOR = "auto"
+PREDICTORS = ("auto", "lstm", "boosted", "logistic", "last")

@@ -1,6 +1,5 @@
 """A fitted method, with the rules that hold for every method's fills."""
 
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
 from enum import IntEnum
@@ -9,17 +8,15 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import safetensors.numpy
 
-from pgmiss import imputers
-from pgmiss.errors import InputError, PgmissError
+from pgmiss import imputers, storage
+from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import probability
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputers.base import Arrays, Method, Settings, section
 from pgmiss.imputers.baselines import last_values, subject_means
 from pgmiss.panel import Fills, Floats, Forecasts, Ints, Mask, Origin, Panel, Variable
 
-FORMAT = 1
 _BATCH_CELLS = 1_500_000
 # A variable counts as constant once this many repeated values agree, and none disagrees.
 _CONSTANT_EVIDENCE = 20
@@ -62,7 +59,7 @@ class Model:
         learned: Arrays = {
             "least": np.fmin.reduce(panel.values, axis=1, initial=np.nan),
             "most": np.fmax.reduce(panel.values, axis=1, initial=np.nan),
-            "missing_share": panel.gaps.sum(axis=1) / max(len(panel), 1),
+            "missing_share": panel.missing.sum(axis=1) / max(len(panel), 1),
             "whole": ((panel.values == np.rint(panel.values)) | panel.gaps).all(axis=1),
             "subject_keys": panel.subject_keys,
             "last_times": panel.time[panel.starts[1:] - 1],
@@ -98,6 +95,9 @@ class Model:
             on_progress(rows[0] / len(panel))
             cells = self._fill_batch(panel.take(rows), limit_gaps)
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
+        if panel.skipped is not None:
+            # The views say themselves where a question does not apply, so nothing is stored.
+            fills.values[panel.skipped], fills.sources[panel.skipped] = np.nan, _Source.OBSERVED
         return fills
 
     def unseen_rows(self, panel: Panel) -> Mask:
@@ -138,33 +138,21 @@ class Model:
         return self.method.summary() if self._usable.any() else {}
 
     def to_bytes(self) -> bytes:
-        """One safetensors file, with a JSON description as one of its tensors."""
         description = {
-            "format": FORMAT,
             "method": self.method.name,
             "settings": asdict(self.method.settings),
             "options": self.options,
             "variables": [asdict(each) for each in self.variables],
         }
-        tensors = {
-            "description": np.frombuffer(json.dumps(description, default=float).encode(), np.uint8),
-            **{f"model.{name}": array for name, array in self.learned.items()},
-            **{f"method.{name}": array for name, array in self.method.state.items()},
-        }
-        return safetensors.numpy.save({key: np.ascontiguousarray(a) for key, a in tensors.items()})
+        return storage.save(description, {"model": self.learned, "method": self.method.state})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        tensors = safetensors.numpy.load(data)
-        described = json.loads(tensors["description"].tobytes())
-        if described["format"] > FORMAT:
-            raise PgmissError("This model was saved by a newer pgmiss. Upgrade this one.")
+        described, tensors = storage.load(data)
         settings, options = Settings(**described["settings"]), described["options"]
         method = imputers.create(described["method"], settings, options)
         method.state = section(tensors, "method.")
-        variables = tuple(
-            Variable(**{**each, "levels": tuple(each["levels"])}) for each in described["variables"]
-        )
+        variables = storage.variables(described["variables"])
         return cls(method, options, variables, section(tensors, "model."))
 
     @property

@@ -2,9 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from typing import Any, Literal, TypedDict
+from itertools import takewhile
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from pgmiss.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Duration = float | str | timedelta
 
@@ -24,17 +29,27 @@ class Options(TypedDict, total=False):
     estimate: Literal["mean", "median"] | None
     max_gap: Duration | None
     missing_codes: Sequence[str | float]
-    # Readings only.
     step: Duration | None
     timezone: str | None
+    refused_codes: Sequence[str | float]
+    dont_know_codes: Sequence[str | float]
+    skip_if: Mapping[str, str] | None
+    outcome: str | None
+    threshold: float | str | None
+    horizon: Duration | None  # or "next"
+    until: Duration | None
+    outcome_table: str | None
+    confirm: Sequence[str]
+    # Readings and long surveys.
+    variable: str | None
+    value: str | None
+    # Readings only.
     level: Sequence[str]
     amount: Sequence[str]
     total: Sequence[str]
     rule: str | None
     not_worn: Sequence[str]
     units: Mapping[str, str] | None
-    variable: str | None
-    value: str | None
     device: str | None
     end_time: str | None
     unit_column: str | None
@@ -47,6 +62,7 @@ class FileOptions(Options, total=False):
 
     encoding: str | None
     time_format: str | None
+    outcome_file: "str | PathLike[str] | pd.DataFrame | None"
     map: Mapping[str, str] | None  # a wide file's columns, each as VARIABLE[@DEVICE][:UNIT]
     device_name: str | None
     duration: Duration | None
@@ -60,8 +76,15 @@ class Changes(TypedDict, total=False):
     max_gap: Duration | None
     keep_fresh: bool
     keep_models: int
-    step: Duration
+    step: Duration | None
     timezone: str
+    outcome: str | None
+    threshold: float | str | None
+    horizon: Duration | None
+    until: Duration | None
+    outcome_table: str
+    outcome_file: "str | PathLike[str] | pd.DataFrame"
+    confirm: Sequence[str] | None
     type: Literal["continuous", "integer", "ordinal", "categorical", "carried"]
     levels: Sequence[str] | None
     constant: bool | None
@@ -73,17 +96,12 @@ class Changes(TypedDict, total=False):
     rule: str | None
     not_worn: bool | None
     min_coverage: float | None
+    refused_codes: Sequence[str | float] | None
+    dont_know_codes: Sequence[str | float] | None
+    skip_if: str | None
 
 
-DATASET_CHANGES = (
-    "direction",
-    "estimate",
-    "max_gap",
-    "keep_fresh",
-    "keep_models",
-    "step",
-    "timezone",
-)
+DATASET_CHANGES = tuple(takewhile(lambda name: name != "type", Changes.__annotations__))
 _LISTS: tuple[str, ...] = (
     "categorical",
     "ordinal",
@@ -93,8 +111,9 @@ _LISTS: tuple[str, ...] = (
     "levels",
     "missing_codes",
 )
-_LISTS += ("level", "amount", "total", "not_worn")
-_NUMBERS = ("max_gap", "lower", "upper", "step", "duration", "min_coverage")
+_LISTS += ("level", "amount", "total", "not_worn", "refused_codes", "dont_know_codes", "confirm")
+_NUMBERS: tuple[str, ...] = ("max_gap", "lower", "upper", "step", "duration", "min_coverage")
+_NUMBERS += ("threshold", "horizon", "until")
 _IN_SQL = {
     "time": "time_column",
     "variable": "variable_column",

@@ -52,6 +52,7 @@ class Panel:
     time: Floats  # (rows,) in days, or in the time column's own numbers
     starts: Ints  # (subjects + 1,) each subject's first row, then the number of rows
     subjects: NDArray[Any]  # (subjects,) their ids, as text
+    skipped: Mask | None = None  # as `values`: the gaps where a question does not apply
 
     def __len__(self) -> int:
         return len(self.time)
@@ -59,6 +60,11 @@ class Panel:
     @cached_property
     def gaps(self) -> Mask:
         return np.isnan(self.values)
+
+    @cached_property
+    def missing(self) -> Mask:
+        """The gaps that should have had a value."""
+        return self.gaps if self.skipped is None else self.gaps & ~self.skipped
 
     @cached_property
     def incomplete(self) -> Mask:
@@ -100,6 +106,7 @@ class Panel:
             values=np.insert(self.values, ends, np.nan, axis=1),
             time=np.insert(self.time, ends, self.time[ends - 1] + step),
             starts=self.starts + np.arange(len(self.starts)),
+            skipped=None,
         )
 
     def with_values(self, values: Floats) -> Self:
@@ -111,7 +118,8 @@ class Panel:
     def only(self, keep: Mask) -> Self:
         """The variables where `keep` is true."""
         variables = tuple(each for each, kept in zip(self.variables, keep, strict=True) if kept)
-        return replace(self, variables=variables, values=self.values[keep])
+        skipped = None if self.skipped is None else self.skipped[keep]
+        return replace(self, variables=variables, values=self.values[keep], skipped=skipped)
 
     def take(self, rows: Ints) -> Self:
         """The given rows, which must be in rising order."""
@@ -123,6 +131,7 @@ class Panel:
             time=self.time[rows],
             starts=np.append(firsts, len(rows)),
             subjects=self.subjects[owners[firsts]],
+            skipped=None if self.skipped is None else self.skipped[:, rows],
         )
 
     def sample(self, rows: int, random: np.random.Generator) -> Self:
@@ -175,7 +184,9 @@ class Panel:
             position = present[known.name]
             variable, column[:] = _recode(self.variables[position], self.values[position], known)
             variables.append(variable)
-        return replace(self, variables=tuple(variables), values=values)
+        order = [present[each.name] for each in trained]
+        skipped = None if self.skipped is None else self.skipped[order]
+        return replace(self, variables=tuple(variables), values=values, skipped=skipped)
 
 
 class Origin(NamedTuple):
@@ -195,6 +206,7 @@ class Fills:
     probability: NDArray[np.float32]  # that a filled category's level is right
     origins: tuple[Origin, ...]
     forecasts: tuple["Forecasts", ...] = ()
+    predictions: "Predictions | None" = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,6 +220,19 @@ class Forecasts:
     value: Floats
     lower: Floats  # NaN with too few errors to go by
     upper: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Of an outcome, for some of a panel's rows. NaN where a figure does not apply."""
+
+    rows: Ints
+    levels: tuple[str, ...]  # empty for a number; "0" and "1" for a yes or no
+    value: Floats  # the number, or a position in `levels`
+    chances: Floats  # (rows, levels)
+    lower: Floats
+    upper: Floats
+    trained_on: Mask
 
 
 def _recode(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:

@@ -17,6 +17,10 @@ class Outcome:
     left_empty: dict[str, int] = field(default_factory=dict)  # their cells, by reason
     trained_model_id: int | None = None
     verdict: str | None = None  # why that model was published, or why not
+    predictor_id: int | None = None  # the published model of the dataset's outcome
+    predicted: int = 0  # the rows that it predicted for
+    trained_predictor_id: int | None = None
+    predictor_verdict: str | None = None
 
     @property
     def published(self) -> bool:
@@ -30,6 +34,11 @@ class Outcome:
             lines = [f"Model {self.trained_model_id} was not published. {self.verdict}"]
         elif self.verdict:
             lines = [f"Published model {self.model_id}. {self.verdict}"]
+        if self.trained_predictor_id not in (None, self.predictor_id):
+            said = f"Predictor {self.trained_predictor_id} was not published."
+            lines.append(f"{said} {self.predictor_verdict}")
+        elif self.predictor_verdict:
+            lines.append(f"Published predictor {self.predictor_id}. {self.predictor_verdict}")
         if self.model_id is None:
             return "The merged readings are stored. Nothing is filled until a model is trained."
         if not self.subjects:
@@ -41,6 +50,10 @@ class Outcome:
             f"{methods and ': '}{methods}."
         )
         lines += [f"Left {count(n, 'cell')} empty: {why}." for why, n in self.left_empty.items()]
+        if self.predictor_id:
+            lines.append(
+                f"Predicted for {count(self.predicted, 'row')} with model {self.predictor_id}."
+            )
         return "\n".join(lines)
 
 

@@ -87,14 +87,20 @@ returns text language sql immutable as $$
     select 'pgmiss_private.' || part || '_' || dataset_id::text
 $$;
 
-create or replace function pgmiss_private.source_of(dataset_id integer)
+-- The relation that one of our alias views reads.
+create or replace function pgmiss_private.base_of(view text)
 returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
     select used.refobjid::regclass
     from pg_rewrite rule
     join pg_depend used on used.classid = 'pg_rewrite'::regclass and used.objid = rule.oid
-    where rule.ev_class = to_regclass(pgmiss_private.object('source', dataset_id))
+    where rule.ev_class = to_regclass(view)
         and used.refclassid = 'pg_class'::regclass and used.refobjid <> rule.ev_class
     limit 1
+$$;
+
+create or replace function pgmiss_private.source_of(dataset_id integer)
+returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.base_of(pgmiss_private.object('source', dataset_id))
 $$;
 
 create or replace function pgmiss_private.check_attached(d pgmiss_private.dataset)
@@ -190,4 +196,31 @@ returns table (
         on live.name = case when c.type in ('subject', 'time') then c.type else 'c' || c.position end
     where c.dataset_id = columns.dataset_id
     order by c.position
+$$;
+
+create or replace function pgmiss_private.source_type(dataset_id integer, alias text)
+returns regtype language sql stable set search_path = pg_catalog, pg_temp as $$
+    select base from pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('source', dataset_id)))
+    where name = alias
+$$;
+
+create or replace function pgmiss_private.measured(dataset_id integer)
+returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
+    select * from pgmiss_private.dataset_column c
+    where c.dataset_id = measured.dataset_id and type not in ('subject', 'time', 'carried') order by position
+$$;
+
+-- The usual length of a period, in seconds or in the time column's numbers.
+create or replace function pgmiss_private.step_width(d pgmiss_private.dataset)
+returns numeric language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    if pgmiss_private.storage(pgmiss_private.source_type(d.id, 'time')) = 'time' then
+        return extract(epoch from d.step::interval);
+    end if;
+    return d.step::numeric;
+end $$;
+
+create or replace function pgmiss_private.listed(options jsonb, option text)
+returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select array(select jsonb_array_elements_text(options -> option))
 $$;

@@ -1,20 +1,30 @@
 -- From a source's rows to clean ones, one for each subject and time. Most functions return SQL text.
 
--- NaN, empty text and the variable's missing codes are gaps.
+-- NaN, empty text and the variable's codes are gaps. Column sN says why cN is one: 1 if it was
+-- refused, 2 for don't know. With a step, a period with no row gets an empty one.
 create or replace function pgmiss_private.clean_query(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('select %s from %s', string_agg(format('%s::%s as %I',
+    select format('select %s%s from %s', string_agg(format('%s::%s as %I',
             case when tests = '' or not is_variable then quote_ident(alias)
                 else format('(case when %s then null else %I end)', tests, alias) end,
             sql_type, alias), ', ' order by place),
-        pgmiss_private.panel_of(dataset_id))
-    from pgmiss_private.columns(dataset_id), concat_ws(' or ',
-        case when base = any ('{float4,float8,numeric}'::regtype[]) then format('%I = ''NaN''', alias) end,
-        case when storage = 'text' then format('%I::text = ''''', alias) end,
-        case when missing_codes is null then null
-            when base = 'float4'::regtype then format('%I = any (%L::real[])', alias, missing_codes)
-            when storage = 'number' then format('%I = any (%L::numeric[])', alias, missing_codes)
-            else format('%I::text = any (%L::text[])', alias, missing_codes) end) tests
+        string_agg(format(', (case when %s then 1 when %s then 2 end)::smallint as s%s',
+            coalesce(refused, 'false'), coalesce(dont_know, 'false'), place), '' order by place) filter (where coded),
+        pgmiss_private.panel_of(d.id))
+        || case when d.step is null or d.kind = 'readings' then '' else format(' union all select %s%s from (%s) skipped',
+            string_agg(case when live.type in ('subject', 'time') then quote_ident(alias) else 'null::' || sql_type end,
+                ', ' order by place),
+            repeat(', null::smallint', (count(*) filter (where coded))::integer), pgmiss_private.skipped_query(d)) end
+    from pgmiss_private.dataset d
+    cross join pgmiss_private.columns(d.id) live
+    join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (d.id, place),
+        pgmiss_private.has_code(alias, base, refused_codes, 'refused_codes') refused,
+        pgmiss_private.has_code(alias, base, dont_know_codes, 'dont_know_codes') dont_know,
+        pgmiss_private.has_refusals(c) coded, concat_ws(' or ', refused, dont_know,
+            case when base = any ('{float4,float8,numeric}'::regtype[]) then format('%I = ''NaN''', alias) end,
+            case when live.storage = 'text' then format('%I::text = ''''', alias) end,
+            pgmiss_private.has_code(alias, base, live.missing_codes, 'missing_codes')) tests
+    where d.id = clean_query.dataset_id group by d.id
 $$;
 
 -- min or max over a column of any type. Where they are equal, the rows agree.
@@ -47,10 +57,19 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             'where subject is null or "time" is null'
         end,
         pgmiss_private.clean_query(d.id),
-        string_agg(format(', %I, false as x%s', alias, place), '' order by place),
-        string_agg(format(', %s as %I, %s as x%s', pgmiss_private.agreed(alias, base), alias,
-            pgmiss_private.disagree(alias, base), place), '' order by place))
-    from pgmiss_private.columns(d.id) where type not in ('subject', 'time')
+        string_agg(format(', %s as %I', alone, part.name), '' order by old.number, place, side),
+        string_agg(format(', %s as %I', merged, part.name), '' order by old.number, place, side))
+    from pgmiss_private.columns(d.id) live
+    join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (d.id, place)
+    cross join lateral (select case when pgmiss_private.has_refusals(c) then 's' || place else 'null::smallint' end) why (reason)
+    cross join lateral (values
+        (1, alias, alias, pgmiss_private.agreed(alias, live.base)),
+        (2, 'x' || place, 'false', pgmiss_private.disagree(alias, live.base)),
+        (3, 's' || place, reason, format('min(%s)', reason))
+    ) part (side, name, alone, merged)
+    -- A view can be replaced in place only if its columns stay, in their order.
+    left join pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('rows', d.id))) old on old.name = part.name
+    where live.type not in ('subject', 'time') and (side < 3 or pgmiss_private.has_refusals(c) or old.name is not null)
 $$;
 
 -- A line for each of the first cells on which rows of one subject and time disagree, or NULL.
@@ -122,16 +141,25 @@ begin
 end $$;
 
 -- What a method reads: subject, time as text and as a number, and each variable as a number or a
--- label. Repeated rows are left in, so that the reader can list those that disagree.
+-- label; and nN, which is true where variable N does not apply. Repeated rows are left in, so that
+-- the reader can list those that disagree.
 create or replace function pgmiss_private.input_query(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('select subject as subject_key, "time" as time_key%s from (%s) clean',
+    select format('select subject as subject_key, "time" as time_key%s%s from (%s) r%s',
         string_agg(format(', %s as %I', format(case
             when type = 'time' and storage = 'time' then 'date_part(''epoch'', %I) / 86400'
             when type <> 'subject' and type <> 'categorical' and storage = 'number' then '%I::float8'
             when base = 'numeric'::regtype then 'trim_scale(%I)::text'
             else '%I::text'
         end, alias), alias), '' order by place),
-        pgmiss_private.clean_query(dataset_id))
-    from pgmiss_private.columns(dataset_id) where type <> 'carried'
+        case when keyed then string_agg(skip, '' order by place) when count(skip) > 0
+            then string_agg(', n' || place, '' order by place) filter (where skip is not null) end,
+        pgmiss_private.clean_query(d.id),
+        -- One row of several may hold the answer that settles a condition.
+        case when not keyed and count(skip) > 0 then format(
+            ' left join (select subject, "time"%s from %s r) skips using (subject, "time")',
+            string_agg(skip, '' order by place), pgmiss_private.object('rows', d.id)) end)
+    from pgmiss_private.dataset d, pgmiss_private.columns(d.id),
+        lateral (select ', ' || pgmiss_private.skip_test(d.id, place, false) || ' as n' || place) test (skip)
+    where d.id = dataset_id and type <> 'carried' group by d.id
 $$;

@@ -69,8 +69,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         ) live
         full join (select * from %s %s) filled using (subject)
         where %L or live.hash is distinct from filled.hash $query$,
-        (select string_agg(', ' || alias, '' order by place)
-            from pgmiss_private.columns(d.id) where is_variable),
+        (select string_agg(concat(', c', position, case when skip_if is not null then ', n' || position end), '' order by position)
+            from pgmiss_private.measured(d.id)),
         pgmiss_private.input_query(d.id), replace(logged, '@', 'subject_key'),
         pgmiss_private.object('subjects', d.id), replace(logged, '@', 'subject'), everyone)
     from concat(case when d.refreshed_at is not null and not everyone then

@@ -1,4 +1,4 @@
--- The views of one dataset: NAME_imputed, NAME_cells and NAME_missingness.
+-- The views of one dataset: NAME_imputed and NAME_cells, and what all its views share.
 --
 -- Each reads the live source and joins the fills to it. Publishing only changes rows of the fills,
 -- so it never blocks a reader.
@@ -21,10 +21,11 @@ begin
             format('The view %s would have two columns named "%s".', name, clash),
             'pgmiss needs that name. Rename your column, or attach a view that renames it.');
     end if;
-    -- Replacing a view clears its options, so they are always restated.
+    -- Replacing a view clears its options, so they are always restated. Its columns keep their order.
     execute format('create or replace view pgmiss.%I with (security_invoker) as select %s from %s',
-        name, (select string_agg(format('%s as %I', x.expression, x.name), ', ' order by ordinality)
-            from unnest(columns) with ordinality x), source);
+        name, (select string_agg(format('%s as %I', x.expression, x.name), ', ' order by old.number, ordinality)
+            from unnest(columns) with ordinality x left join pgmiss_private.relation_columns(
+                to_regclass(format('pgmiss.%I', create_view.name))) old on old.name = x.name), source);
     execute format('comment on view pgmiss.%I is %L', name, comment);
     foreach c in array columns loop
         execute format('comment on column pgmiss.%I.%I is %L', name, c.name, c.comment);
@@ -35,7 +36,7 @@ create or replace function pgmiss_private.key_columns(dataset_id integer)
 returns pgmiss_private.view_column[] language sql stable set search_path = pg_catalog, pg_temp as $$
     select array_agg((name, format('r.%I', alias),
         case type when 'subject' then 'The subject.' else (
-            select case when step is null then 'The time of the row.'
+            select case when kind <> 'readings' then 'The time of the row.'
                 else format('The start of a period of %s%s.', step, ', in ' || timezone) end
             from pgmiss_private.dataset where id = dataset_id) end
     )::pgmiss_private.view_column order by type)
@@ -48,15 +49,18 @@ returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
         pgmiss_private.object('rows', dataset_id), pgmiss_private.object('fills', dataset_id))
 $$;
 
--- True where a variable's cell is a gap now. A fill counts only there.
-create or replace function pgmiss_private.is_gap(place integer)
-returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select format('(r.c%1$s is null and not r.x%1$s)', place)
+-- True where a variable's cell is a gap now, and applies. A fill counts only there.
+create or replace function pgmiss_private.is_gap(dataset_id integer, place integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('(r.c%1$s is null and not r.x%1$s%2$s)', place,
+        ' and not ' || pgmiss_private.skip_test(dataset_id, place, true))
 $$;
 
-create or replace function pgmiss_private.filled_value(place integer, filled_type text)
-returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select format('(case when not r.x%1$s then coalesce(r.c%1$s::%2$s, f.f%1$s) end)', place, filled_type)
+create or replace function pgmiss_private.filled_value(dataset_id integer, place integer, filled_type text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('(case when not r.x%1$s then coalesce(r.c%1$s::%2$s, %3$s) end)', place, filled_type,
+        coalesce('case when not ' || pgmiss_private.skip_test(dataset_id, place, true) || ' then f.f' || place || ' end',
+            'f.f' || place))
 $$;
 
 create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
@@ -72,12 +76,12 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         select 1, c.name, 'r.' || alias, 'As in the source. Never filled, and never used to fill.'
         where type = 'carried'
         union all
-        select 1, c.name, pgmiss_private.filled_value(place, filled_type),
+        select 1, c.name, pgmiss_private.filled_value(d.id, place, filled_type),
             format('%s%s. Observed, or an estimate where %s is true.',
                 initcap(type), ', in ' || unit, flag)
         where is_variable
         union all
-        select 2, flag, format('%s and f.f%s is not null', pgmiss_private.is_gap(place), place),
+        select 2, flag, format('%s and f.f%s is not null', pgmiss_private.is_gap(d.id, place), place),
             format('True where %s is an estimate and was not observed.', c.name)
         where is_variable
     ) pair (side, name, expression, comment)
@@ -92,10 +96,11 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('value', 'cell.value',
                 'The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.'),
             ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable.'),
-            ('status', $sql$ case when cell.conflict then 'conflict' when not cell.gap then 'observed'
-                else coalesce(origin.status, 'pending') end $sql$,
-                'observed, imputed, or why there is no value: pending (until the next refresh), '
-                'never observed, beyond max gap, or conflict (source rows disagree).'),
+            ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
+                when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
+                when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
+                'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
+                'applicable, pending (until the next refresh), never observed, beyond max gap, or conflict (rows disagree).'),
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),
@@ -105,43 +110,18 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 'The chance that an imputed category is right, calibrated on hidden cells.')
         ]::pgmiss_private.view_column[],
         format('%s cross join lateral (values %s) '
-            'cell (variable, value, value_text, gap, conflict, code, probability) '
+            'cell (variable, value, value_text, gap, conflict, code, probability, empty, reason) '
             'left join pgmiss_private.origin on cell.gap and origin.code = cell.code',
             pgmiss_private.rows_with_fills(d.id),
-            string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real)',
+            string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real, r.c%5$s is null, %7$s::smallint)',
                 name,
                 case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
                 case when type in ('categorical', 'ordinal') then value else 'null' end,
-                pgmiss_private.is_gap(place), place,
-                case when type = 'categorical' then 'f.p' || place else 'null' end
+                pgmiss_private.is_gap(d.id, place), place,
+                case when type = 'categorical' then 'f.p' || place else 'null' end,
+                (select case when pgmiss_private.has_refusals(c) then 'r.s' || place else 'null' end
+                    from pgmiss_private.dataset_column c where (c.dataset_id, c.position) = (d.id, place))
             ), ', ' order by place)))
-    from pgmiss_private.columns(d.id), pgmiss_private.filled_value(place, filled_type) value
+    from pgmiss_private.columns(d.id), pgmiss_private.filled_value(d.id, place, filled_type) value
     where is_variable
-$$;
-
-create or replace function pgmiss_private.build_missingness(d pgmiss_private.dataset)
-returns void language sql set search_path = pg_catalog, pg_temp as $$
-    with gaps as (
-        select format('(%s)', string_agg(format('(r.%I is null)::int', alias), ' + ' order by place)) as total,
-            count(*) as variables,
-            array_agg((pgmiss_private.suffixed(name, '_missing', place), format('r.%I is null', alias),
-                format('True where %s was not observed.', name))::pgmiss_private.view_column
-                order by place) as flags
-        from pgmiss_private.columns(d.id) where is_variable
-    )
-    select pgmiss_private.create_view(d.name || '_missingness',
-        'One row for each subject and time: what was not observed. Needs no model.',
-        pgmiss_private.key_columns(d.id) || array[
-            ('missing_count', total, 'How many variables were not observed in this row.'),
-            ('missing_share', format('%s::float8 / %s', total, variables),
-                'missing_count over the number of variables, from 0 to 1.'),
-            ('time_since_previous',
-                format('%1$s - lag(%1$s) over (partition by r.subject order by r."time")', moment),
-                'The time since the subject''s previous row. NULL on the first.')
-        ]::pgmiss_private.view_column[] || flags,
-        pgmiss_private.object('rows', d.id) || ' r')
-    -- Subtracting an infinite date is an error, and one bad row must not take the view down.
-    from gaps, pgmiss_private.columns(d.id), concat(case storage
-        when 'time' then '(case when isfinite(r."time") then r."time" end)' else 'r."time"' end) moment
-    where type = 'time'
 $$;

@@ -3,28 +3,6 @@
 -- An attached source is merged whenever it is read. A loaded table has triggers, so its merged rows
 -- are stored, and only the subjects in its log of unmerged ones are merged on the way.
 
-create or replace function pgmiss_private.source_type(dataset_id integer, alias text)
-returns regtype language sql stable set search_path = pg_catalog, pg_temp as $$
-    select base from pgmiss_private.relation_columns(to_regclass(pgmiss_private.object('source', dataset_id)))
-    where name = alias
-$$;
-
-create or replace function pgmiss_private.measured(dataset_id integer)
-returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
-    select * from pgmiss_private.dataset_column c
-    where c.dataset_id = measured.dataset_id and type not in ('subject', 'time', 'carried') order by position
-$$;
-
--- The usual length of a period, in seconds or in the time column's numbers.
-create or replace function pgmiss_private.step_width(d pgmiss_private.dataset)
-returns numeric language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-begin
-    if pgmiss_private.storage(pgmiss_private.source_type(d.id, 'time')) = 'time' then
-        return extract(epoch from d.step::interval);
-    end if;
-    return d.step::numeric;
-end $$;
-
 -- The dataset's settings, as a constant for its views.
 create or replace function pgmiss_private.merging_of(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp

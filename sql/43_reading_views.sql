@@ -1,4 +1,4 @@
--- The views that only readings have: NAME_dedup, NAME_dedup_cells, NAME_agreement, NAME_forecast.
+-- The views that only readings have: NAME_dedup, NAME_dedup_cells and NAME_agreement.
 
 -- SQL for one of each variable's settings, given the variable's position.
 create or replace function pgmiss_private.by_position(dataset_id integer, setting text, place text)
@@ -57,39 +57,3 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             'group by pair.variable, pair.device, pair.other_device',
             pgmiss_private.readings_query(d), pgmiss_private.merging_of(d)))
 $$;
-
-create or replace function pgmiss_private.build_forecast(d pgmiss_private.dataset)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    forecasts text := pgmiss_private.object('forecasts', d.id);
-    visible text := format('exists (select from %s source where source.subject = r.subject)',
-        pgmiss_private.object('source', d.id));
-    clock record;
-begin
-    select * into clock from pgmiss_private.columns(d.id) where type = 'time';
-    if to_regclass(forecasts) is null then
-        execute format($sql$
-            create table %1$s as select subject, "time", 0::bigint as model_id, 0 as place, 0 as steps_ahead,
-                0 as periods_ahead, 0::float8 as value, 0::float8 as lower, 0::float8 as upper
-            from %2$s with no data;
-            create index on %1$s (subject);
-            alter table %1$s enable row level security;
-            create policy visible_in_source on %1$s for select using (%3$s) $sql$,
-            forecasts, pgmiss_private.object('rows', d.id), replace(visible, 'r.subject', forecasts || '.subject'));
-    end if;
-    perform pgmiss_private.create_view(d.name || '_forecast',
-        'Each subject''s next three steps of each variable. Empty unless the method is multimodal_gru.',
-        (pgmiss_private.key_columns(d.id))[1:1] || array[
-            ('variable', pgmiss_private.by_position(d.id, 'name', 'r.place'), 'The variable.'),
-            ('as_of', 'r."time"', 'The last period that the forecast read.'),
-            ('steps_ahead', 'r.steps_ahead', '1, 2 or 3 of the variable''s own steps.'),
-            ('target_time', format('(r."time" + r.periods_ahead * %L::%s)::%s', d.step,
-                case clock.storage when 'time' then 'interval' else 'numeric' end, clock.sql_type),
-                'The period that is forecast.'),
-            ('value', 'r.value', 'The forecast.'),
-            ('lower', 'r.lower', 'The low end of a 90% interval, from errors on held-out periods.'),
-            ('upper', 'r.upper', 'The high end of that interval.'),
-            ('model_id', 'r.model_id', 'The model that made it.')
-        ]::pgmiss_private.view_column[],
-        format('%s r where %s', forecasts, visible));
-end $$;

@@ -7,10 +7,10 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.(subjects|changes)_'
     from unnest(
         array(select format('pgmiss.%I', d.name || '_' || suffix)
-            from unnest('{imputed,cells,missingness,dedup,dedup_cells,agreement,forecast}'::text[])
-                with ordinality views (suffix, place) where place <= 3 or d.kind = 'readings')
+            from unnest('{imputed,cells,missingness,by_question,by_subject,by_period,patterns,predicted,issued,forecast}'::text[]
+                || case when d.kind = 'readings' then '{dedup,dedup_cells,agreement}'::text[] end) suffix)
         || array(select pgmiss_private.object(part, d.id)
-            from unnest('{fills,forecasts,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
+            from unnest('{fills,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
     ) with ordinality listed (name, place)
     join pg_class c on c.oid = to_regclass(listed.name)
     order by place
@@ -62,6 +62,8 @@ begin
     update pgmiss_private.dataset
     set source_name = coalesce(source::text, source_name), refreshed_at = null,
         revision = revision + 1,
+        outcome = case when outcome ? 'table' then outcome || jsonb_build_object('table',
+            coalesce(pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id))::text, outcome ->> 'table')) else outcome end,
         grants = grants || coalesce((
             select jsonb_agg(jsonb_build_array(relation::text, nullif(grantee, 0)::regrole::text))
             from pgmiss_private.objects(d) join pg_class on oid = relation, aclexplode(relacl)
@@ -79,7 +81,10 @@ begin
             and pgmiss_private.own_functions(d.id) is not null then
             execute 'drop function ' || pgmiss_private.own_functions(d.id);
         end if;
-        execute format('drop %s %s', case when object.is_view then 'view' else 'table' end, object.relation);
+        -- Issued forecasts cannot be made again, so they stay. With no policy, no reader sees them.
+        execute format(case when object.is_view then 'drop view %s'
+            when object.relation = to_regclass(pgmiss_private.object('issued', d.id))
+            then 'drop policy if exists visible_in_source on %s' else 'drop table %s' end, object.relation);
     end loop;
 exception when dependent_objects_still_exist then
     get stacked diagnostics dependents = pg_exception_detail;
@@ -92,6 +97,7 @@ create or replace function pgmiss_private.build_once(d pgmiss_private.dataset, a
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     granted record;
+    before regclass[] := array(select relation from pgmiss_private.objects(d));
 begin
     -- The one place that names the source and its columns. It follows renames, and a restore.
     execute format('create or replace view %s with (security_invoker) as %s',
@@ -101,14 +107,19 @@ begin
     end if;
     execute format('create or replace view %s with (security_invoker) as %s', pgmiss_private.object('rows', d.id),
         case d.kind when 'readings' then pgmiss_private.wide_query(d) else pgmiss_private.rows_query(d) end);
+    perform pgmiss_private.check_conditions(d.id), pgmiss_private.check_outcome(d);
     perform pgmiss_private.build_tables(d);
     perform pgmiss_private.track_changes(d);
     perform pgmiss_private.build_imputed(d);
     perform pgmiss_private.build_cells(d);
-    perform pgmiss_private.build_missingness(d);
-    if d.kind = 'readings' then
-        perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d), pgmiss_private.build_forecast(d);
+    perform pgmiss_private.build_missingness(d), pgmiss_private.build_summaries(d);
+    perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d) where d.kind = 'readings';
+    if d.outcome is not null then
+        perform pgmiss_private.build_predicted(d);
+    elsif to_regclass(pgmiss_private.object('predictions', d.id)) is not null then
+        raise invalid_table_definition;  -- The views of an outcome that is gone.
     end if;
+    perform pgmiss_private.build_forecast(d) where d.kind = 'readings' or d.outcome is not null;
     perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
     for granted in
         select to_regclass(pair ->> 0) as relation, coalesce(pair ->> 1, 'public') as role
@@ -120,6 +131,16 @@ begin
         if granted.relation = to_regclass(pgmiss_private.object('merged', d.id)) then
             execute format('grant execute on function %s to %s', pgmiss_private.own_functions(d.id), granted.role);
         end if;
+    end loop;
+    -- Those who were let in before get what is new, and the loaded table of outcomes.
+    for granted in
+        select relation, coalesce(nullif(grantee, 0)::regrole::text, 'public') as role
+        from (select relation from pgmiss_private.objects(d) where for_readers and relation <> all (before)
+            union all select pgmiss_private.loaded_outcomes(d)) new, pg_class, aclexplode(relacl)
+        where oid = pgmiss_private.object('rows', d.id)::regclass and privilege_type = 'SELECT' and grantee <> relowner
+            and relation is not null
+    loop
+        execute format('grant select on %s to %s', granted.relation, granted.role);
     end loop;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
 end $$;

@@ -12,11 +12,19 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
     from pgmiss_private.dataset d where id = dataset_id
 $$;
 
+-- The same for a predictor, which reads no fill and so obeys none of their settings.
+create or replace function pgmiss_private.definition_for(dataset_id integer, predictor boolean)
+returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case when not predictor then fills else fills - '{direction,estimate,max_gap}'::text[]
+        || jsonb_build_object('outcome', (outcome - '{confirm,table,codes}'::text[])::text) end
+    from pgmiss_private.dataset, pgmiss_private.definition(id) fills where id = dataset_id
+$$;
+
 create or replace function pgmiss_private.clear_fills(dataset_id integer)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute (select string_agg('delete from ' || relation::text, '; ')
-        from unnest('{fills,subjects,forecasts}'::text[]) part,
+        from unnest('{fills,subjects,forecasts,predictions}'::text[]) part,
             to_regclass(pgmiss_private.object(part, dataset_id)) relation);
     update pgmiss_private.dataset set refreshed_at = null, revision = revision + 1 where id = dataset_id;
 end $$;
@@ -31,6 +39,13 @@ begin
         and not pgmiss_private.definition(d.id) @> m.definition;
     if found then
         perform pgmiss_private.clear_fills(dataset_id);
+    end if;
+    update pgmiss_private.dataset d set predictor_id = null
+    from pgmiss_private.model m
+    where d.id = withdraw_if_outdated.dataset_id and m.id = d.predictor_id
+        and not pgmiss_private.definition_for(d.id, true) @> m.definition;
+    if found and to_regclass(pgmiss_private.object('predictions', dataset_id)) is not null then
+        execute format('delete from %s', pgmiss_private.object('predictions', dataset_id));
     end if;
 end $$;
 
@@ -64,7 +79,6 @@ create or replace function pgmiss_private.change_dataset(
 begin
     perform pgmiss_private.check_choice('direction', direction, '{both,past}') where direction is not null;
     perform pgmiss_private.check_choice('estimate', estimate, '{mean,median}') where estimate is not null;
-    perform pgmiss_private.check_choice('reset', each, '{max_gap}') from unnest(reset) each;
     update pgmiss_private.dataset d
     set direction = coalesce(direction, d.direction), estimate = coalesce(estimate, d.estimate),
         max_gap = case when max_gap is not null then pgmiss_private.duration(d.id, 'max_gap', max_gap)
@@ -103,8 +117,11 @@ begin
             array['has impossible bounds', 'Give finite ones, with lower at most upper.']
         when storage = 'number' and exists (
             select from unnest(missing_codes) code
-            where code is null or code !~ '^[-+]?\d{1,30}(\.\d{1,30})?$') then
+            where pgmiss_private.is_number(code) is not true) then
             array['holds numbers, but has a missing code that is not one', 'Give codes such as -1 or 999.']
+        when measure is not null and pgmiss_private.has_refusals(c) then
+            array['is a reading, which cannot be refused', 'Use missing_codes.']
+        when length(skip_if) > 2000 then array['has a skip_if of over 2,000 characters', 'Shorten it.']
     end) checked (problem)
     where c.dataset_id = check_variables.dataset_id and type not in ('subject', 'time', 'carried')
         and problem is not null;
@@ -119,20 +136,27 @@ $$;
 create or replace function pgmiss.set_dataset(
     name text, direction text default null, estimate text default null, max_gap text default null,
     keep_fresh boolean default null, keep_models integer default null, step text default null,
-    timezone text default null, reset text[] default '{}'
+    timezone text default null, reset text[] default '{}', outcome text default null, threshold text default null,
+    horizon text default null, until text default null, outcome_table regclass default null, confirm text[] default null
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
+    about_outcome jsonb := jsonb_strip_nulls(jsonb_build_object('outcome', outcome, 'threshold', threshold,
+        'horizon', horizon, 'until', until, 'outcome_table', outcome_table::text, 'confirm', confirm));
+    new_periods boolean := num_nonnulls(step, timezone) > 0;
 begin
     perform pgmiss_private.check_attached(d);
-    if num_nonnulls(step, timezone) > 0 then
-        perform pgmiss_private.fail('invalid', 'Only readings have a step and a time zone.', 'Leave them out.')
-        where d.kind <> 'readings';
-        perform pgmiss_private.change_periods(d.id, pgmiss_private.source_type(d.id, 'time'), step, timezone);
+    perform pgmiss_private.check_choice('reset', each,
+        '{max_gap,outcome,threshold,horizon,until,confirm}'::text[] || case when d.kind <> 'readings' then '{step}'::text[] end)
+    from unnest(reset) each;
+    update pgmiss_private.dataset known set step = null where known.id = d.id and 'step' = any (reset);
+    perform pgmiss_private.change_periods(d.id, pgmiss_private.source_type(d.id, 'time'), step, timezone) where new_periods;
+    if new_periods or about_outcome <> '{}' or not reset <@ '{max_gap}' then
+        perform pgmiss_private.change_outcome(d.id, about_outcome, reset);
         perform pgmiss_private.build(d.id);
-        perform pgmiss_private.check_spans(name);
     end if;
+    perform pgmiss_private.check_spans(name) where new_periods and d.kind = 'readings';
     perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);
     perform pgmiss_private.check_measures(pgmiss_private.find(name));
     perform pgmiss_private.fail('invalid', format('keep_models cannot be %s.', keep_models), 'Use 1 or more.')
@@ -150,7 +174,8 @@ create or replace function pgmiss.set_variable(
     constant boolean default null, lower float8 default null, upper float8 default null,
     unit text default null, missing_codes text[] default null, measure text default null,
     rule text default null, not_worn boolean default null, min_coverage float8 default null,
-    reset text[] default '{}'
+    reset text[] default '{}', refused_codes text[] default null, dont_know_codes text[] default null,
+    skip_if text default null
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -159,7 +184,7 @@ declare
 begin
     perform pgmiss_private.check_attached(d);
     perform pgmiss_private.check_choice('reset', each,
-        '{levels,constant,lower,upper,unit,missing_codes,rule,not_worn,min_coverage}')
+        '{levels,constant,lower,upper,unit,missing_codes,rule,not_worn,min_coverage,refused_codes,dont_know_codes,skip_if}')
     from unnest(reset) each;
     perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and measure is not null;
     select * into c from pgmiss_private.dataset_column known
@@ -181,6 +206,9 @@ begin
         measure = coalesce(measure, c.measure), rule = coalesce(rule, c.rule),
         not_worn = nullif(coalesce(not_worn, c.not_worn), false), min_coverage = coalesce(min_coverage, c.min_coverage),
         missing_codes = nullif(coalesce(missing_codes, c.missing_codes), '{}'),
+        refused_codes = nullif(coalesce(refused_codes, c.refused_codes), '{}'),
+        dont_know_codes = nullif(coalesce(dont_know_codes, c.dont_know_codes), '{}'),
+        skip_if = nullif(trim(coalesce(skip_if, c.skip_if)), ''),
         levels = coalesce(levels, case when c.type = 'ordinal' then coalesce(c.levels, (
             select pgmiss_private.enum_levels(live.base)
             from pgmiss_private.columns(d.id) live where live.place = c.position)) end)

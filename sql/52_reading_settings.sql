@@ -1,10 +1,5 @@
 -- The settings of readings: their columns, step, and variables.
 
-create or replace function pgmiss_private.listed(options jsonb, option text)
-returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select array(select jsonb_array_elements_text(options -> option))
-$$;
-
 -- An end, device or unit that went unread would change values with no sign of it. `roles` are those
 -- that are settled, and `unread` the columns that have none.
 create or replace function pgmiss_private.check_overlooked(
@@ -74,6 +69,11 @@ declare
     d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
     length float8;
 begin
+    perform pgmiss_private.check_timezone(zone) where zone is not null;
+    if d.kind <> 'readings' and coalesce(step, d.step) is null then
+        update pgmiss_private.dataset known set timezone = coalesce(zone, d.timezone) where known.id = d.id;
+        return;
+    end if;
     step := coalesce(step, d.step, case when clock = any ('{date,timestamp,timestamptz}'::regtype[]) then '1 day' end);
     perform pgmiss_private.fail('invalid', 'Readings with elapsed or numeric times need a step.',
         'Give the length of a period, such as ''1 hour'', or a number if the time is one.') where step is null;
@@ -86,7 +86,8 @@ begin
             or (step ~ 'mon|year' and (step ~ 'day|:|-' or clock = 'interval'::regtype));
     end if;
     perform pgmiss_private.fail('invalid', 'step cannot be 0.', 'Give a length above 0.') where length = 0;
-    perform pgmiss_private.check_timezone(zone) where zone is not null;
+    perform pgmiss_private.fail('invalid', format('step cannot be %L.', step), 'The times are whole numbers, so give one.')
+    where d.kind <> 'readings' and clock = any ('{int2,int4,int8}'::regtype[]) and length <> trunc(length);
     update pgmiss_private.dataset known
     set step = step,
         timezone = coalesce(zone, d.timezone, case when clock = 'timestamptz'::regtype then 'UTC' end),

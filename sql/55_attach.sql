@@ -1,7 +1,7 @@
 -- Attaching a relation as a dataset, detaching it and dropping it.
 
--- pgmiss.frames applies the same rules to a DataFrame.
-create or replace function pgmiss_private.infer_type(source regclass, name text, storage text)
+-- pgmiss.frames applies the same rules to a DataFrame. `codes` are no values.
+create or replace function pgmiss_private.infer_type(source regclass, name text, storage text, codes text[])
 returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     inferred text;
@@ -9,14 +9,14 @@ begin
     if storage = 'number' then
         execute format($query$
             with seen as not materialized (
-                select %1$I::float8 as x from %2$s where %1$I::float8 <> 'NaN')
+                select %1$I::float8 as x from %2$s where %1$I::float8 <> all ($1))
             select case
                 when exists (select from seen where x <> trunc(x)) or not exists (select from seen)
                     then 'continuous'
                 when exists (select from seen where x not in (0, 1)) then 'integer'
                 when (select min(x) < max(x) from seen) then 'categorical'
                 else 'integer' end $query$, name, source)
-        into inferred;
+        into inferred using 'NaN'::float8 || array(select code::float8 from unnest(codes) code where pgmiss_private.is_number(code));
     elsif storage = 'text' then
         execute format($query$
             select case
@@ -38,7 +38,7 @@ end $$;
 
 -- Make the catalog's columns those of `source`. `roles` has a column's name for each stated type.
 -- A column that is already known keeps its settings.
-create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb)
+create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb, codes text[])
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -61,7 +61,7 @@ begin
         place := place + 1;
         insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels)
         values (dataset_id, place, c.name, c.storage,
-            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage)),
+            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage, codes)),
             case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end);
     end loop;
 end $$;
@@ -115,22 +115,45 @@ declare
     keys text[] := array[options ->> 'subject', options ->> 'time_column'];
     names text[];
     types text[];
+    wide text := source::text;
 begin
-    perform pgmiss_private.fail('invalid', format('%s is a setting of readings.', option), 'Leave it out.')
+    perform pgmiss_private.fail('invalid', format('%s is not a setting of %s.', option, d.kind), 'Leave it out.')
     from jsonb_object_keys(options) option
-    where option ~ '^(step|timezone|level|amount|total|rule|not_worn|units|(?!time_).*_column)$';
+    where option ~ '^(level|amount|total|rule|not_worn|units|(?!time_).*_column)$'
+        and (d.kind <> 'surveys' or option !~ '^va');
+    if d.kind = 'surveys' and not d.loaded then
+        update pgmiss_private.dataset set answer_columns = pgmiss_private.find_answer_columns(d, options,
+            array(select name from pgmiss_private.relation_columns(source)))
+        where id = d.id returning * into d;
+    end if;
+    if d.answer_columns is not null and not d.loaded then
+        perform pgmiss_private.check_roles(source, keys, '{subject,time}');
+        wide := format('(%s) wide', pgmiss_private.pivot_query(d, source, options));
+        options := options || jsonb_build_object('carry', array(
+            select unnest(pgmiss_private.listed(options, 'carry')) except select name from pgmiss_private.relation_columns(source)));
+        -- Only to learn the columns from, at the cost of one pass.
+        execute format('create temp table pgmiss_wide as select * from %s', wide);
+        source := 'pg_temp.pgmiss_wide'::regclass;
+    end if;
     select keys || array_agg(each), '{subject,time}' || array_agg(replace(option, 'carry', 'carried'))
     into names, types
     from unnest('{categorical,ordinal,continuous,constant,carry}'::text[]) option,
-        unnest(pgmiss_private.listed(options, option)) each;
+        unnest(pgmiss_private.listed(options, option)) each
+    where not (options ? 'outcome_table' and each = options ->> 'outcome');
     perform pgmiss_private.check_roles(source, names, types);
     perform pgmiss_private.sync_columns(d.id, source, (
-        select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'));
+        select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'),
+        pgmiss_private.codes_in(options));
     update pgmiss_private.dataset set keyed = pgmiss_private.is_keyed(source, keys) where id = d.id;
+    perform pgmiss_private.change_periods(d.id, base, options ->> 'step', options ->> 'timezone')
+    from pgmiss_private.relation_columns(source) where name = keys[2];
+    if source = to_regclass('pg_temp.pgmiss_wide') then
+        drop table pg_temp.pgmiss_wide;
+    end if;
     return (
         select format('select %s from %s', string_agg(format('%I as %I', c.name,
             case when c.type in ('subject', 'time') then c.type else 'c' || c.position end),
-            ', ' order by c.position), source)
+            ', ' order by c.position), wide)
         from pgmiss_private.dataset_column c where c.dataset_id = d.id);
 end $$;
 
@@ -150,7 +173,7 @@ begin
 
     select * into d from pgmiss_private.dataset known where known.name = name;
     if not found then
-        perform pgmiss_private.check_choice('kind', kind, '{visits,readings}');
+        perform pgmiss_private.check_choice('kind', kind, '{visits,surveys,readings}');
         insert into pgmiss_private.dataset (name, kind, loaded, source_name)
         values (name, kind, loaded, source::text) returning * into d;
     elsif coalesce(pgmiss_private.source_of(d.id), case when d.loaded then to_regclass(d.source_name) end)
@@ -187,8 +210,14 @@ begin
     update pgmiss_private.dataset_column c
     set constant = coalesce(nullif(options -> 'constant' ? c.name, false), c.constant),
         missing_codes = coalesce(case when c.storage = 'number'
-            then nullif(pgmiss_private.listed(options, 'missing_codes'), '{}') end, c.missing_codes)
+            then nullif(pgmiss_private.listed(options, 'missing_codes'), '{}') end, c.missing_codes),
+        refused_codes = coalesce(nullif(pgmiss_private.listed(options, 'refused_codes'), '{}'), c.refused_codes),
+        dont_know_codes = coalesce(nullif(pgmiss_private.listed(options, 'dont_know_codes'), '{}'), c.dont_know_codes),
+        skip_if = nullif(trim(coalesce(options -> 'skip_if' ->> c.name, c.skip_if)), '')
     where c.dataset_id = d.id and c.type not in ('subject', 'time', 'carried');
+    perform pgmiss_private.fail('unknown', format('There is no variable "%s".', each), 'Check its name in skip_if.')
+    from jsonb_object_keys(options -> 'skip_if') each where each not in (select c.name from pgmiss_private.measured(d.id) c);
+    perform pgmiss_private.change_outcome(d.id, options, '{}');
     perform pgmiss_private.check_variables(d.id);
     perform pgmiss_private.change_dataset(
         d.id, options ->> 'direction', options ->> 'estimate', options ->> 'max_gap', '{}');
@@ -211,12 +240,15 @@ create or replace function pgmiss.attach(
     rule text default null, not_worn text[] default null, units jsonb default null,
     variable_column text default null, value_column text default null, device_column text default null,
     end_column text default null, unit_column text default null, timezone_column text default null,
-    version_column text default null
+    version_column text default null, refused_codes text[] default null, dont_know_codes text[] default null,
+    skip_if jsonb default null, outcome text default null, threshold text default null, horizon text default null,
+    until text default null, outcome_table regclass default null, confirm text[] default null
 ) returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.attach(name, source, false, jsonb_strip_nulls(to_jsonb(given))) from (
         select kind, subject, time_column, categorical, ordinal, continuous, constant, carry, direction,
             estimate, max_gap, missing_codes, step, timezone, level, amount, total, rule, not_worn, units,
-            variable_column, value_column, device_column, end_column, unit_column, timezone_column, version_column
+            variable_column, value_column, device_column, end_column, unit_column, timezone_column, version_column,
+            refused_codes, dont_know_codes, skip_if, outcome, threshold, horizon, until, outcome_table, confirm
     ) given
 $$;
 comment on function pgmiss.attach is
@@ -236,9 +268,8 @@ declare
 begin
     perform pgmiss_private.tear_down(d);
     delete from pgmiss_private.dataset where id = d.id returning * into d;
-    if d.loaded then
-        execute format('drop table if exists %s', d.source_name);
-    end if;
+    execute format('drop table if exists %s', concat_ws(', ', pgmiss_private.object('issued', d.id),
+        pgmiss_private.loaded_outcomes(d), case when d.loaded then d.source_name end));
 end $$;
 comment on function pgmiss.drop_dataset is
     'Remove a dataset with its models, and its table if load made it. An attached source stays.';

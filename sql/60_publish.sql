@@ -33,15 +33,15 @@ end $$;
 -- Make way for the fills of `subjects`, which the caller then copies in. `entries` are the rows of
 -- the change log that its snapshot saw: a later one must stay, whatever its number.
 create or replace function pgmiss_private.open_publication(
-    d pgmiss_private.dataset, model_id bigint, everyone boolean, subjects text[], hashes numeric[],
-    entries bigint[]
+    d pgmiss_private.dataset, model_id bigint, predictor_id bigint, everyone boolean, subjects text[],
+    hashes numeric[], entries bigint[]
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     subject_type text := (select sql_type from pgmiss_private.columns(d.id) where type = 'subject');
     part text;
 begin
-    foreach part in array '{fills,subjects,forecasts}'::text[] loop
+    foreach part in array '{fills,subjects,forecasts,predictions}'::text[] loop
         continue when to_regclass(pgmiss_private.object(part, d.id)) is null;
         execute format('delete from %s where $2 or subject = any ($1::%s[])',
             pgmiss_private.object(part, d.id), subject_type)
@@ -55,7 +55,8 @@ begin
         using entries;
     end if;
     update pgmiss_private.model m set published_at = clock_timestamp()
-    where m.id = model_id and m.id is distinct from d.model_id;
+    where m.id in (model_id, predictor_id) and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id;
     update pgmiss_private.dataset known
-    set model_id = model_id, refreshed_at = now(), revision = known.revision + 1 where known.id = d.id;
+    set model_id = model_id, predictor_id = predictor_id, refreshed_at = now(), revision = known.revision + 1
+    where known.id = d.id;
 end $$;

@@ -1,50 +1,59 @@
 -- Stored models: which to train next, which to go back to, and which to let go.
 
--- The arguments of a train job. A test holds the methods equal to those that Python has.
+-- The arguments of a train job. A test holds the methods and predictors equal to those that Python has.
 create or replace function pgmiss_private.train_arguments(
-    method text, options jsonb, seed integer default null, force boolean default false
+    method text, options jsonb, predictor text, predictor_options jsonb, seed integer default null,
+    force boolean default false
 ) returns jsonb language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.check_choice('method', method,
-        '{med_impute,opt_impute,multimodal_gru,collaborative,regression,knn,mean,subject_mean,last,linear}')
+        '{med_impute,opt_impute,multimodal_gru,fcs,collaborative,regression,knn,mean,subject_mean,last,linear}')
     where method is not null;
+    select pgmiss_private.check_choice('predictor', predictor, '{auto,lstm,boosted,logistic,last}')
+    where predictor is not null;
     select pgmiss_private.fail('invalid', 'options must be a JSON object.', 'Write it as ''{"k": 10}''.')
-    where jsonb_typeof(options) <> 'object';
-    select jsonb_strip_nulls(jsonb_build_object(
-        'method', method, 'options', options, 'seed', seed, 'force', nullif(force, false)));
+    where jsonb_typeof(options) <> 'object' or jsonb_typeof(predictor_options) <> 'object';
+    select jsonb_strip_nulls(jsonb_build_object('method', method, 'options', options, 'predictor', predictor,
+        'predictor_options', predictor_options, 'seed', seed, 'force', nullif(force, false)));
 $$;
 
--- With no method named, a retrain does what the last published model did.
+-- With no method or no predictor named, a retrain does what the last published one did.
 create or replace function pgmiss_private.recipe(dataset_id integer, arguments jsonb)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
-    select coalesce((
-        select jsonb_build_object('method', method, 'options', options, 'seed', seed)
-        from pgmiss_private.model m
-        where m.dataset_id = recipe.dataset_id and published_at is not null and not arguments ? 'method'
-        order by published_at desc limit 1), '{}') || arguments
+    select coalesce(jsonb_object_agg(key, value), '{}') || arguments
+    from (
+        select distinct on (is_predictor) * from pgmiss_private.model m
+        where m.dataset_id = recipe.dataset_id and published_at is not null order by is_predictor, published_at desc
+    ) last, jsonb_each(case
+        when is_predictor and not arguments ? 'predictor' then jsonb_build_object('predictor', method, 'predictor_options', options)
+        when not is_predictor and not arguments ? 'method' then jsonb_build_object('method', method, 'options', options, 'seed', seed)
+    end)
 $$;
 
--- `wanted`, or else the last model before the published one, once it is known to be usable.
-create or replace function pgmiss_private.model_to_restore(name text, wanted bigint)
-returns bigint language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+-- The arguments of a rollback job: `wanted`, or else the last imputer and the last predictor before
+-- the published ones, as model_id and predictor_id, once they are known to be usable.
+create or replace function pgmiss_private.models_to_restore(name text, wanted bigint)
+returns jsonb language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
     m record;
 begin
-    select id, pgmiss_private.definition(d.id) @> definition as usable into m
-    from pgmiss_private.model
-    where dataset_id = d.id and case when wanted is not null then id = wanted
-        else published_at is not null and (id < d.model_id) is not false end
-    order by 2 desc, 1 desc limit 1;
-    if not found then
+    select min(id) as id, jsonb_object_agg(key, id) filter (where usable) as arguments into m from (
+        select distinct on (is_predictor) id, case when is_predictor then 'predictor_id' else 'model_id' end as key,
+            pgmiss_private.definition_for(d.id, is_predictor) @> definition as usable
+        from pgmiss_private.model
+        where dataset_id = d.id and case when wanted is not null then id = wanted else published_at is not null
+            and (id < case when is_predictor then d.predictor_id else d.model_id end) is not false end
+        order by is_predictor, usable desc, id desc) latest;
+    if m.id is null then
         perform pgmiss_private.fail('unknown',
             format('Dataset %L has no %s.', name, coalesce('model ' || wanted, 'earlier model')),
             'The view pgmiss.models lists those that are kept.');
-    elsif not m.usable then
+    elsif m.arguments is null or (d.model_id is null and not m.arguments ? 'model_id') then
         perform pgmiss_private.fail('not ready',
             format('Model %s was trained under other settings than %L has now.', m.id, name),
             'Change them back first, or train again.');
     end if;
-    return m.id;
+    return m.arguments;
 end $$;
 
 -- Models that lost to the published one are counted apart, so that they never push out a good one.
@@ -54,12 +63,12 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         select m.id
         from pgmiss_private.dataset d, lateral (
             select id, published_at, row_number() over (
-                partition by published_at is null order by published_at desc, id desc) as age
+                partition by is_predictor, published_at is null order by published_at desc, id desc) as age
             from pgmiss_private.model known where known.dataset_id = d.id) m
-        where d.id = prune_models.dataset_id and m.id is distinct from d.model_id
+        where d.id = prune_models.dataset_id and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id
             and age > case when published_at is null then 1 else d.keep_models end
-            and not exists (select from pgmiss_private.job
-                where finished_at is null and arguments @> jsonb_build_object('model_id', m.id)))
+            and not exists (select from pgmiss_private.job where finished_at is null
+                and m.id::text in (arguments ->> 'model_id', arguments ->> 'predictor_id')))
 $$;
 
 create or replace function pgmiss.drift(name text)
@@ -72,10 +81,10 @@ declare
 begin
     perform pgmiss_private.check_attached(d);
     execute (
-        select format('select count(*), array[%s] from %s',
-            string_agg(format('count(*) - count(%I)', alias), ', ' order by place),
+        select format('select count(*), array[%s] from %s r',
+            string_agg(format('count(*) filter (where %s)', missing), ', ' order by place),
             pgmiss_private.object('rows', d.id))
-        from pgmiss_private.columns(d.id) where is_variable)
+        from pgmiss_private.questions(d))
     into total, gaps;
     return query
     select c.name, share, missing::float8 / nullif(total, 0),

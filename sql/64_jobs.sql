@@ -30,10 +30,10 @@ $$;
 
 create or replace function pgmiss.train(
     name text, method text default null, options jsonb default null, seed integer default null,
-    force boolean default false
+    force boolean default false, predictor text default null, predictor_options jsonb default null
 ) returns bigint language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.enqueue(pgmiss_private.attached(name), 'train',
-        pgmiss_private.train_arguments(method, options, seed, force))
+        pgmiss_private.train_arguments(method, options, predictor, predictor_options, seed, force))
 $$;
 comment on function pgmiss.train is
     'Queue a job that fits and scores a model, and publishes it unless it is worse. Gives the job''s id.';
@@ -47,8 +47,7 @@ comment on function pgmiss.refresh is
 
 create or replace function pgmiss.rollback(name text, model_id bigint default null)
 returns bigint language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.enqueue(pgmiss_private.attached(name), 'rollback',
-        jsonb_build_object('model_id', pgmiss_private.model_to_restore(name, model_id)))
+    select pgmiss_private.enqueue(pgmiss_private.attached(name), 'rollback', pgmiss_private.models_to_restore(name, model_id))
 $$;
 comment on function pgmiss.rollback is
     'Queue a job that publishes a stored model: by default, the one before. Gives the job''s id.';

@@ -144,5 +144,9 @@ begin
         -- NULL if the source cannot be read. The job will then say why.
         changed := pgmiss_private.changed_subjects(d.id) is distinct from 0;
     end if;
-    return case when changed then pgmiss_private.enqueue(d, 'refresh', '{}', 'worker') end;
+    -- After any refresh, so that an outcome that cannot be learned does not hold up the fills.
+    return case when changed then pgmiss_private.enqueue(d, 'refresh', '{}', 'worker')
+        when d.outcome is not null and d.predictor_id is null and exists (
+            select from pgmiss_private.model where dataset_id = d.id and is_predictor and published_at is not null)
+        then pgmiss_private.enqueue(d, 'train', '{}', 'worker') end;
 end $$;

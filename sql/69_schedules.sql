@@ -2,7 +2,7 @@
 
 create or replace function pgmiss.schedule(
     name text, task text, cron text, timezone text default 'UTC', method text default null,
-    options jsonb default null
+    options jsonb default null, predictor text default null, predictor_options jsonb default null
 ) returns timestamptz language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -12,9 +12,9 @@ begin
     perform pgmiss_private.check_choice('task', task, '{train,refresh}');
     perform pgmiss_private.check_timezone(timezone);
     perform pgmiss_private.fail('invalid', 'A refresh takes no method or options.', 'Leave them out.')
-    where task = 'refresh' and num_nonnulls(method, options) > 0;
+    where task = 'refresh' and num_nonnulls(method, options, predictor, predictor_options) > 0;
     insert into pgmiss_private.schedule as kept (dataset_id, task, cron, timezone, arguments, next_run_at)
-    values (d.id, task, cron, timezone, pgmiss_private.train_arguments(method, options),
+    values (d.id, task, cron, timezone, pgmiss_private.train_arguments(method, options, predictor, predictor_options),
         pgmiss_private.next_tick(cron, timezone, clock_timestamp()))
     on conflict on constraint schedule_pkey do update
     set cron = excluded.cron, timezone = excluded.timezone, arguments = excluded.arguments,

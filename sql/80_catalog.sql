@@ -1,7 +1,7 @@
 -- The catalog. A role sees the datasets whose NAME_imputed it may read.
 
 create or replace view pgmiss_private.visible_dataset as
-select d.id, d.name, d.model_id
+select d.id, d.name, d.model_id, d.predictor_id
 from pgmiss_private.dataset d
 where pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_private'), 'usage')
     or exists (
@@ -21,7 +21,9 @@ create or replace view pgmiss.datasets with (security_barrier) as
 select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
     d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
     judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects,
-    d.keep_fresh, d.keep_models, d.step, d.timezone
+    d.keep_fresh, d.keep_models, d.step, d.timezone, d.outcome ->> 'column' as outcome,
+    d.outcome ->> 'threshold' as threshold, d.outcome ->> 'horizon' as horizon, d.outcome ->> 'until' as until,
+    d.predictor_id, (select method from pgmiss_private.model where id = d.predictor_id) as predictor
 from pgmiss_private.visible_dataset
 join pgmiss_private.dataset d using (id)
 left join pgmiss_private.model m on m.id = d.model_id
@@ -41,7 +43,7 @@ cross join lateral (
 cross join lateral (
     select case
         when standing.source is null then 'detached'
-        when standing.current is not true then 'needs training'
+        when standing.current is not true or (d.outcome is not null and d.predictor_id is null) then 'needs training'
         when changed.subjects is null then 'unreadable'
         when changed.subjects > 0 then 'needs refresh'
         else 'fresh'
@@ -54,7 +56,8 @@ select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
     c.lower, c.upper, c.unit, c.missing_codes,
     (learned ->> 'missing_share')::float8 as missing_share,
     (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life,
-    c.measure, c.rule, c.not_worn, c.min_coverage
+    c.measure, c.rule, c.not_worn, c.min_coverage, c.refused_codes, c.dont_know_codes, c.skip_if,
+    coalesce((select outcome -> 'confirm' ? c.name from pgmiss_private.dataset where id = d.id), false) as confirmed
 from pgmiss_private.visible_dataset d
 join pgmiss_private.dataset_column c on c.dataset_id = d.id
 left join pgmiss_private.model m on m.id = d.model_id
@@ -62,15 +65,15 @@ cross join lateral (select m.parameters -> c.name) model (learned)
 where c.type not in ('subject', 'time');
 
 create or replace view pgmiss.models with (security_barrier) as
-select d.name as dataset, m.id as model_id, m.id is not distinct from d.model_id as published,
+select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id) is true as published,
     m.method, m.options, m.seed, m.definition - 'columns' as settings, m.parameters, m.summary,
     m.versions, m.fingerprint, m.row_count, m.subject_count, m.trained_at,
-    octet_length(m.state) as bytes, m.published_at, m.verdict
+    octet_length(m.state) as bytes, m.published_at, m.verdict, m.is_predictor
 from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id;
 
 create or replace view pgmiss.scores with (security_barrier) as
-select d.name as dataset, m.id as model_id, m.id is not distinct from d.model_id as published,
-    s.method, s.method <> m.method as baseline, s.variable, s.metric, s.value, s.cells
+select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id) is true as published,
+    s.method, s.method <> m.method as baseline, s.variable, s.metric, s.value, s.cells, s.validation
 from pgmiss_private.visible_dataset d
 join pgmiss_private.model m on m.dataset_id = d.id
 join pgmiss_private.score s on s.model_id = m.id;
@@ -105,8 +108,14 @@ select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, wit
     "changed_subjects": "How many subjects have changed since they were filled.",
     "keep_fresh": "Whether a running worker refreshes it unasked.",
     "keep_models": "How many of its once-published models are kept.",
-    "step": "For readings, the length of a period.",
-    "timezone": "The zone in which days are cut, unless a reading has its own."
+    "step": "The length of a period.",
+    "timezone": "The zone in which days are cut, unless a reading has its own.",
+    "outcome": "The column that is predicted.",
+    "threshold": "The outcome is whether it is this or more.",
+    "horizon": "How far ahead it is predicted, or next for the next entry. NULL is the same entry.",
+    "until": "For one outcome a subject, how much of its record is read.",
+    "predictor_id": "The published model of the outcome.",
+    "predictor": "That model's method."
 }$$);
 
 select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or carried column.', $${
@@ -126,13 +135,17 @@ select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or
     "measure": "For readings: level (averaged), amount (added up) or total (the last value).",
     "rule": "How several devices' values become one. NULL is mean, or mode for levels of a category.",
     "not_worn": "True if a device's period of all zeros counts as missing.",
-    "min_coverage": "A period with less coverage than this counts as missing."
+    "min_coverage": "A period with less coverage than this counts as missing.",
+    "refused_codes": "Values in the source that mean a refusal to answer.",
+    "dont_know_codes": "Values in the source that mean don't know.",
+    "skip_if": "The condition under which it does not apply.",
+    "confirmed": "True if the owner confirmed that it is known in time to predict the outcome from."
 }$$);
 
 select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.', $${
     "dataset": "The dataset.",
     "model_id": "The model.",
-    "published": "True for the model whose fills the views show.",
+    "published": "True for the model whose fills or predictions the views show.",
     "method": "Its method.",
     "options": "The options that it was given.",
     "seed": "Its random seed.",
@@ -146,17 +159,19 @@ select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.'
     "trained_at": "When it was trained.",
     "bytes": "The size of its stored state.",
     "published_at": "When it was last published. NULL if it never was.",
-    "verdict": "Why it was published after training, or why not."
+    "verdict": "Why it was published after training, or why not.",
+    "is_predictor": "True if it predicts the outcome, and false if it fills gaps."
 }$$);
 
-select pgmiss_private.describe('pgmiss.scores', 'Errors on hidden cells, beside the baselines''.', $${
+select pgmiss_private.describe('pgmiss.scores', 'Scores on held-out data, beside the baselines''.', $${
     "dataset": "The dataset.",
     "model_id": "The model whose training made this score.",
     "published": "True for the published model's scores.",
     "method": "The method that was scored.",
     "baseline": "True where the method is a baseline, scored on the same cells as the model.",
     "variable": "The variable, or NULL for all of them together.",
-    "metric": "mae, rmse, error_rate, or forecast_rmse_N for N steps ahead. Lower is better.",
+    "metric": "mae, rmse, error_rate, or forecast_rmse_N for N steps ahead; for an outcome also brier, auroc and macro_f1. Lower is better, but for the last two.",
     "value": "In the variable's unit. For all together, in standard deviations; a wrong category is 1.",
-    "cells": "How many hidden cells it rests on."
+    "cells": "How many hidden cells or outcomes it rests on.",
+    "validation": "hidden cells; or for an outcome, unseen subjects or forward in time."
 }$$);

@@ -11,7 +11,7 @@ declare
     clock regtype;
     clause text;
 begin
-    select subject_column, time_column, step, timezone into d
+    select subject_column, time_column, case when kind = 'readings' then step end as step, timezone into d
     from pgmiss.datasets where name = dataset and source is not null;
     if not found then
         raise exception using errcode = 'PM002', message = format('There is no attached dataset %L.', dataset),

@@ -17,16 +17,20 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
     reader regrole := pgmiss_private.find_role(role);
-    source regclass := pgmiss_private.source_of(d.id);
+    source regclass;
 begin
     perform pgmiss_private.check_attached(d);
-    if d.loaded then
-        execute format('grant select on %s to %s', source, reader);
-    elsif not has_table_privilege(reader::oid, source, 'select') then
-        perform pgmiss_private.fail('not ready',
-            format('Role %s cannot read %s, and the views show only what it can.', reader, source),
-            format('If it should, have the owner run: GRANT SELECT ON %s TO %s', source, reader));
-    end if;
+    foreach source in array array[pgmiss_private.source_of(d.id),
+        case when d.outcome ? 'table' then pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) end]
+    loop
+        if source = pgmiss_private.loaded_outcomes(d) or (d.loaded and source = pgmiss_private.source_of(d.id)) then
+            execute format('grant select on %s to %s', source, reader);
+        elsif not has_table_privilege(reader::oid, source, 'select') then
+            perform pgmiss_private.fail('not ready',
+                format('Role %s cannot read %s, and the views show only what it can.', reader, source),
+                format('If it should, have the owner run: GRANT SELECT ON %s TO %s', source, reader));
+        end if;
+    end loop;
     execute format($sql$
         grant usage on schema pgmiss to %1$s;
         grant select on %2$s, pgmiss_private.origin,
@@ -53,7 +57,7 @@ declare
 begin
     perform pgmiss_private.check_attached(d);
     execute format('revoke select on %s from %s',
-        (select concat_ws(', ', string_agg(relation::text, ', '),
+        (select concat_ws(', ', string_agg(relation::text, ', '), pgmiss_private.loaded_outcomes(d),
             case when d.loaded then pgmiss_private.source_of(d.id) end) from pgmiss_private.objects(d)),
         pgmiss_private.find_role(role));
 end $$;

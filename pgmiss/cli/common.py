@@ -80,15 +80,20 @@ def list_option(flag: str, metavar: str, help: str) -> Callable[[Command], Comma
     return click.option(flag, metavar=metavar, multiple=True, callback=split, help=help)
 
 
-def pairs_option(flag: str, name: str, metavar: str, help: str) -> Callable[[Command], Command]:
+def pairs_option(
+    flag: str,
+    name: str,
+    metavar: str,
+    help: str,
+    cut: Callable[[str, str], tuple[str, str, str]] = str.rpartition,
+) -> Callable[[Command], Command]:
     """Takes KEY=VALUE, as often as needed."""
 
     def split(
         _: click.Context, __: click.Parameter, uses: tuple[str, ...]
     ) -> dict[str, str] | None:
         pairs = {
-            key.strip(): value.strip()
-            for key, _sign, value in (use.rpartition("=") for use in uses)
+            key.strip(): value.strip() for key, _sign, value in (cut(use, "=") for use in uses)
         }
         if len(pairs) < len(uses) or not all([*pairs, *pairs.values()]):
             raise click.BadParameter(f"give each once, as {metavar}.")

@@ -23,13 +23,29 @@ _dataset_settings = together(
         metavar="LENGTH",
         help="Leave a cell empty this far from its subject's observations, such as '90 days'.",
     ),
-    click.option("--step", metavar="LENGTH", help="Readings: a period's length. Default: '1 day'."),
-    click.option("--timezone", metavar="ZONE", help="Readings: where days begin, as Europe/Oslo."),
+    click.option(
+        "--step",
+        metavar="LENGTH",
+        help="A period's length. Skipped ones get a row. For readings, default '1 day'.",
+    ),
+    click.option("--timezone", metavar="ZONE", help="Where days begin, as Europe/Oslo."),
     list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,999."),
+    list_option("--refused-codes", "A,B", "Values that mean a refusal to answer."),
+    list_option("--dont-know-codes", "A,B", "Values that mean don't know."),
+    click.option("--outcome", metavar="COLUMN", help="The column to predict."),
+    click.option("--threshold", metavar="VALUE", help="Predict whether it is this or more."),
+    click.option(
+        "--horizon", metavar="LENGTH|next", help="How far ahead. Default: the same entry."
+    ),
+    click.option(
+        "--until", metavar="LENGTH", help="One outcome a subject, from its rows up to then."
+    ),
+    click.option("--outcome-table", metavar="TABLE", help="A table with one outcome a subject."),
+    list_option("--confirm", "A,B", "Inputs that are known in time, however well they predict."),
     click.option("--rule", help="Readings: how devices are merged, such as median. Default: mean."),
 )
 _source_options = together(
-    click.option("--kind", metavar="visits|readings", help="What the rows are."),
+    click.option("--kind", metavar="visits|surveys|readings", help="What the rows are."),
     click.option("--subject", metavar="COLUMN", help="The column that names the subject."),
     click.option("--time", metavar="COLUMN", help="A date, timestamp, interval or number."),
     list_option("--categorical", "A,B", "Columns of categories, such as numeric codes."),
@@ -38,6 +54,17 @@ _source_options = together(
     list_option("--constant", "A,B", "Columns with one value for each subject."),
     list_option("--carry", "A,B", "Columns to show, but never to fill or to fill from."),
     _dataset_settings,
+    pairs_option(
+        "--skip-if",
+        "skip_if",
+        "COLUMN=CONDITION",
+        "When a question does not apply: 'cigarettes=smoker = 0'.",
+        str.partition,
+    ),
+    click.option(
+        "--variable", metavar="COLUMN", help="Long rows: the column of variables or questions."
+    ),
+    click.option("--value", metavar="COLUMN", help="Long rows: the column of values or answers."),
     list_option(
         "--level", "A,B", "Readings that are averaged, as heart rate. '*' is all the rest."
     ),
@@ -48,8 +75,6 @@ _source_options = together(
     *(
         click.option(flag, metavar="COLUMN", help=f"Readings: the column of {what}")
         for flag, what in {
-            "--variable": "variables. Default: variable.",
-            "--value": "values. Default: value.",
             "--device": "devices. Default: device, if any.",
             "--end-time": "intervals' ends. Default: end_time, if any.",
             "--unit-column": "units. Default: unit, if any.",
@@ -58,12 +83,16 @@ _source_options = together(
         }.items()
     ),
 )
+_outcome_file = click.option(
+    "--outcome-file", metavar="FILE", help="A file with one outcome a subject."
+)
 
 
 @main.command()
 @click.argument("name")
 @click.argument("file")
 @_source_options
+@_outcome_file
 @click.option("--append", is_flag=True, help="Add rows. Those that are there already count once.")
 @click.option("--replace", is_flag=True, help="Replace all the rows.")
 @click.option("--encoding", help="A CSV file's encoding. Default: utf-8.")
@@ -78,6 +107,8 @@ def load(name: str, file: str, **options: Any) -> None:
 
     \b
     pgmiss load clinic visits.csv --kind visits --subject id --time seen_on
+    pgmiss load diary days.csv --kind surveys --subject id --time date \\
+        --outcome readiness --threshold 7 --horizon '1 day'
     pgmiss load wear feed.csv --kind readings --subject id --time at \\
         --timezone Europe/Oslo --amount steps --level heart_rate
     """
@@ -113,6 +144,8 @@ def attach(name: str, table: str, **options: Any) -> None:
 @click.argument("name")
 @click.argument("variable", required=False)
 @_dataset_settings
+@_outcome_file
+@click.option("--skip-if", metavar="CONDITION", help="When it does not apply, as 'smoker = 0'.")
 @click.option(
     "--keep-fresh/--no-keep-fresh", default=None, help="Whether workers refresh it unasked."
 )
@@ -158,7 +191,7 @@ def change(name: str, variable: str | None, reset: list[str] | None, **options: 
 
 @main.command()
 @click.argument("name")
-@click.option("--view", default="imputed", show_default=True, help="Or cells, dedup and so on.")
+@click.option("--view", default="imputed", show_default=True, help="Or cells, predicted and so on.")
 @click.option("-o", "--output", metavar="FILE", help="A .csv, .csv.gz or .parquet file.")
 def export(name: str, view: str, output: str | None) -> None:
     """Write a view of NAME, as CSV on standard output by default."""

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _QUERIES = (
     "select patient, seen_on, round(cholesterol) as cholesterol, cholesterol_imputed "
     "from pgmiss.demo_visits_imputed order by 1, 2 limit 10",
+    "select athlete, target_time, probability from pgmiss.demo_surveys_forecast limit 10",
+    "select * from pgmiss.demo_surveys_by_question",
     "select * from pgmiss.demo_readings_dedup_cells where person = 1 order by 2, 3 limit 10",
     "select * from pgmiss.demo_readings_agreement",
     "select * from pgmiss.demo_readings_forecast where person = 1",
@@ -29,17 +31,33 @@ def demo() -> None:
     from pgmiss.db.embedded import EmbeddedServer
     from pgmiss.db.server import Server
     from pgmiss.devices import ZONE, make_readings
+    from pgmiss.diaries import make_surveys
 
     # Not PGMISS_DATABASE_URL: made-up patients do not belong in a real database by accident.
     database = Database(Server(chosen_url() or EmbeddedServer()))
-    visits, readings = make_cohort(), make_readings()
+    visits, surveys, readings = make_cohort(), make_surveys(), make_readings()
     click.echo(
         f"This data is made up: {len(visits):,} clinic visits of {visits['patient'].nunique()} "
         "patients, none of them real."
     )
     _show(database, "visits", visits, "med_impute", subject="patient", time="seen_on")
     click.echo(
-        f"So is this: {len(readings):,} readings of {readings['person'].nunique()} people, who "
+        f"So is this: {len(surveys):,} daily surveys of {surveys['athlete'].nunique()} athletes. "
+        "The outcome is whether tomorrow's condition is 6 or more."
+    )
+    outcome = {"outcome": "condition", "threshold": 6, "horizon": "1 day"}
+    _show(
+        database,
+        "surveys",
+        surveys,
+        "med_impute",
+        subject="athlete",
+        time="date",
+        step="1 day",
+        **outcome,
+    )
+    click.echo(
+        f"And this: {len(readings):,} readings of {readings['person'].nunique()} people, who "
         f"each have up to {readings['device'].nunique()} devices."
     )
     _show(

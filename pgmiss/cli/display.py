@@ -66,9 +66,11 @@ def show_load(dataset: Dataset, with_columns: bool) -> None:
 
 
 def show_next_step(dataset: Dataset) -> None:
-    command = {"needs training": "train", "needs refresh": "refresh"}.get(dataset.status()["state"])
+    status = dataset.status()
+    command = {"needs training": "train", "needs refresh": "refresh"}.get(status["state"])
     if command:
-        click.echo(f"To fill the gaps, run: pgmiss {command} {dataset.name}")
+        aim = "fill the gaps and predict" if status["outcome"] else "fill the gaps"
+        click.echo(f"To {aim}, run: pgmiss {command} {dataset.name}")
 
 
 def show_columns(dataset: Dataset, drift: bool = False) -> None:
@@ -166,7 +168,8 @@ def show_problems(database: Database, name: str | None) -> bool:
 
 def show_models(dataset: Dataset) -> None:
     query = """
-        select model_id, method, trained_at, row_count, case when published then 'published'
+        select model_id, method || case when is_predictor then ' (predictor)' else '' end,
+            trained_at, row_count, case when published then 'published'
             when published_at is null then 'rejected' else 'earlier' end, verdict
         from pgmiss.models where dataset = %s order by model_id desc
     """
@@ -227,6 +230,40 @@ def show_scores(dataset: Dataset) -> None:
         )
 
 
+def show_outcome_scores(dataset: Dataset) -> None:
+    query = """
+        select validation, method, baseline, cells, variable,
+            jsonb_object_agg(metric, value) as figures
+        from pgmiss.scores
+        where dataset = %s and published and validation in ('unseen subjects', 'forward in time')
+        group by 1, 2, 3, 4, 5
+        order by 1 desc, 3, min(value) filter (where metric in ('brier', 'rmse'))
+    """
+    if not (rows := dataset.database.server.rows(query, dataset.name)):
+        return
+    names = {
+        "auroc": "AUROC",
+        "macro_f1": "macro F1",
+        "brier": "Brier",
+        "mae": "MAE",
+        "rmse": "RMSE",
+    }
+    click.echo(f"Predicting {rows[0].variable}:")
+    table(
+        ("tested on", "outcomes", "predictor", *names.values(), ""),
+        (
+            (
+                row.validation,
+                row.cells,
+                row.method,
+                *map(row.figures.get, names),
+                None if row.baseline else "published",
+            )
+            for row in rows
+        ),
+    )
+
+
 def show_training(dataset: Dataset, outcome: Outcome) -> None:
     click.echo(outcome.message)
     if outcome.published:
@@ -236,3 +273,4 @@ def show_training(dataset: Dataset, outcome: Outcome) -> None:
         click.echo(
             f"To publish it anyway: pgmiss rollback {dataset.name} {outcome.trained_model_id}"
         )
+    show_outcome_scores(dataset)

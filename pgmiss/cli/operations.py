@@ -72,15 +72,13 @@ def schedule(context: click.Context) -> None:
 @click.argument("cron")
 @click.option("--timezone", default="UTC", show_default=True, help="Such as Europe/Oslo.")
 @method_options
-def set_schedule(
-    name: str, task: Any, cron: str, timezone: str, method: str | None, options: dict[str, Any]
-) -> None:
+def set_schedule(name: str, task: Any, cron: str, options: dict[str, Any], **flags: Any) -> None:
     """Run a task of NAME on a CRON line.
 
     \b
     pgmiss schedule set clinic train '0 2 * * *' --timezone Europe/Oslo
     """
-    dataset(name).schedule(task, cron, timezone=timezone, method=method, **options)
+    dataset(name).schedule(task, cron, **flags | options)
     _show_schedules()
 
 

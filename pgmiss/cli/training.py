@@ -41,6 +41,20 @@ method_options = together(
         callback=_parse_options,
         help="An option of the method, such as k=10, or half_life.chol=365 for one variable.",
     ),
+    click.option(
+        "--predictor",
+        help=f"For an outcome: {', '.join(defaults.PREDICTORS)}. "
+        f"Default: the last one, else {defaults.PREDICTOR}.",
+    ),
+    click.option(
+        "-P",
+        "--predictor-option",
+        "predictor_options",
+        metavar="NAME=VALUE",
+        multiple=True,
+        callback=_parse_options,
+        help="An option of the LSTM, such as missingness=indicators.",
+    ),
 )
 _queue_option = click.option(
     "--queue", is_flag=True, help="Leave it to a worker; print the job's id."
@@ -108,6 +122,7 @@ def status(name: str | None) -> None:
     if shown:
         display.show_columns(shown, drift=True)
         display.show_scores(shown)
+        display.show_outcome_scores(shown)
         display.show_models(shown)
     if display.show_problems(source, name):
         raise SystemExit(1)

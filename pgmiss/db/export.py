@@ -15,7 +15,8 @@ _TYPED = frozenset(
     {"int2", "int4", "int8", "float4", "float8", "numeric"}
     | {"date", "timestamp", "timestamptz", "interval"}
 )
-_ORDERS = dict.fromkeys(("cells", "dedup_cells", "agreement"), "1, 2, 3") | {"forecast": "1, 2, 4"}
+_ORDERS = dict.fromkeys(("cells", "dedup_cells", "agreement"), "1, 2, 3")
+_ORDERS |= {"forecast": "1, 2, 4", "issued": "1, issued_at", "patterns": "3 desc, 1"}
 # What a spreadsheet would run as a formula. A plain signed number is none.
 _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
 

@@ -149,6 +149,14 @@ def one(cursor: Cursor, query: Any, parameters: Any = None) -> Any:
     return cursor.execute(query, parameters).fetchall()[0]
 
 
+def qualified(cursor: Cursor, options: dict[str, Any]) -> dict[str, Any]:
+    """With the schema of outcome_table, since our functions do not follow the search path."""
+    if "outcome_table" not in options:
+        return options
+    query = "select identity from pg_identify_object('pg_class'::regclass, %s::regclass, 0)"
+    return options | {"outcome_table": one(cursor, query, [options["outcome_table"]])[0]}
+
+
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
     """With infinity, a valid half-life, as text: jsonb has no such number."""
     text = json.dumps(

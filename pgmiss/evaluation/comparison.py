@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmiss.evaluation.metrics import cell_errors, spreads
-from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.panel import Floats, Ints, Mask, Panel
 
 # Two equally good models never score the same, so a small loss that chance explains is a tie.
 _STANDARD_ERRORS = 1.645
@@ -16,6 +16,12 @@ _LARGEST_TIE = 0.05
 class Verdict:
     publish: bool
     reason: str
+
+
+def beyond_chance(excess: Floats, owners: Ints) -> bool:
+    """Whether the mean is above 0. By subject, because one subject's errors go together."""
+    noise = np.linalg.norm(np.bincount(owners, excess - excess.mean())) / len(excess)
+    return bool(excess.mean() > _STANDARD_ERRORS * noise)
 
 
 def compare(truth: Panel, hidden: Mask, new: Floats, old: Floats, squared: bool) -> Verdict:
@@ -34,17 +40,14 @@ def compare(truth: Panel, hidden: Mask, new: Floats, old: Floats, squared: bool)
     answered = ~np.isnan(losses).any(axis=0)
     if not answered.all():
         return Verdict(True, "It fills a variable that the published model cannot.")
-    excess = losses[0] - losses[1]
-    # By subject, because one subject's errors go together.
     owners = truth.subject_of_row[np.nonzero(hidden)[1]]
-    noise = np.linalg.norm(np.bincount(owners, excess - excess.mean())) / len(excess)
     ours, theirs = losses.mean(axis=1) ** (1 / power)
     worse = ours > theirs + 1e-9 and (
-        excess.mean() > _STANDARD_ERRORS * noise or ours > theirs * (1 + _LARGEST_TIE)
+        beyond_chance(losses[0] - losses[1], owners) or ours > theirs * (1 + _LARGEST_TIE)
     )
     return Verdict(
         not worse,
         f"It is {'worse' if worse else 'no worse'} than the published model: "
         f"{'RMSE' if squared else 'MAE'} {ours:.3f} against {theirs:.3f}, "
-        f"on {len(excess):,} cells that neither saw.",
+        f"on {len(owners):,} cells that neither saw.",
     )

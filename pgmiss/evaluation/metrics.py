@@ -16,6 +16,7 @@ class Score:
     metric: str
     value: float
     cells: int
+    validation: str = "hidden cells"
 
 
 def spreads(panel: Panel) -> Floats:

@@ -1,12 +1,12 @@
 """The imputation methods, by name."""
 
 from collections.abc import Mapping
-from dataclasses import fields
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.imputers.base import Method, Settings
+from pgmiss.imputers.base import Method, Settings, check_options
 from pgmiss.imputers.baselines import Last, Linear, Mean, SubjectMean
+from pgmiss.imputers.fcs import Fcs
 from pgmiss.imputers.med_impute import MedImpute, OptImpute
 from pgmiss.imputers.multimodal_gru import MultimodalGru
 from pgmiss.imputers.row_methods import Collaborative, Knn, Regression
@@ -15,7 +15,7 @@ BASELINES = tuple(each.name for each in (Mean, SubjectMean, Last, Linear))
 METHODS: dict[str, type[Method]] = {
     each.name: each
     for family in (
-        (MedImpute, OptImpute, MultimodalGru),
+        (MedImpute, OptImpute, MultimodalGru, Fcs),
         (Collaborative, Regression, Knn),
         (Mean, SubjectMean, Last, Linear),
     )
@@ -26,10 +26,5 @@ METHODS: dict[str, type[Method]] = {
 def create(name: str, settings: Settings, options: Mapping[str, Any]) -> Method:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Use one of: {', '.join(METHODS)}.")
-    known = [each.name for each in fields(METHODS[name]) if each.init and each.name != "settings"]
-    for option in options:
-        if option not in known:
-            raise InputError(
-                f"{name} has no option {option!r}. Its options: {', '.join(known) or 'none'}."
-            )
+    check_options(name, METHODS[name], options)
     return METHODS[name](settings, **options)

@@ -1,8 +1,8 @@
 """What every imputation method provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -106,6 +106,21 @@ class Method(ABC):
 
 def section(arrays: Arrays, prefix: str) -> Arrays:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+
+def check_options(name: str, kind: Any, options: Collection[str]) -> None:
+    """The options of the dataclass `kind` are its fields after the first."""
+    known = [each.name for each in fields(kind)[1:] if each.init]
+    for option in options:
+        if option not in known:
+            raise InputError(
+                f"{name} has no option {option!r}. Its options: {', '.join(known) or 'none'}."
+            )
+
+
+def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} is {value!r}. Use one of: {', '.join(map(str, choices))}.")
 
 
 def check_whole(name: str, value: object, least: int, most: int) -> None:

@@ -53,11 +53,17 @@ class Channels:
 
     def encode(self, panel: Panel) -> Floats:
         """Shape (channels, rows), with NaN in the gaps."""
-        values, coded = panel.values[self.owner], self.level >= 0
-        values[coded] = np.where(
-            np.isnan(values[coded]), np.nan, values[coded] == self.level[coded, None]
-        )
-        return np.clip((values - self.centre[:, None]) / self.scale[:, None], -_WIDEST, _WIDEST)
+        scores = np.empty((len(self), len(panel)))
+        for line, at in enumerate(self.owner):
+            scores[line] = self.score(line, panel.values[at])
+        return scores
+
+    def score(self, line: int, column: Floats) -> Floats:
+        """One channel, from its variable's values."""
+        if self.level[line] >= 0:
+            column = np.where(np.isnan(column), np.nan, column == self.level[line])
+        scores: Floats = (column - self.centre[line]) / self.scale[line]
+        return scores.clip(-_WIDEST, _WIDEST)
 
     def decode(
         self, panel: Panel, scores: Floats, past: bool, rows: Ints | slice = slice(None)

@@ -14,7 +14,15 @@ import pandas as pd
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputers import series
-from pgmiss.imputers.base import Arrays, Estimates, Method, Outlook, check_whole, section
+from pgmiss.imputers.base import (
+    Arrays,
+    Estimates,
+    Method,
+    Outlook,
+    check_choice,
+    check_whole,
+    section,
+)
 from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.series import Series
 from pgmiss.panel import Floats, Ints, Mask, Panel
@@ -49,8 +57,7 @@ class MultimodalGru(Method):
         check_whole("hidden", self.hidden, 1, 256)
         check_whole("max_steps", self.max_steps, 1, 1_000_000)
         for option, choices in _CHOICES.items():
-            if (given := getattr(self, option)) not in choices:
-                raise InputError(f"{option} is {given!r}. Use one of: {', '.join(choices)}.")
+            check_choice(option, getattr(self, option), choices)
         if not isinstance(self.groups, list | tuple) or not all(
             isinstance(group, list | tuple) and all(isinstance(name, str) for name in group)
             for group in self.groups

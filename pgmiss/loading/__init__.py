@@ -3,9 +3,9 @@
 from typing import Any
 
 from pgmiss.db import load as tables
-from pgmiss.db.server import Server
+from pgmiss.db.server import Server, qualified
 from pgmiss.errors import InputError
-from pgmiss.loading import readings, wide
+from pgmiss.loading import outcomes, readings, wide
 from pgmiss.readers.tables import Source
 from pgmiss.results import Loaded
 
@@ -25,6 +25,9 @@ def load(
             raise InputError(
                 f"Dataset {name!r} holds {known.kind}. Drop it, or choose another name."
             )
+        options = qualified(cursor, options)
+        if "outcome_file" in options:
+            outcomes.load(cursor, name, options, replace)
         loaded: Loaded = kind.load(cursor, name, source, options, known, append and bool(known))
         return loaded
 

@@ -1,13 +1,14 @@
 """Loading rows that have a column for each variable."""
 
+from dataclasses import replace
 from typing import Any
 
 from psycopg.types.json import Jsonb
 
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor, call
+from pgmiss.db.server import Cursor, call, one
 from pgmiss.errors import InputError
-from pgmiss.readers import columns
+from pgmiss.readers import answers, columns
 from pgmiss.readers import tables as files
 from pgmiss.results import Loaded
 
@@ -33,8 +34,12 @@ def load(
     encoding, time_format = options.pop("encoding", "utf-8"), options.pop("time_format", None)
     roles = _roles(options, known, append)
     keys = [column for column, role in roles.items() if role in ("subject", "time")]
-    raw = files.respelled(files.read(source, keys, encoding), roles)
-    files.require((each for key in _ROLE_OPTIONS for each in options.get(key) or ()), raw.columns)
+    raw, answer_columns = _read(cursor, name, source, keys, encoding, options, known)
+    raw = _with_stand_ins(cursor, files.respelled(raw, roles), roles, options, known)
+    if "outcome" in options and "outcome_table" not in options:
+        raw = files.respelled(raw, [options["outcome"]])
+    named = [each for key in _ROLE_OPTIONS for each in options.get(key) or ()]
+    files.require((each for each in named if each != options.get("outcome")), raw.columns)
     if len(raw.columns) < 3:
         raise InputError("There is no column but the subject and time. Add those to fill.")
     if not len(raw) and not append:
@@ -56,10 +61,65 @@ def load(
         tables.add_key(cursor, stored_in, types)
     cursor.execute(f"analyze {stored_in}")
     call(cursor, "pgmiss_private.attach", name, stored_in, True, Jsonb(options))
+    cursor.execute(
+        "update pgmiss_private.dataset set answer_columns = %s where name = %s",
+        [answer_columns, name],
+    )
     for variable, levels in columns.ordered_levels(raw).items():
         if variable not in roles:
             call(cursor, "pgmiss.set_variable", name, variable, levels=levels)
     return Loaded(len(rows), stored)
+
+
+def _read(
+    cursor: Cursor,
+    name: str,
+    source: files.Source,
+    keys: list[str],
+    encoding: str,
+    options: dict[str, Any],
+    known: Any,
+) -> tuple[files.RawTable, list[str] | None]:
+    """The rows, made wide if they are a survey's answers; and then the columns that held those."""
+    if (known.kind if known else options.get("kind")) != "surveys":
+        return files.read(source, keys, encoding), None
+    given = {key: options.pop(key) for key in ("variable_column", "value_column") if key in options}
+    usual = [*given.values(), *((known and known.answer_columns) or ()), *answers.USUAL_NAMES]
+    raw = files.respelled(files.read(answers.as_text(source, usual), keys, encoding), usual)
+    found = one(
+        cursor,
+        "select pgmiss_private.find_answer_columns("
+        "(select d from pgmiss_private.dataset d where name = %s), %s, %s)",
+        [name, Jsonb(given), list(raw.columns)],
+    )[0]
+    if not found:
+        return raw, None
+    carried = options.pop("carry", ())
+    options["carry"] = [each for each in carried if each not in raw.columns]
+    return answers.widened(raw, found[0], found[1], left_out=[*carried, "row_name"]), found
+
+
+def _with_stand_ins(
+    cursor: Cursor, raw: files.RawTable, roles: dict[str, str], options: dict[str, Any], known: Any
+) -> files.RawTable:
+    """In a column of numbers, a word for a refusal becomes the number that stands for it."""
+    query = "select * from pgmiss_private.dataset_column where dataset_id = %s"
+    stored = {row.name: row for row in cursor.execute(query, [known.id if known else None])}
+    changed = dict(raw.columns)
+    for setting in ("refused_codes", "dont_know_codes"):
+        number = call(cursor, "pgmiss_private.stand_in", setting)
+        for name in raw.columns.keys() - {
+            k for k in roles if roles[k] in ("subject", "time", "carried")
+        }:
+            column = stored.get(name)
+            if (codes := options.get(setting) or getattr(column, setting, None)) and (
+                column.storage == "number"
+                if column
+                else answers.holds_numbers(raw.columns[name], options)
+            ):
+                changed[name] = answers.with_stand_in(changed[name], codes, number)
+    numeric = {name for name in changed if changed[name] is not raw.columns[name]}
+    return replace(raw, columns=changed, numeric={*numeric, *raw.numeric})
 
 
 def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:

@@ -22,7 +22,6 @@ Weights = dict[str, Tensor]
 # From weights and one batch of each data tensor: each network's summed loss, and its cell count.
 Loss = Callable[[Weights, Sequence[Tensor]], tuple[Tensor, Tensor]]
 
-_STEPS_PER_CHECK = 20
 _PATIENCE = 3
 _LEAST_GAIN = 1e-3
 # The weights that are checked and kept are a moving average, which is steadier than the latest.
@@ -87,21 +86,26 @@ class Trainer:
         self._count = torch.zeros(1, dtype=torch.int64, device=data[0].device)
         self._graph: torch.cuda.CUDAGraph | None = None
 
-    def run(self, held_out: Sequence[Tensor], max_steps: int) -> tuple[Arrays, NDArray[np.int64]]:
+    def run(
+        self, held_out: Sequence[Tensor], max_steps: int, steps_per_check: int = 20
+    ) -> tuple[Arrays, NDArray[np.int64]]:
         """Each network's weights at its best loss on the batch `held_out`, and its step then."""
         best, lowest = self._average.clone(), self._check(held_out)
         best_step, waited = np.zeros((2, len(lowest)), np.int64)
         done = 0
         while done < max_steps and (waited < _PATIENCE).any():
-            self.advance(steps := min(_STEPS_PER_CHECK, max_steps - done))
+            self.advance(steps := min(steps_per_check, max_steps - done))
             done, loss = done + steps, self._check(held_out)
             better = (waited < _PATIENCE) & (loss < lowest)
             waited = np.where(better & (loss < lowest * (1 - _LEAST_GAIN)), 0, waited + 1)
             lowest[better], best_step[better] = loss[better], done
             chosen = torch.from_numpy(better[:, None]).to(best.device)
             best = torch.where(chosen, self._average, best)
-        named = self._named(best.cpu())
-        return {name: each.contiguous().numpy() for name, each in named.items()}, best_step
+        return self.weights(best), best_step
+
+    def weights(self, flat: Tensor | None = None) -> Arrays:
+        named = self._named((self._average if flat is None else flat).cpu())
+        return {name: each.contiguous().numpy() for name, each in named.items()}
 
     def advance(self, steps: int) -> None:
         """On a GPU, a step is captured once: launching its kernels takes longer than they run."""

@@ -155,6 +155,7 @@ class Column:
         self.source_type = column.type
         # A frame's or Parquet file's text stays text, unless it has to be something else.
         self.guess = table.untyped or not is_text(column.type) or role in ("time", "continuous")
+        self.guess |= name in table.numeric
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
         if pa.types.is_nested(column.type) or "binary" in str(column.type):
@@ -335,7 +336,7 @@ class Column:
     def _refuse(self, row: int, problem: str) -> NoReturn:
         pick = self.picks[row].as_py()
         value = "the value" if pick is None else repr(self.text[pick].as_py()[:40])
-        raise InputError(f"Column {self.name!r}, {self.label(row)}: {value} {problem}")
+        raise InputError(f"Column {self.name!r}, {self.label(row, self.name)}: {value} {problem}")
 
 
 def _in_microseconds(text: pa.Array) -> pa.Array:

@@ -7,6 +7,7 @@ from typing import Any
 from pgmiss.errors import InputError
 
 _KEYS = {"dataset": str, "task": str, "cron": str, "timezone": str, "method": str, "options": dict}
+_KEYS |= {"predictor": str, "predictor_options": dict}
 _REQUIRED = ("dataset", "task", "cron")
 
 
@@ -26,6 +27,6 @@ def read(path: Path) -> list[dict[str, Any]]:
             if key not in _KEYS:
                 raise InputError(f"{where}: there is no key {key!r}. Use: {', '.join(_KEYS)}.")
             if not isinstance(value, _KEYS[key]):
-                kind = "a table" if key == "options" else "text in quotes"
+                kind = "a table" if _KEYS[key] is dict else "text in quotes"
                 raise InputError(f"{where}: give {key} as {kind}.")
     return entries

@@ -3,7 +3,7 @@
 import csv as text_csv
 import io
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import islice
 from os import PathLike
@@ -36,6 +36,9 @@ class RawTable:
     numbers: pa.Array  # of each row, as a spreadsheet or the DataFrame's index has it
     untyped: bool = False
     delimiter: str = ","
+    # For a column whose cells were gathered from other rows, the numbers of those.
+    origins: dict[str, pa.Array] = field(default_factory=dict)
+    numeric: Collection[str] = ()  # columns of text that are to be read as numbers
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -44,8 +47,8 @@ class RawTable:
     def labels(self) -> pa.Array:
         return pc.binary_join_element_wise("row ", self.numbers.cast(pa.string()), "")
 
-    def label(self, row: int) -> str:
-        return f"row {self.numbers[row]}"
+    def label(self, row: int, column: str = "") -> str:
+        return f"row {self.origins.get(column, self.numbers)[row]}"
 
     def filter(self, kept: pa.Array) -> "RawTable":
         if kept.true_count == len(kept):
@@ -120,7 +123,7 @@ def require(names: Iterable[str], columns: Collection[str]) -> None:
 
 def _from_frame(frame: pd.DataFrame, whole: bool) -> Iterator[RawTable]:
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
-    names = _check_names([str(name) for name in frame.columns])
+    names = check_names([str(name) for name in frame.columns])
     size = max(len(frame) if whole else _BATCH_CELLS // max(len(names), 1), 1)
     for first in range(0, max(len(frame), 1), size):
         part = frame.iloc[first : first + size]
@@ -148,7 +151,7 @@ def _from_parquet(path: Path) -> Iterator[RawTable]:
 
     with parquet.ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        checked, done = _check_names(names), 0
+        checked, done = check_names(names), 0
         parts = file.iter_batches(_BATCH_CELLS // max(len(names), 1), columns=names)
         for part in parts if file.metadata.num_rows else [file.read(names)]:
             columns = dict(zip(checked, map(_whole, part.columns), strict=True))
@@ -161,7 +164,7 @@ def _from_csv(path: Path, keys: Collection[str], encoding: str) -> Iterator[RawT
         text = _whole_rows(file).removeprefix("\ufeff")
         delimiter, above, header, offset = _find_header(text, keys)
         header[0] = header[0] or "row_name"
-        names = _check_names([name or f"\1{at}" for at, name in enumerate(header)])
+        names = check_names([name or f"\1{at}" for at, name in enumerate(header)])
         text, done = text[offset:], above + 1
         while True:
             cells, numbers, done = _parse_rows(text, delimiter, len(header), done)
@@ -277,7 +280,7 @@ def _check_width(names: Sequence[str]) -> None:
         )
 
 
-def _check_names(names: Sequence[str]) -> list[str]:
+def check_names(names: Sequence[str]) -> list[str]:
     _check_width(names)
     names = [name.strip() for name in names]
     for place, name in enumerate(names):

@@ -24,8 +24,10 @@ _STAGES = {
     "Reading": 0.0,
     "Scoring on hidden cells": 0.1,
     "Fitting": 0.3,
-    "Comparing": 0.5,
+    "Comparing": 0.4,
+    "Learning the outcome": 0.45,
     "Filling": 0.55,
+    "Predicting": 0.9,
     "Publishing": 0.9,
 }
 # Classes of SQLSTATE that a second attempt would meet again: data, access, syntax, our own.

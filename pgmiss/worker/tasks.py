@@ -1,25 +1,28 @@
 """The jobs: each reads one snapshot, computes with no transaction open, then publishes at once."""
 
-import json
 import platform
-from collections.abc import Mapping
 from dataclasses import asdict, replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
-from psycopg.types.json import Jsonb
 
-from pgmiss import __version__, defaults, imputers, pipeline
+from pgmiss import __version__, outcome_pipeline, pipeline
 from pgmiss.db import publish, snapshot
 from pgmiss.db.server import Cursor, Server, as_json, call
 from pgmiss.errors import DatabaseError, PgmissError
 from pgmiss.evaluation.comparison import Verdict
-from pgmiss.imputers.base import Settings
+from pgmiss.evaluation.metrics import Score
 from pgmiss.model import Model
+from pgmiss.outcome_model import OutcomeModel
 from pgmiss.panel import Fills
 from pgmiss.results import Outcome
 from pgmiss.worker.lease import Lease, OnStage, here
+from pgmiss.worker.recipe import Recipe
+
+Stored = TypeVar("Stored", Model, OutcomeModel)
+
+_TOO_FEW = "Too few outcomes have come since the published one to compare them."
 
 
 def run(lease: Lease) -> Outcome:
@@ -38,9 +41,11 @@ def run_here(
     with server.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, name)
         if task == "train":
-            imputers.create(*_recipe(cursor, dataset, arguments))
+            Recipe.read(cursor, dataset, arguments)
         elif task == "rollback":
-            arguments = {"model_id": _model_to_restore(cursor, name, arguments)}
+            arguments = call(
+                cursor, "pgmiss_private.models_to_restore", name, arguments.get("model_id")
+            )
         elif not dataset.unmerged and not (changes := _read_changes(cursor, dataset)):
             return Outcome(dataset.model_id)
     with here(server, name, task, arguments, on_stage) as lease:
@@ -49,30 +54,46 @@ def run_here(
 
 def train(lease: Lease) -> Outcome:
     lease.stage("Reading")
+    force = lease.job.arguments.get("force", False)
     with lease.server.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, lease.job.dataset)
-        method, settings, options = _recipe(cursor, dataset, lease.job.arguments)
-        imputers.create(method, settings, options)  # a wrong option fails before a long read
+        # A wrong option fails before a long read.
+        recipe = Recipe.read(cursor, dataset, lease.job.arguments)
         data = snapshot.read(cursor, dataset, everyone=True)
-        earlier, unopposed = _earlier(cursor, dataset, lease.job.arguments.get("force", False))
+        earlier, unopposed = _earlier(cursor, Model, dataset.model_id, force)
+        predictor, no_rival = _earlier(cursor, OutcomeModel, dataset.predictor_id, force)
+    # First, since it may be refused.
+    course = recipe.course(data)
     rival = earlier if dataset.current else None
-    trained = pipeline.train(data.panel, method, settings, options, rival, lease.stage, earlier)
-    verdict = trained.verdict or Verdict(True, unopposed)
-    facts = _facts(trained.model) | {"verdict": verdict.reason}
-    state, scores = trained.model.to_bytes(), [asdict(each) for each in trained.scores]
-    if not verdict.publish:
+    trained = pipeline.train(data.panel, *recipe.imputer, rival, lease.stage, earlier)
+    verdict, learned = trained.verdict or Verdict(True, unopposed), None
+    model = rival if rival and not verdict.publish else trained.model
+    if course:
+        lease.stage("Learning the outcome")
+        if predictor and (predictor.name, predictor.options) != (
+            course.model.name,
+            course.model.options,
+        ):
+            predictor, no_rival = None, "It was asked for in place of another, and so not compared."
+        learned = outcome_pipeline.train(course, predictor)
+        judged = learned.verdict or Verdict(True, _TOO_FEW if predictor else no_rival)
+        predictor = learned.model if judged.publish else predictor
+    shown = data
+    if not verdict.publish and not course:
         # The night's new rows still get their fills, from the model that stays.
         with lease.server.transaction(snapshot=True) as cursor:
-            changes = snapshot.read(cursor, dataset, everyone=False)
-    assert rival or verdict.publish
-    shown, model = (data, trained.model) if verdict.publish else (changes, rival or trained.model)
-    fills = _fill(lease, model, shown)
+            shown = snapshot.read(cursor, dataset, everyone=False)
+    fills = _fill(lease, model, predictor, shown)
     with lease.server.transaction() as cursor:
         publish.lock(cursor, dataset)
-        new_id = publish.store_model(cursor, data, state, facts, scores)
-        outcome = _publish(cursor, shown, fills, new_id if verdict.publish else dataset.model_id)
-        outcome = replace(outcome, trained_model_id=new_id, verdict=verdict.reason)
-        return lease.finish(cursor, outcome)
+        new_id = _store(cursor, data, trained.model, trained.scores, verdict)
+        news: dict[str, Any] = {"trained_model_id": new_id, "verdict": verdict.reason}
+        ids = [new_id if verdict.publish else dataset.model_id, dataset.predictor_id]
+        if learned:
+            new_id = _store(cursor, data, learned.model, learned.scores, judged)
+            news |= {"trained_predictor_id": new_id, "predictor_verdict": judged.reason}
+            ids[1] = new_id if judged.publish else ids[1]
+        return lease.finish(cursor, replace(_publish(cursor, shown, fills, *ids), **news))
 
 
 def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
@@ -82,45 +103,39 @@ def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
         dataset = snapshot.find(cursor, lease.job.dataset)
         if changes is None or changes.dataset != dataset:
             changes = _read_changes(cursor, dataset)
-        state = publish.load_model(cursor, dataset.model_id) if changes else b""
+        ids = dataset.model_id, dataset.predictor_id
+        states = _states(cursor, *ids) if changes else []
     if changes is None:
         with lease.server.transaction() as cursor:
             return lease.finish(cursor, Outcome(dataset.model_id))
-    return _fill_and_publish(lease, state, changes, dataset.model_id)
+    return _fill_and_publish(lease, states, changes, *ids)
 
 
 def rollback(lease: Lease) -> Outcome:
     lease.stage("Reading")
     with lease.server.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, lease.job.dataset)
-        model_id = _model_to_restore(cursor, dataset.name, lease.job.arguments)
-        state = publish.load_model(cursor, model_id)
+        chosen = {"model_id": dataset.model_id, "predictor_id": dataset.predictor_id}
+        for wanted in lease.job.arguments.values():
+            chosen |= call(cursor, "pgmiss_private.models_to_restore", dataset.name, wanted)
+        states = _states(cursor, *chosen.values())
         data = snapshot.read(cursor, dataset, everyone=True)
-    return _fill_and_publish(lease, state, data, model_id)
+    return _fill_and_publish(lease, states, data, *chosen.values())
 
 
-def _model_to_restore(cursor: Cursor, name: str, arguments: Mapping[str, Any]) -> int:
-    return int(call(cursor, "pgmiss_private.model_to_restore", name, arguments.get("model_id")))
+def _states(cursor: Cursor, *ids: int | None) -> list[bytes]:
+    return [publish.load_model(cursor, each) if each else b"" for each in ids]
 
 
-def _recipe(
-    cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]
-) -> tuple[str, Settings, dict[str, Any]]:
-    given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
-    settings = Settings(
-        dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), dataset.period
-    )
-    options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))
-    return given.get("method", defaults.METHOD), settings, options
-
-
-def _earlier(cursor: Cursor, dataset: Any, force: bool) -> tuple[Model | None, str]:
+def _earlier(
+    cursor: Cursor, kind: type[Stored], model_id: int | None, force: bool
+) -> tuple[Stored | None, str]:
     """The published model, to beat or to build on; and what to say if it is not compared."""
     unfit = "There was no model for the present settings to compare it with."
-    if force or dataset.model_id is None:
+    if force or model_id is None:
         return None, "It was forced, and so not compared." if force else unfit
     try:
-        return Model.from_bytes(publish.load_model(cursor, dataset.model_id)), unfit
+        return kind.from_bytes(publish.load_model(cursor, model_id)), unfit
     except PgmissError:
         return None, "The published model could not be read, so it was not compared."
 
@@ -137,24 +152,36 @@ def _read_changes(cursor: Cursor, dataset: Any) -> snapshot.Snapshot | None:
     return None if changes is None or changes.empty else changes
 
 
-def _fill(lease: Lease, model: Model, data: snapshot.Snapshot) -> Fills:
+def _fill(
+    lease: Lease, model: Model, predictor: OutcomeModel | None, data: snapshot.Snapshot
+) -> Fills:
     fills = model.fill(data.panel, on_progress=lambda done: lease.stage("Filling", done))
     fills = replace(fills, forecasts=tuple(model.forecast(data.panel)))
+    if predictor and len(data.panel):
+        lease.stage("Predicting")
+        fills = replace(fills, predictions=predictor.predict(data.with_outcome))
     lease.stage("Publishing")
     return fills
 
 
 def _fill_and_publish(
-    lease: Lease, state: bytes, data: snapshot.Snapshot, model_id: int
+    lease: Lease,
+    states: list[bytes],
+    data: snapshot.Snapshot,
+    model_id: int,
+    predictor_id: int | None,
 ) -> Outcome:
-    fills = _fill(lease, Model.from_bytes(state), data)
+    predictor = OutcomeModel.from_bytes(states[1]) if predictor_id else None
+    fills = _fill(lease, Model.from_bytes(states[0]), predictor, data)
     with lease.server.transaction() as cursor:
         publish.lock(cursor, data.dataset)
-        return lease.finish(cursor, _publish(cursor, data, fills, model_id))
+        return lease.finish(cursor, _publish(cursor, data, fills, model_id, predictor_id))
 
 
-def _publish(cursor: Cursor, data: snapshot.Snapshot, fills: Fills, model_id: int) -> Outcome:
-    publish.publish(cursor, data, fills, model_id)
+def _publish(
+    cursor: Cursor, data: snapshot.Snapshot, fills: Fills, model_id: int, predictor_id: int | None
+) -> Outcome:
+    publish.publish(cursor, data, fills, model_id, predictor_id)
     counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
     filled, empty = dict[str, int](), dict[str, int]()
     for origin, count in list(zip(fills.origins, np.asarray(counts).tolist(), strict=True))[1:]:
@@ -162,19 +189,28 @@ def _publish(cursor: Cursor, data: snapshot.Snapshot, fills: Fills, model_id: in
             filled[origin.method] = filled.get(origin.method, 0) + count
         elif count:
             empty[origin.status] = count
-    return Outcome(model_id, len(data.hashes), filled, empty)
+    predicted = len(fills.predictions.rows) if fills.predictions else 0
+    return Outcome(
+        model_id, len(data.hashes), filled, empty, predictor_id=predictor_id, predicted=predicted
+    )
 
 
-def _facts(model: Model) -> dict[str, Any]:
-    return {
-        "method": model.method.name,
-        "options": as_json(model.options),
-        "seed": model.method.settings.seed,
-        "parameters": model.parameters(),
-        "summary": model.summary(),
-        "versions": {
-            "pgmiss": __version__,
-            "python": platform.python_version(),
-            **{library: version(library) for library in model.method.libraries},
-        },
-    }
+def _store(
+    cursor: Cursor,
+    data: snapshot.Snapshot,
+    model: Model | OutcomeModel,
+    scores: list[Score],
+    verdict: Verdict,
+) -> int:
+    facts: dict[str, Any] = {"options": as_json(model.options), "summary": model.summary()}
+    if isinstance(model, Model):
+        libraries = list(model.method.libraries)
+        facts |= {"method": model.method.name, "seed": model.method.settings.seed}
+        facts |= {"parameters": model.parameters(), "is_predictor": False}
+    else:
+        libraries = [name for each in model.members for name in each.libraries]
+        facts |= {"method": model.name, "seed": model.seed, "parameters": {}, "is_predictor": True}
+    facts["versions"] = {"pgmiss": __version__, "python": platform.python_version()}
+    facts["versions"] |= {library: version(library) for library in libraries}
+    facts["verdict"] = verdict.reason
+    return publish.store_model(cursor, data, model.to_bytes(), facts, map(asdict, scores))

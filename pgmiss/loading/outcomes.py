@@ -1,0 +1,71 @@
+"""Loading a file with one outcome for each subject."""
+
+from typing import Any
+
+import pyarrow as pa
+from psycopg import sql
+
+from pgmiss.db import load as tables
+from pgmiss.db.server import Cursor
+from pgmiss.db.transfer import copy_in
+from pgmiss.errors import InputError
+from pgmiss.readers import columns
+from pgmiss.readers import tables as files
+
+_COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
+
+
+def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> None:
+    """Store the outcome_file of `options`, and put its outcome_table there in its place.
+
+    Only the subject and the outcome are read. They replace those subjects' earlier outcomes.
+    """
+    source, known = options.pop("outcome_file"), tables.existing(cursor, name)
+    subject = options.get("subject") or (known and _key(known.roles, "subject"))
+    outcome = options.get("outcome") or (known and (known.outcome or {}).get("column"))
+    if not subject or not outcome or subject == outcome or "outcome_table" in options:
+        raise InputError(
+            "A file of outcomes needs --subject and --outcome to name two of its columns, and no "
+            "--outcome-table."
+        )
+    raw = files.read(source, [subject, outcome], options.get("encoding", "utf-8"))
+    commas = columns.has_decimal_commas(raw, subject)
+    table = sql.Identifier("pgmiss_data", f"_outcomes_{name}")
+    stored = dict(cursor.execute(_COLUMNS, [table.as_string()]).fetchall())
+    ids = columns.Column(subject, "subject", raw, commas, False)
+    answers = columns.Column(outcome, None, raw, commas, outcome in stored)
+    # Text, so that the dataset's own type decides whether 007 is 7.
+    types = {subject: columns.TEXT, outcome: stored.get(outcome) or answers.infer()}
+    rows = pa.table({subject: ids.fit(types[subject]), outcome: answers.fit(types[outcome])})
+    _check_one_each(rows, raw)
+
+    if not stored:
+        tables.create_table(cursor, f"_outcomes_{name}", types)
+    for column in types.keys() - stored.keys() if stored else ():
+        added = tables.definitions({column: types[column]})
+        cursor.execute(sql.SQL("alter table {} add {}").format(table, added))
+    cursor.execute(
+        sql.SQL("update {0} set {2} = null where %s or {1} = any (%s)").format(
+            table, sql.Identifier(subject), sql.Identifier(outcome)
+        ),
+        [replace, rows[subject].to_pylist()],
+    )
+    # A row may still hold an earlier outcome of another name.
+    emptied = sql.SQL("delete from {} t where jsonb_strip_nulls(to_jsonb(t)) - %s = '{{}}'")
+    cursor.execute(emptied.format(table), [subject])
+    copy_in(cursor, table, rows)
+    options["outcome_table"] = table.as_string()
+
+
+def _key(roles: dict[str, str], role: str) -> str:
+    return next(column for column in roles if roles[column] == role)
+
+
+def _check_one_each(rows: pa.Table, raw: files.RawTable) -> None:
+    distinct = rows.to_pandas().dropna().drop_duplicates()
+    repeats = distinct.index[distinct.iloc[:, 0].duplicated(keep=False)]
+    if len(repeats):
+        raise InputError(
+            f"A subject has two different outcomes: {', '.join(map(raw.label, repeats[:10]))}. "
+            "Nothing was loaded. Keep one for each."
+        )

@@ -1,0 +1,138 @@
+"""Cases as a table of features, each from a row and its subject's earlier rows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from pgmiss.imputers.base import Arrays
+from pgmiss.imputers.channels import Channels
+from pgmiss.kernels.history import SUMMARIES, own_neighbours, own_regression, slot_means, summarise
+from pgmiss.panel import Floats, Ints, Mask
+from pgmiss.predictors.cases import Cases
+from pgmiss.predictors.missingness import earlier
+
+Singles = NDArray[np.float32]
+
+_OWN_INPUTS = 10
+_LAGS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The cases that are predicted or learned from, and their features."""
+
+    cases: Cases
+    rows: Ints
+    channels: Channels  # of the inputs that had a value
+    usable: Mask  # those inputs
+    fixed: Mask  # the channels that never changed within a subject
+
+    @staticmethod
+    def width(fixed: Mask) -> int:
+        """About how many features there are."""
+        return int(fixed.sum() + ((~fixed).sum() + 3) * len(SUMMARIES))
+
+    @cached_property
+    def weights(self) -> Floats:
+        """As the cases', where the table has only some of a subject's rows."""
+        cases = self.cases
+        if cases.target.until is None:
+            return np.ones(len(self.rows))
+        owners = cases.inputs.subject_of_row[self.rows]
+        return 0.5 * cases.is_last[self.rows] + 0.5 / np.bincount(owners)[owners]
+
+    @cached_property
+    def scores(self) -> Floats:
+        """(channels, cases)"""
+        return self.channels.encode(self.cases.inputs.only(self.usable))
+
+    @cached_property
+    def features(self) -> Singles:
+        """(features, rows). No label goes into them, so all folds share them."""
+        cases, inputs, lagged = self.cases, self.cases.inputs, not self.cases.target.ahead
+
+        def summary(column: Floats, lagged: bool = False) -> Singles:
+            return summarise(column, inputs.time, inputs.starts, self.rows, lagged)
+
+        first = inputs.starts[inputs.subject_of_row]
+        plain = [*vars(cases.missingness).values(), inputs.time - inputs.time[first]]
+        plain += [np.arange(len(cases)) - first, *self._calendar(), *self._lags()]
+        parts = [np.array([each[self.rows] for each in plain], np.float32)]
+        parts += [
+            summary(cases.missingness.count),
+            *(summary(x, lagged) for x in cases.outcome_lines),
+        ]
+        parts += [
+            summary(x)[: 1 if fixed else None]
+            for x, fixed in zip(self.scores, self.fixed, strict=True)
+        ]
+        return np.vstack(parts)
+
+    def _lags(self) -> list[Floats]:
+        cases, answered = self.cases, ~np.isnan(self.cases.answers)
+        if not len(cases.outcome_lines):
+            return []
+        back = np.append(earlier(cases.inputs, answered), -1)
+        rows, lags = cases.inputs.before(answered) if cases.target.ahead else back[:-1], []
+        for _ in range(_LAGS):
+            rows = back[rows]
+            lags.append(np.where(rows < 0, np.nan, cases.outcome_lines[0, rows]))
+        return lags
+
+    def _calendar(self) -> list[Floats]:
+        """The weekday and hour, and how the outcome has gone at those that are predicted."""
+        cases, time = self.cases, self.cases.inputs.time
+        if not cases.target.dated:
+            return []
+        # The next entry is likeliest after the shortest wait so far.
+        waits = pd.Series(cases.missingness.since_entry).groupby(cases.inputs.subject_of_row)
+        lead = cases.target.horizon or cases.target.ahead * waits.cummin().fillna(0).to_numpy()
+        features, starts = [], cases.inputs.starts
+        for per_day, cycle in ((1, 7), (24, 24)):
+            slots, aims = (
+                np.floor(t * per_day + 1e-6).astype(np.int64) % cycle for t in (time, time + lead)
+            )
+            features.append(slots.astype(np.float64))
+            for line in cases.outcome_lines[:1]:
+                features.append(slot_means(line, slots, aims, starts, not cases.target.ahead))
+        return features
+
+
+def fit_own(table: Table, training: Mask) -> Arrays:
+    """People answer on scales of their own. So a regression of a row's answer on its other values
+    is fitted for all, and `own_features` corrects it by each subject's earlier answers."""
+    cases = table.cases
+    if not len(cases.outcome_lines) or not len(table.channels):
+        return {}
+    rows = np.flatnonzero(training & ~np.isnan(cases.answers))
+    if len(rows) < 2:
+        return {}
+    x, y = np.nan_to_num(table.scores[:, rows]).clip(-5, 5), cases.outcome_lines[0, rows]
+    x, y, centre = x - x.mean(axis=1, keepdims=True), y - y.mean(), y.mean()
+
+    def ridge(x: Floats) -> Floats:
+        return np.linalg.solve(x @ x.T + np.eye(len(x)) * (10 + len(y) / 100), x @ y)
+
+    chosen = np.sort(np.argsort(-np.abs(ridge(x)) * x.std(axis=1), kind="stable")[:_OWN_INPUTS])
+    return {"own_inputs": chosen, "own_slopes": np.append(centre, ridge(x[chosen]))}
+
+
+def own_features(table: Table, state: Arrays) -> Singles:
+    """(features, rows)"""
+    if "own_inputs" not in state:
+        return np.empty((0, len(table.rows)), np.float32)
+    cases, slopes, starts = table.cases, state["own_slopes"], table.cases.inputs.starts
+    x = np.nan_to_num(table.scores[state["own_inputs"]]).clip(-5, 5).T
+    x, answers = np.insert(x, 0, 1, axis=1).copy(), cases.outcome_lines[0]
+    common = (x * slopes).sum(axis=1)
+    own = common + own_regression(x, answers - common, starts)
+    likeness = x * np.sqrt(np.abs(slopes) / max(np.abs(slopes[1:]).max(), 1e-12)) * 1.5
+    features = [common, own]
+    if not cases.target.ahead:
+        for line in cases.outcome_lines[:2]:
+            features += [*own_neighbours(likeness, line, starts)]
+    errors = summarise(answers - own, cases.inputs.time, starts, table.rows, not cases.target.ahead)
+    return np.vstack([np.array(features, np.float32)[:, table.rows], errors[[0, 3, 6]]])

@@ -1,0 +1,41 @@
+"""A model as bytes: one safetensors file, with a JSON description as one of its tensors."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from pgmiss.errors import PgmissError
+from pgmiss.panel import Variable
+
+FORMAT = 1
+
+
+def save(description: Mapping[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> bytes:
+    """Each array is stored as SECTION.NAME."""
+    text = json.dumps({"format": FORMAT, **description}, default=float)
+    tensors = {
+        f"{section}.{name}": np.ascontiguousarray(array)
+        for section, arrays in sections.items()
+        for name, array in arrays.items()
+    }
+    return safetensors.numpy.save({"description": as_array(text), **tensors})
+
+
+def load(data: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    tensors = safetensors.numpy.load(data)
+    described = json.loads(tensors["description"].tobytes())
+    if described["format"] > FORMAT:
+        raise PgmissError("This model was saved by a newer pgmiss. Upgrade this one.")
+    return described, tensors
+
+
+def as_array(text: str) -> NDArray[np.uint8]:
+    return np.frombuffer(text.encode(), np.uint8)
+
+
+def variables(described: Iterable[Mapping[str, Any]]) -> tuple[Variable, ...]:
+    return tuple(Variable(**{**each, "levels": tuple(each["levels"])}) for each in described)

@@ -1,0 +1,63 @@
+"""What a train job is to fit: as it was asked, else as the last time, else the defaults."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from psycopg.types.json import Jsonb
+
+from pgmiss import defaults, imputers, outcome_pipeline, predictors
+from pgmiss.db.server import Cursor, call
+from pgmiss.db.snapshot import Snapshot
+from pgmiss.errors import InputError
+from pgmiss.imputers.base import Settings
+from pgmiss.predictors.target import Target
+
+
+@dataclass(frozen=True)
+class Recipe:
+    imputer: tuple[str, Settings, dict[str, Any]]
+    predictor: tuple[str, dict[str, Any]]
+
+    @classmethod
+    def read(cls, cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]) -> Self:
+        """Raises InputError if a name or an option is wrong."""
+        if not dataset.outcome and {"predictor", "predictor_options"} & arguments.keys():
+            raise InputError(
+                f"Dataset {dataset.name!r} has no outcome to predict. "
+                f"Run: pgmiss set {dataset.name} --outcome COLUMN"
+            )
+        given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
+        step = dataset.period if dataset.kind == "readings" else None
+        settings = Settings(
+            dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), step
+        )
+        options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))
+        recipe = cls(
+            (given.get("method", defaults.METHOD), settings, options),
+            (given.get("predictor", defaults.PREDICTOR), given.get("predictor_options", {})),
+        )
+        imputers.create(*recipe.imputer)
+        predictors.check(*recipe.predictor)
+        return recipe
+
+    def course(self, data: Snapshot) -> outcome_pipeline.Course | None:
+        """None with no outcome."""
+        dataset, about = data.dataset, data.dataset.target
+        if about is None:
+            return None
+        target = Target(
+            about["name"],
+            dataset.outcome.get("threshold"),
+            in_words=about["storage"] not in ("number", "boolean"),
+            ahead="horizon" in dataset.outcome,
+            horizon=about["horizon"],
+            tolerance=about["tolerance"] or 0,
+            until=about["until"],
+            dated=about["dated"],
+            step=dataset.period,
+            row_length=dataset.period if dataset.kind == "readings" else 0,
+        )
+        seed, confirmed = self.imputer[1].seed, dataset.outcome.get("confirm", ())
+        return outcome_pipeline.prepare(data.with_outcome, target, *self.predictor, seed, confirmed)

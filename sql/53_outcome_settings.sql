@@ -1,0 +1,71 @@
+-- Setting and checking a dataset's outcome.
+
+-- `options` has the arguments outcome, threshold, horizon, until, outcome_table and confirm that were
+-- given. Another outcome starts afresh, since a threshold would mean something else for it.
+create or replace function pgmiss_private.change_outcome(dataset_id integer, options jsonb, reset text[])
+returns void language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
+declare
+    d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
+    given jsonb := (select jsonb_object_agg(key, value #>> '{}') from jsonb_each(options)
+        where key in ('threshold', 'horizon', 'until'));
+    settled jsonb := case when 'outcome' <> all (reset) then d.outcome end;
+    answers regclass := options ->> 'outcome_table';
+    answer record;
+    setting text;
+begin
+    if options ->> 'outcome' is distinct from settled ->> 'column' and options ? 'outcome' then
+        settled := jsonb_build_object('column', options ->> 'outcome');
+    end if;
+    perform pgmiss_private.fail('invalid', format('%s is a setting of an outcome.', key), 'Name the outcome too.')
+    from jsonb_object_keys(options) key
+    where settled is null and key in ('threshold', 'horizon', 'until', 'outcome_table', 'confirm');
+    settled := settled - reset || coalesce(given, '{}');
+    if options ? 'confirm' then
+        settled := settled || jsonb_build_object('confirm', coalesce(settled -> 'confirm', '[]') || (options -> 'confirm'));
+    end if;
+    if answers is not null then
+        select * into answer from pgmiss_private.relation_columns(answers) where name = settled ->> 'column';
+        perform pgmiss_private.fail('invalid', format('%s has no column "%s".', answers, settled ->> 'column'),
+            'Name the column of outcomes in outcome.') where not found;
+        settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage,
+            'codes', pgmiss_private.codes_in(options),
+            'type', case when pgmiss_private.listed(options, 'categorical') @> array[answer.name] then 'categorical'
+                else pgmiss_private.infer_type(answers, answer.name, answer.storage, pgmiss_private.codes_in(options)) end);
+    end if;
+    -- Written one way, so that '1 day' and '1 days' do not withdraw a model.
+    for setting in select key from jsonb_each_text(given) where key <> 'threshold' and (key, value) <> ('horizon', 'next') loop
+        perform pgmiss_private.fail('invalid', 'horizon cannot be 0.', 'Leave it out to predict the same entry.')
+        where pgmiss_private.duration(d.id, setting, given ->> setting) = 0 and setting = 'horizon';
+        if exists (select from pgmiss_private.dataset_column c where c.dataset_id = d.id and (type, storage) = ('time', 'time')) then
+            settled := settled || jsonb_build_object(setting, (given ->> setting)::interval::text);
+        end if;
+    end loop;
+    update pgmiss_private.dataset set outcome = settled where id = d.id returning * into d;
+    if answers is not null and to_regclass(pgmiss_private.object('outcomes', d.id)) is not null then
+        perform pgmiss_private.build_subject_outcomes(d);
+    end if;
+end $$;
+
+create or replace function pgmiss_private.check_outcome(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail('invalid', format('The outcome "%s" %s.', name, problem[1]), problem[2])
+    from pgmiss_private.outcome_of(d), lateral (select d.outcome ->> 'threshold') given (threshold), lateral (select case
+        when type is null or type = 'carried' then array['is not a variable of numbers or levels',
+            'Check its name and that it is not carried. If it is in a file of its own, give --outcome-file.']
+        when until is null and d.outcome ? 'table' then array['is one for each subject, so it needs until',
+            'Say how much of each record to predict it from, such as --until ''48 hours''.']
+        when until is not null and d.outcome ? 'horizon' then array['has both until and a horizon', 'Give one of them.']
+        when storage = 'number' and not pgmiss_private.is_number(threshold) then
+            array['holds numbers, but its threshold is not one', 'Give a number: 7 means 7 or more.']
+        when storage = 'boolean' and threshold is not null then array['is a yes or no already', 'Leave the threshold out.']
+        when threshold <> all (levels) then
+            array['has no such level as its threshold', format('Use one of: %s.', array_to_string(levels, ', '))]
+        when horizon <> trunc(horizon) and pgmiss_private.source_type(d.id, 'time') = any ('{date,int2,int4,int8}'::regtype[])
+            and d.outcome ->> 'horizon' !~ 'year' then array['has a horizon that no time can be at', 'Give whole days, or a whole number.']
+        when not exists (select from pgmiss_private.measured(d.id) c where c.position is distinct from place or until is null) then
+            array['is the only variable', 'Add columns to predict it from.']
+        when exists (select from pgmiss_private.measured(d.id) where rule = 'learned') then
+            array['cannot be predicted from readings under the rule learned, which reads later ones too', 'Use another rule.']
+    end) checked (problem)
+    where d.outcome is not null and problem is not null
+$$;
