@@ -12,6 +12,9 @@ ALL = (
     "rules",
     "gru_speed",
     "gru_paper",
+    "outcomes",
+    "lstm_speed",
+    "lstm_paper",
 )
 
 if __name__ == "__main__":

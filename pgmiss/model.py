@@ -1,7 +1,7 @@
 """A fitted method, with the rules that hold for every method's fills."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from enum import IntEnum
 from itertools import compress
 from typing import Any, Self
@@ -15,11 +15,19 @@ from pgmiss.evaluation.calibration import probability
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputers.base import Arrays, Method, Settings, section
 from pgmiss.imputers.baselines import last_values, subject_means
-from pgmiss.panel import Fills, Floats, Forecasts, Ints, Mask, Origin, Panel, Variable
+from pgmiss.panel import (
+    Fills,
+    Floats,
+    Forecasts,
+    Ints,
+    Mask,
+    Origin,
+    Panel,
+    Variable,
+    with_constants,
+)
 
 _BATCH_CELLS = 1_500_000
-# A variable counts as constant once this many repeated values agree, and none disagrees.
-_CONSTANT_EVIDENCE = 20
 
 
 class _Source(IntEnum):
@@ -294,17 +302,6 @@ class Model:
         # The slack is for times whose fraction of a day has no exact binary form.
         far: Mask = distance > max_gap + 4 * np.spacing(np.abs(time) + max_gap)
         return far
-
-
-def with_constants(panel: Panel) -> Panel:
-    """Settle, from the data, each variable that may or may not be constant within a subject."""
-    variables = []
-    for variable, column, gaps in zip(panel.variables, panel.values, panel.gaps, strict=True):
-        seen, repeats = column[~gaps], np.diff(panel.subject_of_row[~gaps]) == 0
-        found = repeats.sum() >= _CONSTANT_EVIDENCE and not np.diff(seen)[repeats].any()
-        given = variable.constant
-        variables.append(replace(variable, constant=bool(found) if given is None else given))
-    return replace(panel, variables=tuple(variables))
 
 
 def _subject_vote(panel: Panel, votes: Floats, levels: int) -> Floats:

@@ -11,7 +11,6 @@ from threadpoolctl import threadpool_limits
 
 from pgmiss import predictors, storage
 from pgmiss.imputers.base import Arrays, section
-from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.runtime import Item, Result, parallel_map
 from pgmiss.panel import Floats, Ints, Panel, Predictions, Variable
 from pgmiss.predictors.base import Predictor
@@ -36,10 +35,6 @@ class OutcomeModel:
     members: list[Predictor]
     learned: Arrays
 
-    def table(self, cases: Cases, rows: Ints) -> Table:
-        channels = Channels.from_state(section(self.learned, "channels."))
-        return Table(cases, rows, channels, self.learned["usable"], self.learned["fixed"])
-
     def cases(self, panel: Panel) -> Cases:
         return Cases.of(panel.aligned(self.variables), self.target, self.coding)
 
@@ -48,11 +43,11 @@ class OutcomeModel:
         blend = Blend(self.learned["weights"], self.learned["shift"])
 
         def score(rows: Ints) -> Floats:
-            table = self.table(cases.take(rows), np.arange(len(rows)))
+            table = Table(cases.take(rows), np.arange(len(rows)), self.learned)
             everything = np.ones(len(rows), bool)
             return blend(np.array([each.predict(table, everything) for each in self.members]))
 
-        size = _BATCH_FEATURES // Table.width(self.learned["fixed"])
+        size = _BATCH_FEATURES // Table.width(self.learned)
         parts = side_by_side(self.members, score, cases.inputs.batches(min(size, 20_000)))
         return np.vstack([np.empty((0, cases.outputs)), *parts])
 

@@ -13,8 +13,6 @@ from pgmiss.evaluation import outcomes
 from pgmiss.evaluation.comparison import Verdict, beyond_chance
 from pgmiss.evaluation.metrics import Score
 from pgmiss.evaluation.outcomes import FOLDS, Split
-from pgmiss.imputers.channels import Channels
-from pgmiss.model import with_constants
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
 from pgmiss.panel import Floats, Ints, Mask, Panel
 from pgmiss.predictors import leaks
@@ -63,17 +61,14 @@ def prepare(
     at = [each.name for each in panel.variables].index(target.name)
     coding = Coding.of(target, panel.variables[at], panel.values[at])
     cases = Cases.of(panel, target, coding)
-    usable = np.asarray(~cases.inputs.gaps.all(axis=1))
     _check_labels(cases)
     leaks.check(panel, cases, confirmed)
-    inputs = with_constants(cases.inputs.only(usable))
-    channels = Channels.of(inputs)
-    fixed = np.array([inputs.variables[each].constant for each in channels.owner], bool)
-    learned = {f"channels.{key}": each for key, each in vars(channels).items()}
-    learned |= {"usable": usable, "fixed": fixed, "bounds": _bounds(panel, at)}
+    learned = Table.lay_out(cases) | {"bounds": _bounds(panel, at)}
     learned["trained_rows"] = np.unique(row_keys(cases)[~np.isnan(cases.labels)])
     model = OutcomeModel(name, dict(options), seed, target, coding, panel.variables, [], learned)
-    return Course(model, model.table(cases, _examples(cases, Table.width(fixed), random)), panel)
+    return Course(
+        model, Table(cases, _examples(cases, Table.width(learned), random), learned), panel
+    )
 
 
 def train(course: Course, rival: OutcomeModel | None = None) -> Trained:

@@ -20,6 +20,8 @@ VariableType = Literal["continuous", "integer", "ordinal", "categorical"]
 MAX_LEVELS = 1000
 # Beyond this, a sum of squares overflows.
 MAX_MAGNITUDE = 1e100
+# A variable counts as constant once this many repeated values agree, and none disagrees.
+_CONSTANT_EVIDENCE = 20
 
 
 @dataclass(frozen=True)
@@ -233,6 +235,17 @@ class Predictions:
     lower: Floats
     upper: Floats
     trained_on: Mask
+
+
+def with_constants(panel: Panel) -> Panel:
+    """Settle, from the data, each variable that may or may not be constant within a subject."""
+    variables = []
+    for variable, column, gaps in zip(panel.variables, panel.values, panel.gaps, strict=True):
+        seen, repeats = column[~gaps], np.diff(panel.subject_of_row[~gaps]) == 0
+        found = repeats.sum() >= _CONSTANT_EVIDENCE and not np.diff(seen)[repeats].any()
+        given = variable.constant
+        variables.append(replace(variable, constant=bool(found) if given is None else given))
+    return replace(panel, variables=tuple(variables))
 
 
 def _recode(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:

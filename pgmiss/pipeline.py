@@ -13,8 +13,8 @@ from pgmiss.evaluation.hiding import hide
 from pgmiss.evaluation.metrics import Score, score
 from pgmiss.imputers import BASELINES
 from pgmiss.imputers.base import Settings
-from pgmiss.model import Model, with_constants
-from pgmiss.panel import Fills, Floats, Mask, Panel
+from pgmiss.model import Model
+from pgmiss.panel import Fills, Floats, Mask, Panel, with_constants
 
 _HIDDEN_SHARE = 0.1
 _SCORED_ROWS = 50_000

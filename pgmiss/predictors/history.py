@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from pgmiss.imputers.base import Arrays
+from pgmiss.imputers.base import Arrays, section
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.history import SUMMARIES, own_neighbours, own_regression, slot_means, summarise
-from pgmiss.panel import Floats, Ints, Mask
+from pgmiss.panel import Floats, Ints, Mask, with_constants
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.missingness import earlier
 
@@ -18,6 +19,8 @@ Singles = NDArray[np.float32]
 
 _OWN_INPUTS = 10
 _LAGS = 4
+_NORMAL = np.linspace(-3, 3, 61)
+_SHARES = np.array([NormalDist().cdf(each) for each in _NORMAL])
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +29,26 @@ class Table:
 
     cases: Cases
     rows: Ints
-    channels: Channels  # of the inputs that had a value
-    usable: Mask  # those inputs
-    fixed: Mask  # the channels that never changed within a subject
+    layout: Arrays
 
     @staticmethod
-    def width(fixed: Mask) -> int:
+    def lay_out(cases: Cases) -> Arrays:
+        """Which inputs have a value, their channels, those that never change within a subject,
+        and each one's quantiles. No label goes into it."""
+        usable = np.asarray(~cases.inputs.gaps.all(axis=1))
+        inputs = with_constants(cases.inputs.only(usable))
+        channels = Channels.of(inputs)
+        return {
+            **{f"channels.{name}": each for name, each in vars(channels).items()},
+            "usable": usable,
+            "fixed": np.array([inputs.variables[at].constant for at in channels.owner], bool),
+            "knots": np.array([np.nanquantile(each, _SHARES) for each in inputs.values]),
+        }
+
+    @staticmethod
+    def width(layout: Arrays) -> int:
         """About how many features there are."""
-        return int(fixed.sum() + ((~fixed).sum() + 3) * len(SUMMARIES))
+        return int(layout["fixed"].sum() + ((~layout["fixed"]).sum() + 3) * len(SUMMARIES))
 
     @cached_property
     def weights(self) -> Floats:
@@ -46,8 +61,18 @@ class Table:
 
     @cached_property
     def scores(self) -> Floats:
-        """(channels, cases)"""
-        return self.channels.encode(self.cases.inputs.only(self.usable))
+        """(channels, cases). A number is its rank as a normal score, so that a wild value, such
+        as a pH of 735, cannot swamp a mean."""
+        channels = Channels.from_state(section(self.layout, "channels."))
+        inputs = self.cases.inputs.only(self.layout["usable"])
+        scores = channels.encode(inputs)
+        for line in np.flatnonzero(channels.level < 0):
+            at = channels.owner[line]
+            knots, tied = np.unique(self.layout["knots"][at], return_inverse=True)
+            normal = np.bincount(tied, _NORMAL) / np.bincount(tied)
+            scores[line] = np.interp(inputs.values[at], knots, normal)
+            scores[line, inputs.gaps[at]] = np.nan
+        return scores
 
     @cached_property
     def features(self) -> Singles:
@@ -67,7 +92,7 @@ class Table:
         ]
         parts += [
             summary(x)[: 1 if fixed else None]
-            for x, fixed in zip(self.scores, self.fixed, strict=True)
+            for x, fixed in zip(self.scores, self.layout["fixed"], strict=True)
         ]
         return np.vstack(parts)
 
@@ -105,7 +130,7 @@ def fit_own(table: Table, training: Mask) -> Arrays:
     """People answer on scales of their own. So a regression of a row's answer on its other values
     is fitted for all, and `own_features` corrects it by each subject's earlier answers."""
     cases = table.cases
-    if not len(cases.outcome_lines) or not len(table.channels):
+    if not len(cases.outcome_lines):
         return {}
     rows = np.flatnonzero(training & ~np.isnan(cases.answers))
     if len(rows) < 2:

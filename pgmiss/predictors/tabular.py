@@ -11,9 +11,9 @@ from pgmiss.predictors.history import Singles, Table, fit_own, own_features
 from pgmiss.storage import as_array
 
 _TREES: dict[str, Any] = {
-    "learning_rate": 0.05,
     "num_leaves": 15,
-    "feature_fraction": 0.25,
+    "feature_fraction": 0.2,
+    "is_enable_sparse": False,
     "lambda_l2": 20,
     "extra_trees": True,
     "max_bin": 63,
@@ -24,10 +24,11 @@ _TREES: dict[str, Any] = {
     "force_col_wise": True,
     "verbosity": -1,
 }
-_MOST_TREES, _PATIENCE = 2000, 40
+_MOST_TREES, _PATIENCE, _RATE = 2000, 2, 0.05
 # As shares of the least penalty that leaves no feature in.
 _PENALTIES = np.array([1, 0.3, 0.1, 0.05, 0.025, 0.012, 0.005, 0.002], np.float32)
 _ROUNDS = 200
+_FEW_ROWS, _ENOUGH_ROWS = 10_000, 30_000
 
 
 class Tabular(Predictor):
@@ -67,16 +68,25 @@ class Boosted(Tabular):
         import lightgbm
 
         settings = _TREES | {"seed": self.seed, "min_data_in_leaf": min(len(y[0]) // 10 + 1, 40)}
+        # Few rows are cheap to learn slowly, and gain most from it.
+        settings["learning_rate"] = np.clip(_RATE * np.sqrt(weights[0].sum() / 10_000), 0.02, 0.15)
         settings |= {"objective": {0: "l2", 2: "binary"}.get(classes, "multiclass")}
         settings |= {"num_class": len(base), "feature_pre_filter": False}
+        patience = int(_PATIENCE / settings["learning_rate"])
         training = lightgbm.Dataset(x[0], y[0], weight=weights[0], params=settings)
         booster = lightgbm.train(
             settings,
             training,
             _MOST_TREES,
             [training.create_valid(x[1], y[1], weights[1])],
-            callbacks=[lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=1e-5)],
+            callbacks=[lightgbm.early_stopping(patience, verbose=False, min_delta=1e-5)],
         )
+        if weights[0].sum() < _FEW_ROWS:
+            # The validation rows are worth learning from too.
+            everything = lightgbm.Dataset(
+                np.vstack(x), np.concatenate(y), weight=np.concatenate(weights)
+            )
+            booster = lightgbm.train(settings, everything, booster.best_iteration * 5 // 4)
         self.state["trees"] = as_array(booster.model_to_string())
 
     def _scores(self, x: Singles) -> Floats:
@@ -98,7 +108,10 @@ class Logistic(Tabular):
         centre = np.nansum(x[0], axis=0, dtype=np.float64) / seen
         spread = np.sqrt(np.nansum((x[0] - centre.astype(np.float32)) ** 2, axis=0) / seen)
         self.state |= {"centre": centre, "scale": np.where(spread > 1e-6, spread, np.inf)}
-        path = lasso_path(self._standard(x[0], np.float32), y[0], weights[0], classes, base)
+        some = slice(None, None, len(y[0]) // _ENOUGH_ROWS + 1)
+        path = lasso_path(
+            self._standard(x[0][some], np.float32), y[0][some], weights[0][some], classes, base
+        )
         scores = np.tensordot(self._standard(x[1], np.float32), path, 1)
         errors = [weights[1] @ losses(each, y[1], classes) for each in scores.transpose(1, 0, 2)]
         self.state["slopes"] = path[:, np.argmin(errors)]
