@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pgmiss.frames import impute
     from pgmiss.transformer import Imputer
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Database",
     "DatabaseError",

@@ -15,7 +15,6 @@ SUMMARIES = (
 _COUNT = len(SUMMARIES)
 # How many of its latest answers a subject's own model reads, and their half-life.
 MEMORY, FADING = 256, 40.0
-_PRIOR_ROWS = 10.0
 
 
 @kernel
@@ -59,17 +58,27 @@ def summarise(
 
 
 @kernel
+def first_doubt(size: int) -> Floats:
+    """The slopes' variance at first. The first feature is 1, and levels differ more than slopes."""
+    return np.append(1.0, np.full(size - 1, 0.1))
+
+
+@kernel
+def drift(size: int) -> Floats:
+    """What each answer adds to that variance."""
+    return np.append(20.0, np.ones(size - 1)) / (40 * FADING)
+
+
+@kernel
 def own_regression(inputs: Floats, errors: Floats, starts: Ints) -> Floats:
     """Each row's estimate of its error, by a ridge regression on its subject's earlier errors.
 
     `inputs` is (rows, features). It is a Kalman filter whose slopes drift, so old rows fade.
     """
     size, result = inputs.shape[1], np.zeros(len(errors))
-    gain, drift = np.empty(size), 1 / (_PRIOR_ROWS * FADING * 4)
+    gain, added = np.empty(size), drift(size)
     for subject in range(len(starts) - 1):
-        slopes, doubt = np.zeros(size), np.eye(size) / _PRIOR_ROWS
-        # The first feature is 1. A subject's level differs more than its slopes, and moves faster.
-        doubt[0, 0] = 1
+        slopes, doubt = np.zeros(size), np.diag(first_doubt(size))
         for row in range(starts[subject], starts[subject + 1]):
             x, noise = inputs[row], 1.0
             for i in range(size):
@@ -84,7 +93,7 @@ def own_regression(inputs: Floats, errors: Floats, starts: Ints) -> Floats:
                 slopes[i] += gain[i] / noise * (errors[row] - result[row])
                 for j in range(size):
                     doubt[i, j] -= gain[i] * gain[j] / noise
-                doubt[i, i] += drift * (1 if i else 20)
+                doubt[i, i] += added[i]
     return result
 
 
