@@ -128,6 +128,7 @@ begin
         -- An id that cannot be one of the dataset's must not take the views down.
         format(case when outcome.place is not null then 'subject'
             when keys.storage = 'number' then '(case when %1$I::text ~ ''^-?\d{1,18}(\.\d+)?$'' then %1$I::numeric end)'
+            when keys.sql_type = 'uuid' then '(case when %1$I::text ~* ''^([0-9a-f]-?){31}[0-9a-f]$'' then %1$I::text end)'
             else '%I' end, keys.name), case keys.storage when 'number' then 'numeric' else keys.sql_type end,
         format(case outcome.storage when 'number' then '%I::float8' else '%I' end, coalesce('c' || outcome.place, outcome.name)),
         coalesce(d.outcome ->> 'table', pgmiss_private.object('rows', d.id)),

@@ -63,6 +63,8 @@ def _key(roles: dict[str, str], role: str) -> str:
 
 def _check_one_each(rows: pa.Table, raw: files.RawTable) -> None:
     distinct = rows.to_pandas().dropna().drop_duplicates()
+    if distinct.empty:
+        raise InputError(f"The file has no value of {rows.column_names[1]!r}. Check the column.")
     repeats = distinct.index[distinct.iloc[:, 0].duplicated(keep=False)]
     if len(repeats):
         raise InputError(

@@ -1,5 +1,6 @@
 """Surveys as they come: one row for each answer, and words for refusals among numbers."""
 
+import unicodedata
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,7 @@ def widened(table: RawTable, question: str, answer: str, left_out: Collection[st
         )
     kept = [name for name in table.columns if name not in (question, answer, *left_out)]
     questions = check_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
+    _check_spelling(question, questions)
     picks = asked.indices.to_numpy()
     keys = pd.DataFrame({name: _codes(table.columns[name]) for name in kept})
     keys[question] = keys.assign(**{question: picks}).groupby([*kept, question]).cumcount()
@@ -55,6 +57,18 @@ def widened(table: RawTable, question: str, answer: str, left_out: Collection[st
     return replace(
         table, columns=columns, numbers=table.numbers.take(firsts), origins=origins, numeric=numeric
     )
+
+
+def _check_spelling(column: str, questions: list[str]) -> None:
+    """Two spellings would be two questions, each missing where the other was answered."""
+    first: dict[str, str] = {}
+    for name in questions:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".?:")
+        if first.setdefault(plain, name) != name:
+            raise InputError(
+                f"Column {column!r} has both {first[plain]!r} and {name!r}. If they are one "
+                "question, spell it one way; if not, rename one."
+            )
 
 
 def _codes(column: pa.Array) -> Any:
