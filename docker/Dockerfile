@@ -15,7 +15,9 @@ RUN pip install --no-cache-dir 'uv==0.14.0' \
 
 FROM python:3.11-slim
 COPY --from=build /opt/pgmiss /opt/pgmiss
-RUN useradd --create-home --uid 10001 pgmiss
+# LightGBM's wheel needs the system's OpenMP.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 \
+    && rm -rf /var/lib/apt/lists/* && useradd --create-home --uid 10001 pgmiss
 USER 10001
 ENV PATH=/opt/pgmiss/bin:$PATH NUMBA_CACHE_DIR=/home/pgmiss/.cache/numba
 ENTRYPOINT ["pgmiss"]

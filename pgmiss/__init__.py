@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from pgmiss.devices import make_readings
     from pgmiss.diaries import make_surveys
     from pgmiss.frames import impute
+    from pgmiss.pooling import pool
     from pgmiss.transformer import Imputer
 
 __version__ = "0.2.0"
@@ -26,6 +27,7 @@ __all__ = [
     "make_cohort",
     "make_readings",
     "make_surveys",
+    "pool",
 ]
 
 # Imported on first use, so that `pgmiss --help` waits for no NumPy, Numba or driver.
@@ -37,6 +39,7 @@ _HOMES = {
     "make_readings": "devices",
     "make_surveys": "diaries",
     "impute": "frames",
+    "pool": "pooling",
     "Imputer": "transformer",
 }
 

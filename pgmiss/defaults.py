@@ -1,7 +1,8 @@
 """Defaults that the CLI shows, kept apart so that showing them imports nothing heavy."""
 
-METHOD = "med_impute"
+METHOD = "auto"
 METHODS = (
+    "auto",
     "med_impute",
     "opt_impute",
     "multimodal_gru",
@@ -14,5 +15,6 @@ METHODS = (
     "last",
     "linear",
 )
+COMPARED = ("auto", "med_impute", "linear", "last", "subject_mean", "mean")
 PREDICTOR = "auto"
 PREDICTORS = ("auto", "lstm", "boosted", "logistic", "last")

@@ -11,10 +11,11 @@ from pandas.api import types
 
 from pgmiss import defaults
 from pgmiss.errors import InputError
+from pgmiss.fills import Fills
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 from pgmiss.options import Duration
-from pgmiss.panel import Fills, Floats, Ints, Panel, Variable, arrange, check_finite, encode
+from pgmiss.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
 
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]

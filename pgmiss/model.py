@@ -9,23 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pgmiss import imputers, storage
+from pgmiss import imputers, intervals, storage
+from pgmiss.draws import Drawer
 from pgmiss.errors import InputError
-from pgmiss.evaluation.calibration import probability
+from pgmiss.evaluation.calibration import calibrate, probability
 from pgmiss.evaluation.metrics import Score
+from pgmiss.fills import CONSTANT, Fills, Forecasts, Origin
 from pgmiss.imputers.base import Arrays, Method, Settings, section
-from pgmiss.imputers.baselines import last_values, subject_means
-from pgmiss.panel import (
-    Fills,
-    Floats,
-    Forecasts,
-    Ints,
-    Mask,
-    Origin,
-    Panel,
-    Variable,
-    with_constants,
-)
+from pgmiss.imputers.baselines import spread_constants, subject_means
+from pgmiss.panel import Floats, Ints, Mask, Panel, Variable, nearest, with_constants
 
 _BATCH_CELLS = 1_500_000
 
@@ -47,6 +39,7 @@ class Model:
     options: dict[str, Any]
     variables: tuple[Variable, ...]
     learned: Arrays
+    drawer: Drawer | None = None
 
     @classmethod
     def fit(
@@ -97,11 +90,14 @@ class Model:
             np.zeros(panel.values.shape, np.uint8),
             np.full(panel.values.shape, np.nan, np.float32),
             self._origins,
+            bounds=np.full((2, *panel.values.shape), np.nan) if self._spreads else None,
         )
         for rows in self._batches(panel):
             part = slice(rows[0], rows[-1] + 1)
             on_progress(rows[0] / len(panel))
-            cells = self._fill_batch(panel.take(rows), limit_gaps)
+            cells = self._fill_batch(batch := panel.take(rows), limit_gaps)
+            if fills.bounds is not None:
+                self._bound(batch, cells[0], fills.bounds[:, :, part])
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
         if panel.skipped is not None:
             # The views say themselves where a question does not apply, so nothing is stored.
@@ -130,6 +126,19 @@ class Model:
         """Turn this category's confidences into probabilities with `curve`."""
         self.learned[f"curve_{position}"] = curve
 
+    def calibrate(self, truth: Panel, hidden: Mask, fills: Fills) -> None:
+        """Learn intervals and probabilities from a like model's `fills` of the `hidden` cells."""
+        for at, cells in enumerate(hidden):
+            if truth.variables[at].categorical and cells.any():
+                right = fills.values[at, cells] == truth.values[at, cells]
+                self.set_curve(
+                    at, calibrate(fills.probability[at, cells].astype(np.float64), right)
+                )
+        holed = self._spread_constants(truth.without(hidden).aligned(self.variables))
+        errors, past = truth.values - fills.values, self.method.settings.past
+        spreads = intervals.fit(holed, errors, fills.values, hidden & holed.gaps, past)
+        self.learned |= {f"intervals.{name}": each for name, each in spreads.items()}
+
     def parameters(self) -> dict[str, dict[str, Any]]:
         """For each variable, what was learned about it, as JSON can hold it."""
         shown: dict[str, dict[str, Any]] = {
@@ -140,6 +149,14 @@ class Model:
         for name, values in self.method.parameters().items() if fitted else ():
             for entry, value in zip(fitted, values.tolist(), strict=True):
                 entry[name] = value if np.isfinite(value) else "Infinity"
+        for at, entry in enumerate(shown.values()):
+            if (curve := self.learned.get(f"curve_{at}")) is not None:
+                entry["calibration"] = curve.round(4).tolist()
+            if self._spreads and (tested := self._spreads["covered"][at])[1]:
+                entry |= {
+                    "coverage": round(tested[0] / tested[1], 4),
+                    "coverage_cells": int(tested[1]),
+                }
         return shown
 
     def summary(self) -> dict[str, Any]:
@@ -152,7 +169,10 @@ class Model:
             "options": self.options,
             "variables": [asdict(each) for each in self.variables],
         }
-        return storage.save(description, {"model": self.learned, "method": self.method.state})
+        sections = {"model": self.learned, "method": self.method.state}
+        if self.drawer:
+            description["draws"], sections["draws"] = self.drawer.description(), self.drawer.state
+        return storage.save(description, sections)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
@@ -161,7 +181,10 @@ class Model:
         method = imputers.create(described["method"], settings, options)
         method.state = section(tensors, "method.")
         variables = storage.variables(described["variables"])
-        return cls(method, options, variables, section(tensors, "model."))
+        drawer = described.get("draws") and Drawer.restore(
+            described["draws"], section(tensors, "draws.")
+        )
+        return cls(method, options, variables, section(tensors, "model."), drawer)
 
     @property
     def recipe(self) -> tuple[str, Settings, dict[str, Any]]:
@@ -172,26 +195,27 @@ class Model:
         return ~np.isnan(self.learned["least"])
 
     @property
+    def _spreads(self) -> Arrays:
+        return section(self.learned, "intervals.")
+
+    @property
     def _origins(self) -> tuple[Origin, ...]:
         origins = {
             _Source.OBSERVED: Origin("observed"),
             _Source.METHOD: Origin("imputed", self.method.name),
             _Source.MEAN: Origin("imputed", "mean"),
-            _Source.CONSTANT: Origin("imputed", "subject_constant"),
+            _Source.CONSTANT: CONSTANT,
             _Source.NEVER_OBSERVED: Origin("never observed"),
             _Source.TOO_FAR: Origin("beyond max gap"),
         }
-        return tuple(origins[each] for each in _Source)
+        makers = sorted(set((self._usable.any() and self.method.makers()) or ()))
+        return (*(origins[each] for each in _Source), *(Origin("imputed", name) for name in makers))
 
     def _batches(self, panel: Panel) -> Iterator[Ints]:
         return panel.batches(max(_BATCH_CELLS // len(self.variables), 1))
 
     def _spread_constants(self, panel: Panel) -> Panel:
-        values = panel.values.copy()
-        for at, variable in enumerate(panel.variables):
-            if variable.constant:
-                values[at] = last_values(panel, values[at], self.method.settings.past)
-        return panel.with_values(values)
+        return spread_constants(panel, self.method.settings.past)
 
     def _fill_batch(self, given: Panel, limit_gaps: bool) -> tuple[Floats, np.ndarray, Floats]:
         panel = self._spread_constants(given)
@@ -200,13 +224,17 @@ class Model:
         sources[panel.gaps] = _Source.NEVER_OBSERVED
         if self._usable.any():
             estimates = self.method.transform(panel.only(self._usable))
+            makers = self.method.makers()
             for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
                 gaps = panel.gaps[at]
                 values[at, gaps] = self._constrain(panel, at, estimates.values[line])[gaps]
                 confidence[at, gaps] = estimates.confidence[line, gaps]
-                sources[at, gaps] = np.where(
-                    estimates.fell_back[line, gaps], _Source.MEAN, _Source.METHOD
+                code = (
+                    self._origins.index(Origin("imputed", makers[line]))
+                    if makers
+                    else _Source.METHOD
                 )
+                sources[at, gaps] = np.where(estimates.fell_back[line, gaps], _Source.MEAN, code)
         refused = given.gaps & ~np.isnan(values) & (limit_gaps and self._too_far(given))
         values[refused], sources[refused] = np.nan, _Source.TOO_FAR
         for at, variable in enumerate(self.variables):
@@ -214,11 +242,26 @@ class Model:
                 confidence[at] = np.nan
             else:
                 confidence[at] = probability(curve, confidence[at])
-            if variable.lower is not None or variable.upper is not None:
-                gaps = given.gaps[at]
-                values[at, gaps] = np.clip(values[at, gaps], variable.lower, variable.upper)
+            values[at] = np.where(given.gaps[at], variable.bounded(values[at]), values[at])
         confidence[~given.gaps | np.isnan(values)] = np.nan
         return values, sources, confidence
+
+    def _bound(self, given: Panel, values: Floats, bounds: Floats) -> None:
+        """Set `bounds` in the gaps. A copy of a subject's one value has no width."""
+        panel, numeric = self._spread_constants(given), self._spreads["numeric"][:, None]
+        bounds[:] = np.where(given.gaps & numeric, values, np.nan)
+        for at, rows, ends in intervals.bounds(
+            self._spreads, panel, values, self.method.settings.past
+        ):
+            least, most = (each[rows] for each in self._range(panel, at))
+            # In a short record, the next value is often the highest or lowest yet.
+            room = (most - least) * (self.variables[at].type == "continuous")
+            floor = np.where(least >= 0, np.maximum(least - room, 0), least - room)
+            lower, upper = self.variables[at].bounded(ends.clip(floor, most + room))
+            bounds[:, at, rows] = (
+                np.minimum(lower, values[at, rows]),
+                np.maximum(upper, values[at, rows]),
+            )
 
     def _forecast_batch(self, panel: Panel, last_rows: Ints) -> Iterator[Forecasts]:
         rows = panel.starts[1:] - 1
@@ -235,8 +278,7 @@ class Model:
             # The future may pass what was seen, so an interval is held to its sign alone.
             floor = np.where(least >= 0, 0, -np.inf)
             values = np.stack([value, np.clip(lower, floor, value), np.maximum(upper, value)])
-            if variable.lower is not None or variable.upper is not None:
-                values = np.clip(values, variable.lower, variable.upper)
+            values = variable.bounded(values)
             for ahead in range(values.shape[1]):
                 periods = 1 + ahead * int(outlook.strides[line])
                 value, lower, upper = values[:, ahead, recent]
@@ -260,8 +302,7 @@ class Model:
         # Never beyond what was seen: so never a negative weight.
         estimates = np.clip(estimates, least, most)
         if (grid := self.learned.get(f"grid_{at}")) is not None:
-            nearest: Floats = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, estimates)]
-            return nearest
+            return nearest(grid, estimates)
         # A mean stays fractional: rounded, the mean of a count of mostly zeros would always be 0.
         whole = self.variables[at].type == "integer" and self.learned["whole"][at]
         return (

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from pgmiss import predictors, storage
+from pgmiss.fills import Predictions
 from pgmiss.imputers.base import Arrays, section
 from pgmiss.kernels.runtime import Item, Result, parallel_map
-from pgmiss.panel import Floats, Ints, Panel, Predictions, Variable
+from pgmiss.panel import Floats, Ints, Panel, Variable
 from pgmiss.predictors.base import Predictor
 from pgmiss.predictors.blend import Blend, chances
 from pgmiss.predictors.cases import Cases
@@ -71,7 +71,9 @@ class OutcomeModel:
         blend = {
             each.name: round(float(w), 3) for each, w in zip(self.members, shares, strict=True)
         }
-        return {"outcome": self.target.name, "classes": list(self.coding.classes), "blend": blend}
+        curve = self.learned.get("curve", np.empty((2, 0))).round(4).tolist()
+        about = {"outcome": self.target.name, "classes": list(self.coding.classes)}
+        return about | {"blend": blend, "calibration": curve}
 
     def to_bytes(self) -> bytes:
         description = {
@@ -108,8 +110,10 @@ class OutcomeModel:
 
 def row_keys(cases: Cases) -> NDArray[np.uint64]:
     """A hash of each case's label: of its subject and time, or of its subject alone."""
-    keys = cases.inputs.subject_keys[cases.inputs.subject_of_row]
-    return keys if cases.target.until is not None else keys ^ pd.util.hash_array(cases.inputs.time)
+    panel = cases.inputs
+    return (
+        panel.row_keys if cases.target.until is None else panel.subject_keys[panel.subject_of_row]
+    )
 
 
 def side_by_side(

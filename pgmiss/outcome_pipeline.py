@@ -10,11 +10,12 @@ import numpy as np
 from pgmiss import predictors
 from pgmiss.errors import InputError
 from pgmiss.evaluation import outcomes
+from pgmiss.evaluation.calibration import calibrate, quantiles
 from pgmiss.evaluation.comparison import Verdict, beyond_chance
 from pgmiss.evaluation.metrics import Score
 from pgmiss.evaluation.outcomes import FOLDS, Split
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
-from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
 from pgmiss.predictors import leaks
 from pgmiss.predictors.base import Predictor
 from pgmiss.predictors.blend import Blend, chances
@@ -58,12 +59,11 @@ def prepare(
     predictors.check(name, options)
     random = np.random.default_rng([seed, 2])
     panel = panel.sample(_MOST_CELLS // len(panel.variables), random)
-    at = [each.name for each in panel.variables].index(target.name)
-    coding = Coding.of(target, panel.variables[at], panel.values[at])
+    coding = Coding.of(target, panel)
     cases = Cases.of(panel, target, coding)
     _check_labels(cases)
     leaks.check(panel, cases, confirmed)
-    learned = Table.lay_out(cases) | {"bounds": _bounds(panel, at)}
+    learned = Table.lay_out(cases) | {"bounds": _bounds(*panel.column(target.name))}
     learned["trained_rows"] = np.unique(row_keys(cases)[~np.isnan(cases.labels)])
     model = OutcomeModel(name, dict(options), seed, target, coding, panel.variables, [], learned)
     return Course(
@@ -121,7 +121,13 @@ def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
     final = blend(kept, everything)[1]
     model.members = _fit(model, table, [(name, labelled) for name in kept])
     model.learned |= {"weights": final.weights, "shift": final.shift}
-    model.learned["interval"] = _interval(labels - unseen[model.name][:, 0])
+    model.learned["interval"] = quantiles(labels - unseen[model.name][:, 0])
+    if classes:
+        shares = chances(unseen[model.name][judged])
+        shown = np.ones(len(shares), int) if classes == 2 else shares.argmax(axis=1)
+        model.learned["curve"] = calibrate(
+            shares[np.arange(len(shares)), shown], labels[judged] == shown
+        )
     return Trained(model, scores, _compare(course, unseen[model.name], rival) if rival else None)
 
 
@@ -142,9 +148,9 @@ def _check_labels(cases: Cases) -> None:
         raise InputError(f"No variable but {target.name!r} has a value. Add one to predict from.")
 
 
-def _bounds(panel: Panel, at: int) -> Floats:
+def _bounds(variable: Variable, column: Floats) -> Floats:
     """The future may pass what was seen, so a number is held only to its bounds and its sign."""
-    variable, least = panel.variables[at], np.nanmin(panel.values[at])
+    least = np.nanmin(column)
     lower = (0 if least >= 0 else -np.inf) if variable.lower is None else variable.lower
     return np.array([lower, np.inf if variable.upper is None else variable.upper], np.float64)
 
@@ -211,13 +217,6 @@ def _score(
         Score(name, model.target.name, metric, value, len(labels), validation)
         for metric, value in figures.items()
     ]
-
-
-def _interval(errors: Floats) -> Floats:
-    """What to add to a prediction for its 90% interval. NaN with too few errors to go by."""
-    rank = int((len(errors) + 1) * 0.05)
-    ends = np.sort(errors)[[rank - 1, -rank]] if rank else np.full(2, np.nan)
-    return np.array([np.minimum(ends[0], 0), np.maximum(ends[1], 0)])
 
 
 def _compare(course: Course, scores: Floats, rival: OutcomeModel) -> Verdict | None:

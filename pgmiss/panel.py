@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -43,6 +43,13 @@ class Variable:
     @property
     def categorical(self) -> bool:
         return self.type == "categorical"
+
+    def bounded(self, values: Floats) -> Floats:
+        return (
+            values
+            if self.lower is None and self.upper is None
+            else np.clip(values, self.lower, self.upper)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +92,11 @@ class Panel:
         return steps
 
     @cached_property
+    def elapsed(self) -> Floats:
+        """Time since the subject's first row."""
+        return self.time - self.time[self.starts[self.subject_of_row]]
+
+    @cached_property
     def level_counts(self) -> list[int]:
         """Per variable, the number of levels of a category, and 0 for anything else."""
         return [len(each.levels) if each.categorical else 0 for each in self.variables]
@@ -93,6 +105,15 @@ class Panel:
     def subject_keys(self) -> NDArray[np.uint64]:
         """Hashes of the subjects' ids, which a model can store as an array."""
         return pd.util.hash_array(self.subjects, categorize=False)
+
+    @cached_property
+    def row_keys(self) -> NDArray[np.uint64]:
+        """Hashes of each row's subject and time."""
+        return self.subject_keys[self.subject_of_row] ^ pd.util.hash_array(self.time)
+
+    def column(self, name: str) -> tuple[Variable, Floats]:
+        at = [each.name for each in self.variables].index(name)
+        return self.variables[at], self.values[at]
 
     def look_up(self, keys: NDArray[np.uint64], times: Floats) -> Floats:
         """On each row, the time that goes with its subject's key, or minus infinity."""
@@ -113,6 +134,16 @@ class Panel:
 
     def with_values(self, values: Floats) -> Self:
         return replace(self, values=values)
+
+    def with_variable(self, variable: Variable, column: Floats) -> Self:
+        """With `variable` last, in place of any other of its name."""
+        others = self.only(np.array([each.name != variable.name for each in self.variables]))
+        return replace(
+            others,
+            variables=(*others.variables, variable),
+            values=np.vstack([others.values, column]),
+            skipped=None if others.skipped is None else np.pad(others.skipped, ((0, 1), (0, 0))),
+        )
 
     def without(self, hidden: Mask) -> Self:
         return self.with_values(np.where(hidden, np.nan, self.values))
@@ -191,50 +222,8 @@ class Panel:
         return replace(self, variables=tuple(variables), values=values, skipped=skipped)
 
 
-class Origin(NamedTuple):
-    """Where a cell's value came from, or why it has none."""
-
-    status: str
-    method: str | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Fills:
-    """A panel's cells after filling. Each array is (variables, rows)."""
-
-    variables: tuple[Variable, ...]
-    values: Floats  # NaN where a gap stays empty
-    sources: NDArray[np.uint8]  # positions in `origins`; 0 is observed
-    probability: NDArray[np.float32]  # that a filled category's level is right
-    origins: tuple[Origin, ...]
-    forecasts: tuple["Forecasts", ...] = ()
-    predictions: "Predictions | None" = None
-
-
-@dataclass(frozen=True, eq=False)
-class Forecasts:
-    """One variable's, for one step ahead. Each array has an entry for each subject in it."""
-
-    variable: str
-    steps_ahead: int
-    periods_ahead: int
-    rows: Ints  # the subject's last row
-    value: Floats
-    lower: Floats  # NaN with too few errors to go by
-    upper: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """Of an outcome, for some of a panel's rows. NaN where a figure does not apply."""
-
-    rows: Ints
-    levels: tuple[str, ...]  # empty for a number; "0" and "1" for a yes or no
-    value: Floats  # the number, or a position in `levels`
-    chances: Floats  # (rows, levels)
-    lower: Floats
-    upper: Floats
-    trained_on: Mask
+def nearest(grid: Floats, values: Floats) -> Floats:
+    return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
 
 
 def with_constants(panel: Panel) -> Panel:

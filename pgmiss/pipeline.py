@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from pgmiss.errors import InputError
-from pgmiss.evaluation.calibration import calibrate
 from pgmiss.evaluation.comparison import Verdict, compare
 from pgmiss.evaluation.hiding import hide
 from pgmiss.evaluation.metrics import Score, score
+from pgmiss.fills import Fills
 from pgmiss.imputers import BASELINES
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
-from pgmiss.panel import Fills, Floats, Mask, Panel, with_constants
+from pgmiss.panel import Floats, Mask, Panel, with_constants
 
 _HIDDEN_SHARE = 0.1
 _SCORED_ROWS = 50_000
@@ -46,33 +46,22 @@ def train(
     If the panel only has more variables than `earlier`, the method may keep parts of that.
     """
     on_stage("Scoring on hidden cells")
-    # Another stream than the method's, whose own folds would repeat these cells.
-    random = np.random.default_rng([settings.seed, 1])
-    truth = panel.sample(_SCORED_ROWS, random)
-    hidden = hide(with_constants(truth), _HIDDEN_SHARE, random)
+    truth, hidden, random = hold_out(panel, settings.seed)
     parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
     if parent:
         hidden &= ~parent.method.taught(truth)
-    if not hidden.any():
-        raise InputError(
-            "No variable has two observed values, so a model cannot be scored. Load more rows."
-        )
-    fills = _refill(truth, hidden, method, settings, options, parent)
+    fills = refill(truth, hidden, method, settings, options, parent)
     scores = score(method, truth, fills.values, hidden)
     for baseline in BASELINES:
         if baseline != method:
-            guesses = _refill(truth, hidden, baseline, settings, {}).values
+            guesses = refill(truth, hidden, baseline, settings, {}).values
             scores += score(baseline, truth, guesses, hidden)
 
     on_stage("Fitting")
     reserved = _reserve(panel, rival, random) if rival else None
     model = Model.fit(panel, method, settings, options, withheld=reserved, parent=parent)
     scores += model.own_scores()
-    for at, cells in enumerate(hidden):
-        if truth.variables[at].categorical and cells.any():
-            right = fills.values[at, cells] == truth.values[at, cells]
-            confidence: Floats = fills.probability[at, cells].astype(np.float64)
-            model.set_curve(at, calibrate(confidence, right))
+    model.calibrate(truth, hidden, fills)
     if rival is None:
         return Trained(model, scores, None)
 
@@ -83,8 +72,16 @@ def train(
         truth, hidden = panel.take(rows), reserved[:, rows]
         new, old = (_guess(each, truth.without(hidden)) for each in (model, rival))
     elif rival.recipe != (method, settings, options):
-        old = _refill(truth, hidden, *rival.recipe).values
+        old = refill(truth, hidden, *rival.recipe).values
     return Trained(model, scores, compare(truth, hidden, new, old, settings.estimate == "mean"))
+
+
+def hold_out(panel: Panel, seed: int) -> tuple[Panel, Mask, np.random.Generator]:
+    """A sample of the panel, and the cells of it to score on."""
+    # Another stream than the method's, whose own folds would repeat these cells.
+    random = np.random.default_rng([seed, 1])
+    truth = panel.sample(_SCORED_ROWS, random)
+    return truth, hide(with_constants(truth), _HIDDEN_SHARE, random), random
 
 
 def _only_grew(
@@ -110,7 +107,7 @@ def _guess(model: Model, holed: Panel) -> Floats:
     return guesses.aligned(holed.variables).values
 
 
-def _refill(
+def refill(
     truth: Panel,
     hidden: Mask,
     method: str,
@@ -119,6 +116,10 @@ def _refill(
     parent: Model | None = None,
 ) -> Fills:
     """Fill every hidden cell, with the method's raw confidence in place of a probability."""
+    if not hidden.any():
+        raise InputError(
+            "No variable has two observed values, so a model cannot be scored. Load more rows."
+        )
     holed = truth.without(hidden)
     model = Model.fit(holed, method, replace(settings, forecast_step=None), options, parent=parent)
     for at in range(len(holed.variables)):

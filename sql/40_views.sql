@@ -43,6 +43,20 @@ returns pgmiss_private.view_column[] language sql stable set search_path = pg_ca
     from pgmiss_private.columns(dataset_id) where type in ('subject', 'time')
 $$;
 
+-- Let a table of results show a reader only the subjects that it can see in the source.
+create or replace function pgmiss_private.guard(d pgmiss_private.dataset, part text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if not exists (select from pg_policy where polrelid = pgmiss_private.object(part, d.id)::regclass) then
+        execute format('alter table %1$s enable row level security; create policy visible_in_source on %1$s '
+            'for select using (%3$s exists (select from %2$s source where source.subject = %1$s.subject))',
+            pgmiss_private.object(part, d.id), pgmiss_private.object('source', d.id),
+            -- Spares a lookup for each row. An attached view may hide subjects in other ways.
+            case when d.loaded then format('not (select row_security_active(%L::regclass)) or',
+                pgmiss_private.source_of(d.id)) end);
+    end if;
+end $$;
+
 create or replace function pgmiss_private.rows_with_fills(dataset_id integer)
 returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
     select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"',
@@ -63,14 +77,11 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             'f.f' || place))
 $$;
 
-create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
-returns void language sql set search_path = pg_catalog, pg_temp as $$
+create or replace function pgmiss_private.filled_columns(d pgmiss_private.dataset)
+returns pgmiss_private.view_column[] language sql set search_path = pg_catalog, pg_temp as $$
     -- Value and flag go in pairs, so that a new variable fits at the end of the view as it stands.
-    select pgmiss_private.create_view(d.name || '_imputed',
-        'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.',
-        pgmiss_private.key_columns(d.id) || array_agg(
-            (pair.name, pair.expression, pair.comment)::pgmiss_private.view_column order by place, side),
-        pgmiss_private.rows_with_fills(d.id))
+    select pgmiss_private.key_columns(d.id) || array_agg(
+        (pair.name, pair.expression, pair.comment)::pgmiss_private.view_column order by place, side)
     from pgmiss_private.columns(d.id) c, pgmiss_private.suffixed(c.name, '_imputed', place) flag,
     lateral (
         select 1, c.name, 'r.' || alias, 'As in the source. Never filled, and never used to fill.'
@@ -85,6 +96,13 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             format('True where %s is an estimate and was not observed.', c.name)
         where is_variable
     ) pair (side, name, expression, comment)
+$$;
+
+create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.create_view(d.name || '_imputed',
+        'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.',
+        pgmiss_private.filled_columns(d), pgmiss_private.rows_with_fills(d.id))
 $$;
 
 create or replace function pgmiss_private.build_cells(d pgmiss_private.dataset)
@@ -104,23 +122,27 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),
-            ('lower', 'null::float8', 'The low end of an interval. NULL: no method gives one.'),
-            ('upper', 'null::float8', 'The high end of an interval. NULL: no method gives one.'),
+            -- A fill that is stored as a real may be rounded past an end.
+            ('lower', 'case when cell.gap then least(cell.lower, cell.value + 0 * cell.lower) end',
+                'The low end of an imputed number''s 90% interval, calibrated on hidden cells.'),
+            ('upper', 'case when cell.gap then greatest(cell.upper, cell.value + 0 * cell.upper) end', 'The high end of that interval.'),
             ('probability', 'case when cell.gap then cell.probability end',
                 'The chance that an imputed category is right, calibrated on hidden cells.')
         ]::pgmiss_private.view_column[],
-        format('%s cross join lateral (values %s) '
-            'cell (variable, value, value_text, gap, conflict, code, probability, empty, reason) '
+        format('%s left join %s b on b.subject = r.subject and b."time" = r."time" cross join lateral (values %s) '
+            'cell (variable, value, value_text, gap, conflict, code, probability, empty, reason, lower, upper) '
             'left join pgmiss_private.origin on cell.gap and origin.code = cell.code',
-            pgmiss_private.rows_with_fills(d.id),
-            string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real, r.c%5$s is null, %7$s::smallint)',
+            pgmiss_private.rows_with_fills(d.id), pgmiss_private.object('bounds', d.id),
+            string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real, r.c%5$s is null, %7$s::smallint, %8$s)',
                 name,
                 case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
                 case when type in ('categorical', 'ordinal') then value else 'null' end,
                 pgmiss_private.is_gap(d.id, place), place,
                 case when type = 'categorical' then 'f.p' || place else 'null' end,
                 (select case when pgmiss_private.has_refusals(c) then 'r.s' || place else 'null' end
-                    from pgmiss_private.dataset_column c where (c.dataset_id, c.position) = (d.id, place))
+                    from pgmiss_private.dataset_column c where (c.dataset_id, c.position) = (d.id, place)),
+                case when storage = 'number' and type <> 'categorical' then format('b.l%1$s, b.u%1$s', place)
+                    else 'null::float8, null::float8' end
             ), ', ' order by place)))
     from pgmiss_private.columns(d.id), pgmiss_private.filled_value(d.id, place, filled_type) value
     where is_variable

@@ -1,16 +1,5 @@
 -- The views of an outcome, NAME_predicted and NAME_issued; and NAME_forecast, which readings share.
 
--- A table of results that shows a reader only the subjects that it can see in the source.
-create or replace function pgmiss_private.guard(dataset_id integer, part text)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    if not exists (select from pg_policy where polrelid = pgmiss_private.object(part, dataset_id)::regclass) then
-        execute format('alter table %1$s enable row level security; create policy visible_in_source on %1$s '
-            'for select using (exists (select from %2$s source where source.subject = %1$s.subject))',
-            pgmiss_private.object(part, dataset_id), pgmiss_private.object('source', dataset_id));
-    end if;
-end $$;
-
 create or replace function pgmiss_private.build_prediction_tables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -42,7 +31,7 @@ begin
     if retyped is not null then
         execute format('alter table %s %s', issued, retyped);
     end if;
-    perform pgmiss_private.guard(d.id, 'predictions'), pgmiss_private.guard(d.id, 'issued');
+    perform pgmiss_private.guard(d, 'predictions'), pgmiss_private.guard(d, 'issued');
 exception when data_exception then
     perform pgmiss_private.fail('invalid', format('The forecasts that %L issued do not fit its new subject or time type.', d.name),
         'Use a new name for these rows, which leaves those forecasts as they are.');
@@ -95,7 +84,7 @@ begin
                 from %2$s with no data;
                 create index on %1$s (subject) $sql$, forecasts, pgmiss_private.object('rows', d.id));
         end if;
-        perform pgmiss_private.guard(d.id, 'forecasts');
+        perform pgmiss_private.guard(d, 'forecasts');
         parts := array[format('select subject, "time", %s as variable, steps_ahead, %s as target_time, value, lower, upper, '
             'model_id, null::real as probability, null::text as value_text, null::jsonb as probabilities from %s r',
             pgmiss_private.by_position(d.id, 'name', 'r.place'), pgmiss_private.later(d.id, 'r.periods_ahead', d.step), forecasts)];

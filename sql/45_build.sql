@@ -7,50 +7,55 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.(subjects|changes)_'
     from unnest(
         array(select format('pgmiss.%I', d.name || '_' || suffix)
-            from unnest('{imputed,cells,missingness,by_question,by_subject,by_period,patterns,predicted,issued,forecast}'::text[]
+            from unnest('{imputed,cells,draws,missingness,by_question,by_subject,by_period,patterns,predicted,issued,forecast}'::text[]
                 || case when d.kind = 'readings' then '{dedup,dedup_cells,agreement}'::text[] end) suffix)
         || array(select pgmiss_private.object(part, d.id)
-            from unnest('{fills,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
+            from unnest('{fills,bounds,draws,drawn,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
     ) with ordinality listed (name, place)
     join pg_class c on c.oid = to_regclass(listed.name)
     order by place
 $$;
 
 -- For variable N, a row of the fills has its value fN, its origin oN and, for a category, its
--- probability pN. They are wide because a long table, pivoted, is many times slower to scan.
+-- probability pN. They are wide because a long table, pivoted, is many times slower to scan. The
+-- ends lN and uN of its interval have their own table, so that NAME_imputed does not read them.
 create or replace function pgmiss_private.build_tables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    fills text := pgmiss_private.object('fills', d.id);
+    t record;
     additions text;
 begin
-    if to_regclass(fills) is null then
-        execute format($sql$
-            create table %1$s as select subject, "time", 0::bigint as model_id from %2$s with no data;
-            alter table %1$s add primary key (subject, "time");
-            create table %3$s as select subject, 0::numeric as hash from %2$s with no data;
-            alter table %3$s add primary key (subject);
-            alter table %1$s enable row level security;
-            create policy visible_in_source on %1$s for select
-                using (%5$s exists (select from %4$s source where source.subject = %1$s.subject));
-            $sql$,
-            fills, pgmiss_private.object('rows', d.id), pgmiss_private.object('subjects', d.id),
-            pgmiss_private.object('source', d.id),
-            -- Spares a lookup for each row. An attached view may hide subjects in other ways.
-            case when d.loaded then format('not (select row_security_active(%L::regclass)) or',
-                pgmiss_private.source_of(d.id)) end);
-    end if;
-    select string_agg(format('add %s %s', wanted.name, wanted.type), ', ' order by side, place)
-    into additions
-    from pgmiss_private.columns(d.id) c, lateral (values
-        (1, 'f' || place, filled_type), (2, 'p' || place, 'real'), (3, 'o' || place, 'smallint')
-    ) wanted (side, name, type)
-    where is_variable and (side <> 2 or c.type = 'categorical')
-        and wanted.name not in (select name from pgmiss_private.relation_columns(fills::regclass));
-    if additions is not null then
-        execute format('alter table %s %s', fills, additions);
-    end if;
+    for t in select *, pgmiss_private.object(part, d.id) as name from (values
+        ('fills', 'subject, "time", 0::bigint as model_id', 'subject, "time"'),
+        ('bounds', 'subject, "time"', 'subject, "time"'),
+        ('draws', 'subject, "time", 0 as draw', 'subject, "time", draw'),
+        ('drawn', '0 as draw', 'draw'),
+        ('subjects', 'subject, 0::numeric as hash', 'subject')) tables (part, columns, key)
+    loop
+        if to_regclass(t.name) is null then
+            execute format('create table %1$s as select %2$s from %3$s with no data; alter table %1$s add primary key (%4$s)',
+                t.name, t.columns, pgmiss_private.object('rows', d.id), t.key);
+            perform pgmiss_private.guard(d, t.part) where t.key like '%time%';
+        end if;
+        select string_agg(format('add %s %s', prefix || place, wanted.type), ', ' order by side, place) into additions
+        from pgmiss_private.columns(d.id) c, lateral (values
+            (1, 'f', filled_type, t.part in ('fills', 'draws')),
+            (2, 'p', 'real', t.part = 'fills' and c.type = 'categorical'), (3, 'o', 'smallint', t.part = 'fills'),
+            (4, 'l', 'float8', t.part = 'bounds' and storage = 'number'), (4, 'u', 'float8', t.part = 'bounds' and storage = 'number')
+        ) wanted (side, prefix, type, needed)
+        where is_variable and needed and prefix || place not in (select name from pgmiss_private.relation_columns(t.name::regclass));
+        if additions is not null then
+            execute format('alter table %s %s', t.name, additions);
+        end if;
+    end loop;
 end $$;
+
+-- What a reader needs beside the views.
+create or replace function pgmiss_private.reader_functions()
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(oid::regprocedure::text, ', ') from pg_proc where pronamespace = 'pgmiss'::regnamespace
+        and (proname in ('value_at', 'missing_count', 'representative', 'pool') or proname like '\_%')
+$$;
 
 create or replace function pgmiss_private.tear_down(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -110,7 +115,7 @@ begin
     perform pgmiss_private.check_conditions(d.id), pgmiss_private.check_outcome(d);
     perform pgmiss_private.build_tables(d);
     perform pgmiss_private.track_changes(d);
-    perform pgmiss_private.build_imputed(d);
+    perform pgmiss_private.build_imputed(d), pgmiss_private.build_draws(d);
     perform pgmiss_private.build_cells(d);
     perform pgmiss_private.build_missingness(d), pgmiss_private.build_summaries(d);
     perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d) where d.kind = 'readings';
@@ -140,7 +145,8 @@ begin
         where oid = pgmiss_private.object('rows', d.id)::regclass and privilege_type = 'SELECT' and grantee <> relowner
             and relation is not null
     loop
-        execute format('grant select on %s to %s', granted.relation, granted.role);
+        execute format('grant select on %1$s to %2$s; grant execute on function %3$s to %2$s',
+            granted.relation, granted.role, pgmiss_private.reader_functions());
     end loop;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
 end $$;

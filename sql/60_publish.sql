@@ -41,7 +41,7 @@ declare
     subject_type text := (select sql_type from pgmiss_private.columns(d.id) where type = 'subject');
     part text;
 begin
-    foreach part in array '{fills,subjects,forecasts,predictions}'::text[] loop
+    foreach part in array '{fills,bounds,draws,subjects,forecasts,predictions}'::text[] loop
         continue when to_regclass(pgmiss_private.object(part, d.id)) is null;
         execute format('delete from %s where $2 or subject = any ($1::%s[])',
             pgmiss_private.object(part, d.id), subject_type)
@@ -50,6 +50,8 @@ begin
     execute format('insert into %s select subject::%s, hash from unnest($1, $2) t (subject, hash) '
         'where hash is not null', pgmiss_private.object('subjects', d.id), subject_type)
     using subjects, hashes;
+    execute format('delete from %1$s where draw > $1; insert into %1$s select generate_series(1, $1) on conflict do nothing',
+        pgmiss_private.object('drawn', d.id)) using (select draws from pgmiss_private.model m where m.id = model_id);
     if cardinality(entries) > 0 then
         execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id))
         using entries;

@@ -2,21 +2,21 @@
 
 -- The arguments of a train job. A test holds the methods and predictors equal to those that Python has.
 create or replace function pgmiss_private.train_arguments(
-    method text, options jsonb, predictor text, predictor_options jsonb, seed integer default null,
-    force boolean default false
+    method text, options jsonb, predictor text, predictor_options jsonb, draws integer, shift jsonb,
+    seed integer default null, force boolean default false
 ) returns jsonb language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.check_choice('method', method,
-        '{med_impute,opt_impute,multimodal_gru,fcs,collaborative,regression,knn,mean,subject_mean,last,linear}')
+        '{auto,med_impute,opt_impute,multimodal_gru,fcs,collaborative,regression,knn,mean,subject_mean,last,linear}')
     where method is not null;
     select pgmiss_private.check_choice('predictor', predictor, '{auto,lstm,boosted,logistic,last}')
     where predictor is not null;
     select pgmiss_private.fail('invalid', 'options must be a JSON object.', 'Write it as ''{"k": 10}''.')
-    where jsonb_typeof(options) <> 'object' or jsonb_typeof(predictor_options) <> 'object';
+    where jsonb_typeof(options) <> 'object' or jsonb_typeof(predictor_options) <> 'object' or jsonb_typeof(shift) <> 'object';
     select jsonb_strip_nulls(jsonb_build_object('method', method, 'options', options, 'predictor', predictor,
-        'predictor_options', predictor_options, 'seed', seed, 'force', nullif(force, false)));
+        'predictor_options', predictor_options, 'draws', draws, 'shift', shift, 'seed', seed, 'force', nullif(force, false)));
 $$;
 
--- With no method or no predictor named, a retrain does what the last published one did.
+-- With no method, predictor or draws named, a retrain does what the last published one did.
 create or replace function pgmiss_private.recipe(dataset_id integer, arguments jsonb)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     select coalesce(jsonb_object_agg(key, value), '{}') || arguments
@@ -26,7 +26,8 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     ) last, jsonb_each(case
         when is_predictor and not arguments ? 'predictor' then jsonb_build_object('predictor', method, 'predictor_options', options)
         when not is_predictor and not arguments ? 'method' then jsonb_build_object('method', method, 'options', options, 'seed', seed)
-    end)
+        else '{}'
+    end || case when is_predictor or arguments ? 'draws' then '{}' else jsonb_build_object('draws', draws, 'shift', shift) end)
 $$;
 
 -- The arguments of a rollback job: `wanted`, or else the last imputer and the last predictor before

@@ -30,10 +30,11 @@ $$;
 
 create or replace function pgmiss.train(
     name text, method text default null, options jsonb default null, seed integer default null,
-    force boolean default false, predictor text default null, predictor_options jsonb default null
+    force boolean default false, predictor text default null, predictor_options jsonb default null,
+    draws integer default null, shift jsonb default null
 ) returns bigint language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.enqueue(pgmiss_private.attached(name), 'train',
-        pgmiss_private.train_arguments(method, options, predictor, predictor_options, seed, force))
+        pgmiss_private.train_arguments(method, options, predictor, predictor_options, draws, shift, seed, force))
 $$;
 comment on function pgmiss.train is
     'Queue a job that fits and scores a model, and publishes it unless it is worse. Gives the job''s id.';

@@ -14,7 +14,7 @@ begin
     perform pgmiss_private.fail('invalid', 'A refresh takes no method or options.', 'Leave them out.')
     where task = 'refresh' and num_nonnulls(method, options, predictor, predictor_options) > 0;
     insert into pgmiss_private.schedule as kept (dataset_id, task, cron, timezone, arguments, next_run_at)
-    values (d.id, task, cron, timezone, pgmiss_private.train_arguments(method, options, predictor, predictor_options),
+    values (d.id, task, cron, timezone, pgmiss_private.train_arguments(method, options, predictor, predictor_options, null, null),
         pgmiss_private.next_tick(cron, timezone, clock_timestamp()))
     on conflict on constraint schedule_pkey do update
     set cron = excluded.cron, timezone = excluded.timezone, arguments = excluded.arguments,

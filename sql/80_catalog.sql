@@ -68,7 +68,7 @@ create or replace view pgmiss.models with (security_barrier) as
 select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id) is true as published,
     m.method, m.options, m.seed, m.definition - 'columns' as settings, m.parameters, m.summary,
     m.versions, m.fingerprint, m.row_count, m.subject_count, m.trained_at,
-    octet_length(m.state) as bytes, m.published_at, m.verdict, m.is_predictor
+    octet_length(m.state) as bytes, m.published_at, m.verdict, m.is_predictor, m.draws, m.shift
 from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id;
 
 create or replace view pgmiss.scores with (security_barrier) as
@@ -160,7 +160,9 @@ select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.'
     "bytes": "The size of its stored state.",
     "published_at": "When it was last published. NULL if it never was.",
     "verdict": "Why it was published after training, or why not.",
-    "is_predictor": "True if it predicts the outcome, and false if it fills gaps."
+    "is_predictor": "True if it predicts the outcome, and false if it fills gaps.",
+    "draws": "How many multiple imputations it makes.",
+    "shift": "What it adds to each variable's drawn values."
 }$$);
 
 select pgmiss_private.describe('pgmiss.scores', 'Scores on held-out data, beside the baselines''.', $${

@@ -38,9 +38,7 @@ begin
         grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects, %3$s to %1$s;
         $sql$, reader,
         (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers),
-        (select string_agg(oid::regprocedure::text, ', ') from pg_proc where pronamespace = 'pgmiss'::regnamespace
-            and proname in ('value_at', 'missing_count', '_missing_count', '_row_filter', 'representative',
-                '_rule_parameter')));
+        pgmiss_private.reader_functions());
     if d.kind = 'readings' then
         execute format('grant execute on function %s to %s', concat_ws(', ', 'pgmiss_private.merge',
             'pgmiss_private.differences', 'pgmiss_private.mark_conflicts',

@@ -352,7 +352,7 @@ def test_the_future_in_real_files(db):
     with pytest.raises(pgmiss.InputError, match="never changes within a subject"):
         liver.train(**QUICK)
     liver.set(until=730)
-    with pytest.raises(pgmiss.InputError, match="future:\n  'futime' [^\n]*\nIf"):
+    with pytest.raises(pgmiss.InputError, match=r"future:\n  'futime' [^\n]*\nIf"):
         liver.train(**QUICK)
     keys = {"kind": "surveys", "subject": "player_id", "time": "date", "outcome": "injury"}
     team = db.load("team", shared("data/soccermon/master_dataset.csv.gz"), **keys)

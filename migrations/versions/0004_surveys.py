@@ -1,4 +1,4 @@
-"""Settings for surveys and outcomes, and predictors among the models."""
+"""Settings for surveys and outcomes; predictors among the models; and draws."""
 
 from alembic import op
 
@@ -18,7 +18,11 @@ alter table pgmiss_private.dataset_column
     add dont_know_codes text[],
     add skip_if text;
 
-alter table pgmiss_private.model add is_predictor boolean not null default false;
+alter table pgmiss_private.model
+    add is_predictor boolean not null default false,
+    -- How many multiple imputations it makes, and what it adds to which variables in them.
+    add draws integer not null default 0,
+    add shift jsonb not null default '{}';
 
 alter table pgmiss_private.score
     add validation text not null default 'hidden cells',

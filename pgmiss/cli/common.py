@@ -70,14 +70,14 @@ def dataset(name: str) -> "Dataset":
     return database().dataset(name)
 
 
-def list_option(flag: str, metavar: str, help: str) -> Callable[[Command], Command]:
+def list_option(flag: str, metavar: str, help: str, *aliases: str) -> Callable[[Command], Command]:
     """Takes a,b or several uses. An item with a comma goes in double quotes, as in CSV."""
 
     def split(_: click.Context, __: click.Parameter, uses: tuple[str, ...]) -> list[str] | None:
         items = [item.strip() for use in uses for row in csv.reader([use]) for item in row]
         return [item for item in items if item] if uses else None
 
-    return click.option(flag, metavar=metavar, multiple=True, callback=split, help=help)
+    return click.option(flag, *aliases, metavar=metavar, multiple=True, callback=split, help=help)
 
 
 def pairs_option(

@@ -40,7 +40,7 @@ def demo() -> None:
         f"This data is made up: {len(visits):,} clinic visits of {visits['patient'].nunique()} "
         "patients, none of them real."
     )
-    _show(database, "visits", visits, "med_impute", subject="patient", time="seen_on")
+    _show(database, "visits", visits, "auto", subject="patient", time="seen_on")
     click.echo(
         f"So is this: {len(surveys):,} daily surveys of {surveys['athlete'].nunique()} athletes. "
         "The outcome is whether tomorrow's condition is 6 or more."
@@ -50,7 +50,7 @@ def demo() -> None:
         database,
         "surveys",
         surveys,
-        "med_impute",
+        "auto",
         subject="athlete",
         time="date",
         step="1 day",
@@ -82,9 +82,14 @@ def _show(
     database: "Database", kind: str, frame: "pd.DataFrame", method: str, **options: Any
 ) -> None:
     from pgmiss.cli import display
+    from pgmiss.db.embedded import default_home
 
     with display.stages() as on_stage:
         on_stage("Loading")
         dataset = database.load(f"demo_{kind}", frame, kind=kind, replace=True, **options)
         outcome = dataset.train(method, force=True, on_stage=on_stage)
     display.show_training(dataset, outcome)
+    (folder := default_home() / "reports").mkdir(parents=True, exist_ok=True)
+    click.echo(
+        f"Open the report: {dataset.report(folder / f'{dataset.name}.html').absolute().as_uri()}\n"
+    )

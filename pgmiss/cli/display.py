@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich import box
@@ -15,6 +15,9 @@ from rich.text import Text
 from pgmiss.client import Database, Dataset
 from pgmiss.errors import DatabaseError
 from pgmiss.results import Outcome, count
+
+if TYPE_CHECKING:
+    from pgmiss.assessment import Evaluation
 
 
 @contextmanager
@@ -262,6 +265,26 @@ def show_outcome_scores(dataset: Dataset) -> None:
             for row in rows
         ),
     )
+
+
+def show_evaluation(evaluation: "Evaluation", by_variable: bool) -> None:
+    scores, together = evaluation.scores, evaluation.scores["variable"].isna()
+    errors = scores[together].pivot(index=["method", "seconds"], columns="metric", values="value")
+    click.echo(f"Error on {count(scores['cells'][0], 'hidden cell')}, in standard deviations:")
+    table(
+        ("method", "MAE", "RMSE", "seconds"),
+        (
+            (row.method, f"{row.mae:.3f}", f"{row.rmse:.3f}", f"{row.seconds:.1f}")
+            for row in errors.sort_values("rmse").reset_index().itertuples()
+        ),
+    )
+    if by_variable:
+        each = scores[~together & (scores["metric"] != "rmse")]
+        wide = each.pivot(
+            index=["variable", "metric"], columns="method", values="value"
+        ).reset_index()
+        table(list(wide.columns), wide.itertuples(index=False))
+    click.echo(evaluation.message)
 
 
 def show_training(dataset: Dataset, outcome: Outcome) -> None:

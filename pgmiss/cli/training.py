@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from pgmiss import defaults
-from pgmiss.cli.common import database, dataset, main, together
+from pgmiss.cli.common import database, dataset, list_option, main, together
 
 
 def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -25,6 +25,15 @@ def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]
             )
         options[name] = options.get(name, {}) | {variable: value} if variable else value
     return options
+
+
+def _parse_shifts(
+    _: click.Context, __: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, float]:
+    try:
+        return {name: float(size) for name, size in (pair.rsplit("=", 1) for pair in pairs)}
+    except ValueError:
+        raise click.BadParameter("give each as VARIABLE=NUMBER.") from None
 
 
 method_options = together(
@@ -64,6 +73,14 @@ _queue_option = click.option(
 @main.command()
 @click.argument("name")
 @method_options
+@click.option("--draws", type=int, help="Multiple imputations, such as 20. Default: as last time.")
+@click.option(
+    "--shift",
+    metavar="VARIABLE=NUMBER",
+    multiple=True,
+    callback=_parse_shifts,
+    help="Add this to the variable's drawn values, as a sensitivity analysis.",
+)
 @click.option("--seed", type=int, help="For hiding cells and for the method. Default: 0.")
 @click.option("--force", is_flag=True, help="Publish even if it is worse than the published model.")
 @_queue_option
@@ -105,6 +122,33 @@ def rollback(name: str, model: int | None) -> None:
     with display.stages() as on_stage:
         outcome = dataset(name).rollback(model, on_stage=on_stage)
     click.echo(outcome.message)
+
+
+@main.command()
+@click.argument("name")
+@list_option("--methods", "A,B", f"Default: {', '.join(defaults.COMPARED)}.", "--method")
+@click.option("--seed", type=int, default=0, help="For hiding cells and for the methods.")
+@click.option("--by-variable", is_flag=True, help="Also show each variable's error.")
+def evaluate(name: str, methods: list[str] | None, seed: int, by_variable: bool) -> None:
+    """Compare methods on hidden cells of NAME, and test whether missingness predicts its outcome.
+
+    Nothing is stored or published.
+    """
+    from pgmiss.cli import display
+
+    with display.stages() as on_stage:
+        on_stage("Scoring on hidden cells")
+        evaluation = dataset(name).evaluate(methods, seed=seed)
+    display.show_evaluation(evaluation, by_variable)
+
+
+@main.command()
+@click.argument("name")
+@click.option("-o", "--output", metavar="FILE", help="Default: NAME.html.")
+@click.option("--subject", metavar="ID", help="Show and name this subject's timeline.")
+def report(name: str, output: str | None, subject: str | None) -> None:
+    """Write one HTML page about NAME: its gaps, its fills, and how far to trust them."""
+    click.echo(f"Wrote {dataset(name).report(output, subject=subject)}.")
 
 
 @main.command()

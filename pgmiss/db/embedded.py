@@ -40,12 +40,15 @@ def _is_root() -> bool:
     return hasattr(os, "geteuid") and os.geteuid() == 0
 
 
+def default_home() -> Path:
+    return Path(os.environ.get("PGMISS_HOME") or platformdirs.user_data_dir("pgmiss")).expanduser()
+
+
 class EmbeddedServer:
     """All its files are in `home/server`, which only this user can enter."""
 
     def __init__(self, home: Path | None = None, programs: Path | None = None) -> None:
-        home = home or Path(os.environ.get("PGMISS_HOME") or platformdirs.user_data_dir("pgmiss"))
-        self.folder = home.expanduser().absolute() / "server"
+        self.folder = (home or default_home()).expanduser().absolute() / "server"
         self._data, self._secrets = self.folder / "data", self.folder / "server.json"
         self._log = self.folder / "server.log"
         self.programs = programs

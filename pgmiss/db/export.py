@@ -15,7 +15,7 @@ _TYPED = frozenset(
     {"int2", "int4", "int8", "float4", "float8", "numeric"}
     | {"date", "timestamp", "timestamptz", "interval"}
 )
-_ORDERS = dict.fromkeys(("cells", "dedup_cells", "agreement"), "1, 2, 3")
+_ORDERS = dict.fromkeys(("cells", "draws", "dedup_cells", "agreement"), "1, 2, 3")
 _ORDERS |= {"forecast": "1, 2, 4", "issued": "1, issued_at", "patterns": "3 desc, 1"}
 # What a spreadsheet would run as a formula. A plain signed number is none.
 _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
@@ -29,13 +29,19 @@ def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
         select pgmiss_private.check_attached(d), array(
             select substr(relname, length(d.name) + 2)
             from pgmiss_private.objects(d) join pg_class on oid = relation
-            where relnamespace = 'pgmiss'::regnamespace) as views
+            where relnamespace = 'pgmiss'::regnamespace) as views,
+            (select draws from pgmiss_private.model where id = d.model_id)
         from pgmiss_private.find(%s) d
         """,
         [name],
     )
-    if view not in found.views:
-        raise InputError(f"There is no view {view!r}. Use one of: {', '.join(found.views)}.")
+    if view not in (views := [*found.views, "mice"]):
+        raise InputError(f"There is no view {view!r}. Use one of: {', '.join(views)}.")
+    if view in ("draws", "mice") and not found.draws:
+        raise InputError(f"Dataset {name!r} has no draws. Run: pgmiss train {name} --draws 20")
+    if view == "mice":
+        query = "select pgmiss_private.mice_query(pgmiss_private.find(%s))"
+        return sql.SQL(one(cursor, query, [name])[0])
     order = sql.SQL(_ORDERS.get(view, "1, 2"))
     return sql.SQL("select * from {} order by {}").format(
         sql.Identifier("pgmiss", f"{name}_{view}"), order

@@ -150,13 +150,7 @@ def _join_outcomes(cursor: Cursor, dataset: Any, panel: Panel, subject: Any) -> 
     variable, values = _column(
         Variable(about.name, about.type, tuple(about.levels or ())), table["answer"], where
     )
-    others = panel.only(np.array([each.name != about.name for each in panel.variables]))
-    return replace(
-        others,
-        variables=(*others.variables, variable),
-        values=np.vstack([others.values, values[panel.subject_of_row]]),
-        skipped=None if others.skipped is None else np.pad(others.skipped, ((0, 1), (0, 0))),
-    )
+    return panel.with_variable(variable, values[panel.subject_of_row])
 
 
 def _column(

@@ -1,9 +1,10 @@
-"""From a method's confidence in a level to the chance that the level is right."""
+"""From held-out results to the chance that a level is right, and to a number's interval."""
 
 import numpy as np
 
 from pgmiss.panel import Floats, Mask
 
+TAIL = 0.05
 _CELLS_PER_BIN = 40
 _MAX_BINS = 10
 
@@ -24,3 +25,10 @@ def calibrate(confidence: Floats, right: Mask) -> Floats:
 def probability(curve: Floats, confidence: Floats) -> Floats:
     chance: Floats = np.interp(confidence, curve[0], curve[1])
     return chance
+
+
+def quantiles(errors: Floats) -> Floats:
+    """The conformal bounds of a 90% interval, on either side of 0. NaN with too few errors."""
+    rank = int((len(errors) + 1) * TAIL)
+    ends = np.sort(errors)[[rank - 1, -rank]] if rank else np.full(2, np.nan)
+    return np.array([np.minimum(ends[0], 0), np.maximum(ends[1], 0)])

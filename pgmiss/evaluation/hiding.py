@@ -6,14 +6,24 @@ from pgmiss.panel import Mask, Panel
 
 # Runs average at most ten rows, so that a long series still yields many separate ones.
 _MAX_PERSISTENCE = 0.9
+_STRETCH = 12
 
 
 def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     """About `share` of the observed cells, shaped like the panel's gaps.
 
-    Whole rows go as far as the real gaps are whole rows, and both rows and cells go in runs as far
-    as the real ones do. A variable with two values or more loses at least one and keeps one.
+    Up to half are hidden by other subjects' own gaps, which keeps together what goes missing
+    together. Of the rest, whole rows go as far as the real gaps are whole rows, and both rows and
+    cells go in runs as far as the real ones do. A variable with two values or more loses at least
+    one and keeps one.
     """
+    lent = borrowed_gaps(panel, random)
+    lent_share = lent.sum() / max((~panel.gaps).sum(), 1)
+    place = np.arange(len(panel)) - panel.starts[panel.subject_of_row]
+    lent &= (random.random(len(panel)) * lent_share < share / 2)[
+        np.cumsum(place % _STRETCH == 0) - 1
+    ]
+    share -= min(lent_share, share / 2)
     varying = panel.gaps[[not each.constant for each in panel.variables]]
     varying = varying[~varying.all(axis=1)]
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
@@ -21,15 +31,28 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     everywhere = np.ones(len(panel), bool)
     rows = runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
     hidden = np.empty_like(panel.gaps)
-    for cells, gaps in zip(hidden, panel.gaps, strict=True):
+    for cells, gaps, taken in zip(hidden, panel.gaps, lent, strict=True):
         alone = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - in_rows), random)
-        cells[:] = (rows | alone) & ~gaps
+        cells[:] = (rows | alone | taken) & ~gaps
         observed = np.flatnonzero(~gaps)
         if len(observed) > 1 and not cells.any():
             cells[random.choice(observed)] = True
         if len(observed) and cells[observed].all():
             cells[random.choice(observed)] = False
     return hidden
+
+
+def borrowed_gaps(panel: Panel, random: np.random.Generator) -> Mask:
+    """The observed cells that each subject would lose to a random stretch of someone's gaps."""
+    sizes, owners = np.diff(panel.starts), panel.subject_of_row
+    lenders = random.integers(0, len(sizes), len(sizes))
+    spare = sizes[lenders] - sizes
+    # Its own gaps, unmoved, would hide nothing.
+    spare = np.where(lenders == np.arange(len(sizes)), sizes, np.maximum(spare, 1))
+    shifts = panel.starts[lenders] + random.integers(0, spare) - panel.starts[:-1]
+    return (
+        panel.gaps[:, (np.arange(len(panel)) + shifts[owners]) % max(len(panel), 1)] & ~panel.gaps
+    )
 
 
 def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:

@@ -55,19 +55,25 @@ def hold_back(panel: Panel, rows: Mask, by_subject: bool, random: np.random.Gene
     return held
 
 
+def auroc(ranks: Ints, yes: Floats, weights: Floats | float = 1) -> float:
+    """`ranks` are whole numbers from 0, in the order of the scores. `yes` is 1 or 0."""
+    above, below = np.bincount(ranks, yes * weights), np.bincount(ranks, (1 - yes) * weights)
+    return float(above @ (np.cumsum(below) - below / 2) / (above.sum() * below.sum()))
+
+
 def class_metrics(chances: Floats, labels: Floats) -> dict[str, float]:
     """With over two classes, AUROC is the mean of each one's against the rest."""
-    from sklearn.metrics import f1_score, roc_auc_score
-
-    truth = labels[:, None] == np.arange(chances.shape[1])
-    judged = slice(1, None) if chances.shape[1] == 2 else slice(None)
+    classes = np.arange(chances.shape[1])
+    truth, said = 1.0 * (labels[:, None] == classes), chances.argmax(axis=1)[:, None] == classes
+    judged = slice(1, None) if len(classes) == 2 else slice(None)
     areas = [
-        roc_auc_score(yes, chance)
+        auroc(np.unique(chance, return_inverse=True)[1], yes)
         for yes, chance in zip(truth.T[judged], chances.T[judged], strict=True)
         if 0 < yes.sum() < len(yes)
     ]
+    hits, mentions = (truth * said).sum(axis=0), (truth + said).sum(axis=0)
     return ({"auroc": float(np.mean(areas))} if areas else {}) | {
-        "macro_f1": float(f1_score(labels, chances.argmax(axis=1), average="macro")),
+        "macro_f1": float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0])),
         "brier": float(((chances - truth)[:, judged] ** 2).sum(axis=1).mean()),
     }
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pgmiss.errors import InputError
+from pgmiss.imputers.auto import Auto
 from pgmiss.imputers.base import Method, Settings, check_options
 from pgmiss.imputers.baselines import Last, Linear, Mean, SubjectMean
 from pgmiss.imputers.fcs import Fcs
@@ -15,7 +16,7 @@ BASELINES = tuple(each.name for each in (Mean, SubjectMean, Last, Linear))
 METHODS: dict[str, type[Method]] = {
     each.name: each
     for family in (
-        (MedImpute, OptImpute, MultimodalGru, Fcs),
+        (Auto, MedImpute, OptImpute, MultimodalGru, Fcs),
         (Collaborative, Regression, Knn),
         (Mean, SubjectMean, Last, Linear),
     )

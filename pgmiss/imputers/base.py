@@ -76,6 +76,10 @@ class Method(ABC):
     @abstractmethod
     def transform(self, panel: Panel) -> Estimates: ...
 
+    def makers(self) -> list[str] | None:
+        """For a method that picks among others, the name of what fills each variable."""
+        return None
+
     def parameters(self) -> dict[str, Floats]:
         """What was learned for each variable, to show to users: no patient's values."""
         return {}

@@ -98,6 +98,14 @@ def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
     return np.where(rows < 0, np.nan, column[rows])
 
 
+def spread_constants(panel: Panel, past: bool) -> Panel:
+    values = panel.values.copy()
+    for at, variable in enumerate(panel.variables):
+        if variable.constant:
+            values[at] = last_values(panel, values[at], past)
+    return panel.with_values(values)
+
+
 def subject_means(panel: Panel, column: Floats, levels: int, past: bool) -> Floats:
     """`column` with each gap at its subject's mean or commonest level, if there is one."""
     decay, prior = decay_factors(panel.steps, np.inf), np.zeros(max(levels, 1))

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from pgmiss.imputers.base import Arrays, Estimates, Method, check_whole, section
 from pgmiss.imputers.channels import Channels
+from pgmiss.imputers.luck import uniform
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.panel import Floats, Ints, Mask, Panel
 
@@ -87,13 +86,11 @@ class Fcs(Method):
     ) -> Floats:
         """With `weights`, each variable's model is fitted anew in each round, into `models`."""
         channels, values = Channels.from_state(self.state), panel.values.copy()
-        # A row's luck is its own, so that it draws the same in any batch.
-        keys = panel.subject_keys[panel.subject_of_row] ^ pd.util.hash_array(panel.time)
         scores = np.empty((len(channels), len(panel)))
         for done in range(self.rounds + 1):
             for at, gaps in enumerate(panel.gaps):
                 rows, inputs = np.flatnonzero(gaps), self.state[f"inputs{at}"]
-                luck = _uniform(keys[rows], (self.settings.seed, chain, done, at))
+                luck = uniform(panel.row_keys[rows], (self.settings.seed, chain, done, at))
                 if (
                     done
                     and weights is not None
@@ -119,11 +116,6 @@ class Fcs(Method):
                 for line in np.flatnonzero(channels.owner == at).tolist():
                     scores[line, changed] = channels.score(line, values[at, changed])
         return values
-
-
-def _uniform(keys: NDArray[np.uint64], stream: tuple[int, ...]) -> Floats:
-    salt = np.random.SeedSequence(stream).generate_state(1, np.uint64)
-    return (pd.util.hash_array(keys ^ salt) >> np.uint64(11)) / 2.0**53
 
 
 def _linear(slopes: Floats, x: Floats) -> Floats:

@@ -66,7 +66,7 @@ def first_doubt(size: int) -> Floats:
 @kernel
 def drift(size: int) -> Floats:
     """What each answer adds to that variance."""
-    return np.append(20.0, np.ones(size - 1)) / (40 * FADING)
+    return np.append(0.5 / FADING, np.full(size - 1, 0.025 / FADING))
 
 
 @kernel

@@ -29,7 +29,7 @@ class Cases:
     def of(cls, panel: Panel, target: Target, coding: Coding) -> Self:
         """`panel` has the outcome among its variables."""
         is_outcome = np.array([each.name == target.name for each in panel.variables])
-        variable, column = panel.variables[is_outcome.argmax()], panel.values[is_outcome.argmax()]
+        variable, column = panel.column(target.name)
         answers, outcomes = (f(target, variable, column) for f in (coding.answers, coding.outcomes))
         varying = np.array([not each.constant for each in panel.variables])
         if target.until is None:

@@ -83,7 +83,7 @@ class Table:
             return summarise(column, inputs.time, inputs.starts, self.rows, lagged)
 
         first = inputs.starts[inputs.subject_of_row]
-        plain = [*vars(cases.missingness).values(), inputs.time - inputs.time[first]]
+        plain = [*vars(cases.missingness).values(), inputs.elapsed]
         plain += [np.arange(len(cases)) - first, *self._calendar(), *self._lags()]
         parts = [np.array([each[self.rows] for each in plain], np.float32)]
         parts += [

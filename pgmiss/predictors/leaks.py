@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.errors import InputError
+from pgmiss.evaluation.outcomes import auroc
 from pgmiss.panel import Floats, Mask, Panel
 from pgmiss.predictors.cases import Cases
 
@@ -119,7 +120,5 @@ def _unexplained(bins: np.ndarray, truth: Floats, halves: Mask, binary: bool) ->
         if not binary:
             left.append(np.mean((means[bins[half]] - own) ** 2) / own.var())
             continue
-        ranks = np.unique(means, return_inverse=True)[1][bins[half]]
-        yes, no = np.bincount(ranks, own), np.bincount(ranks, 1 - own)
-        left.append(2 - 2 * yes @ (np.cumsum(no) - no / 2) / (yes.sum() * no.sum()))
+        left.append(2 - 2 * auroc(np.unique(means, return_inverse=True)[1][bins[half]], own))
     return float(np.mean(left))

@@ -65,7 +65,8 @@ class Coding:
     scale: float
 
     @classmethod
-    def of(cls, target: Target, variable: Variable, column: Floats) -> Self:
+    def of(cls, target: Target, panel: Panel) -> Self:
+        variable, column = panel.column(target.name)
         seen = _numbers(target, variable, column[~np.isnan(column)])
         classes = (
             tuple(variable.levels[int(at)] for at in np.unique(column[~np.isnan(column)]))

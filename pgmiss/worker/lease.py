@@ -25,8 +25,10 @@ _STAGES = {
     "Scoring on hidden cells": 0.1,
     "Fitting": 0.3,
     "Comparing": 0.4,
+    "Learning to draw": 0.42,
     "Learning the outcome": 0.45,
     "Filling": 0.55,
+    "Drawing": 0.9,
     "Predicting": 0.9,
     "Publishing": 0.9,
 }

@@ -19,6 +19,8 @@ from pgmiss.predictors.target import Target
 class Recipe:
     imputer: tuple[str, Settings, dict[str, Any]]
     predictor: tuple[str, dict[str, Any]]
+    draws: int
+    shift: dict[str, float]
 
     @classmethod
     def read(cls, cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]) -> Self:
@@ -37,27 +39,35 @@ class Recipe:
         recipe = cls(
             (given.get("method", defaults.METHOD), settings, options),
             (given.get("predictor", defaults.PREDICTOR), given.get("predictor_options", {})),
+            given.get("draws", 0),
+            given.get("shift", {}),
         )
+        if recipe.shift and not recipe.draws:
+            raise InputError("A shift applies to draws. Ask for some, as with --draws 20.")
         imputers.create(*recipe.imputer)
         predictors.check(*recipe.predictor)
         return recipe
 
     def course(self, data: Snapshot) -> outcome_pipeline.Course | None:
         """None with no outcome."""
-        dataset, about = data.dataset, data.dataset.target
-        if about is None:
+        if (target := target_of(data.dataset)) is None:
             return None
-        target = Target(
-            about["name"],
-            dataset.outcome.get("threshold"),
-            in_words=about["storage"] not in ("number", "boolean"),
-            ahead="horizon" in dataset.outcome,
-            horizon=about["horizon"],
-            tolerance=about["tolerance"] or 0,
-            until=about["until"],
-            dated=about["dated"],
-            step=dataset.period,
-            row_length=dataset.period if dataset.kind == "readings" else 0,
-        )
-        seed, confirmed = self.imputer[1].seed, dataset.outcome.get("confirm", ())
+        seed, confirmed = self.imputer[1].seed, data.dataset.outcome.get("confirm", ())
         return outcome_pipeline.prepare(data.with_outcome, target, *self.predictor, seed, confirmed)
+
+
+def target_of(dataset: Any) -> Target | None:
+    if (about := dataset.target) is None:
+        return None
+    return Target(
+        about["name"],
+        dataset.outcome.get("threshold"),
+        in_words=about["storage"] not in ("number", "boolean"),
+        ahead="horizon" in dataset.outcome,
+        horizon=about["horizon"],
+        tolerance=about["tolerance"] or 0,
+        until=about["until"],
+        dated=about["dated"],
+        step=dataset.period,
+        row_length=dataset.period if dataset.kind == "readings" else 0,
+    )

@@ -1,24 +1,27 @@
 """The jobs: each reads one snapshot, computes with no transaction open, then publishes at once."""
 
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
 import numpy as np
 
-from pgmiss import __version__, outcome_pipeline, pipeline
+from pgmiss import __version__, assessment, outcome_pipeline, pipeline
+from pgmiss.assessment import Evaluation
 from pgmiss.db import publish, snapshot
 from pgmiss.db.server import Cursor, Server, as_json, call
+from pgmiss.draws import Drawer
 from pgmiss.errors import DatabaseError, PgmissError
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
+from pgmiss.fills import Fills
 from pgmiss.model import Model
 from pgmiss.outcome_model import OutcomeModel
-from pgmiss.panel import Fills
 from pgmiss.results import Outcome
 from pgmiss.worker.lease import Lease, OnStage, here
-from pgmiss.worker.recipe import Recipe
+from pgmiss.worker.recipe import Recipe, target_of
 
 Stored = TypeVar("Stored", Model, OutcomeModel)
 
@@ -62,12 +65,19 @@ def train(lease: Lease) -> Outcome:
         data = snapshot.read(cursor, dataset, everyone=True)
         earlier, unopposed = _earlier(cursor, Model, dataset.model_id, force)
         predictor, no_rival = _earlier(cursor, OutcomeModel, dataset.predictor_id, force)
-    # First, since it may be refused.
+    # First, since they may be refused.
+    if recipe.draws:
+        Drawer.check(data.panel, recipe.draws, recipe.shift, recipe.imputer[1])
     course = recipe.course(data)
     rival = earlier if dataset.current else None
     trained = pipeline.train(data.panel, *recipe.imputer, rival, lease.stage, earlier)
     verdict, learned = trained.verdict or Verdict(True, unopposed), None
     model = rival if rival and not verdict.publish else trained.model
+    if recipe.draws:
+        lease.stage("Learning to draw")
+        outcome = dataset.target and dataset.target["name"]
+        given = (recipe.draws, recipe.shift, recipe.imputer[1].seed, outcome)
+        trained.model.drawer = Drawer.fit(data.with_outcome, *given)
     if course:
         lease.stage("Learning the outcome")
         if predictor and (predictor.name, predictor.options) != (
@@ -123,6 +133,19 @@ def rollback(lease: Lease) -> Outcome:
     return _fill_and_publish(lease, states, data, *chosen.values())
 
 
+def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Evaluation:
+    """Not a job: it writes nothing."""
+    with server.transaction(snapshot=True) as cursor:
+        dataset = snapshot.find(cursor, name)
+        settings = Recipe.read(cursor, dataset, {"seed": seed}).imputer[1]
+        data, target = snapshot.read(cursor, dataset, everyone=True), target_of(dataset)
+    scores = assessment.compare(data.panel, methods, settings)
+    if target is None:
+        return Evaluation(scores, None, None)
+    signal = assessment.missingness_signal(data.with_outcome, target, seed)
+    return Evaluation(scores, dataset.target["label"], signal)
+
+
 def _states(cursor: Cursor, *ids: int | None) -> list[bytes]:
     return [publish.load_model(cursor, each) if each else b"" for each in ids]
 
@@ -157,6 +180,9 @@ def _fill(
 ) -> Fills:
     fills = model.fill(data.panel, on_progress=lambda done: lease.stage("Filling", done))
     fills = replace(fills, forecasts=tuple(model.forecast(data.panel)))
+    if model.drawer and len(data.panel):
+        lease.stage("Drawing")
+        fills = replace(fills, draws=model.drawer.draw(data.with_outcome, fills))
     if predictor and len(data.panel):
         lease.stage("Predicting")
         fills = replace(fills, predictions=predictor.predict(data.with_outcome))
@@ -203,7 +229,9 @@ def _store(
     verdict: Verdict,
 ) -> int:
     facts: dict[str, Any] = {"options": as_json(model.options), "summary": model.summary()}
+    facts |= {"draws": 0, "shift": {}}
     if isinstance(model, Model):
+        facts |= {"draws": model.drawer.count, "shift": model.drawer.shift} if model.drawer else {}
         libraries = list(model.method.libraries)
         facts |= {"method": model.method.name, "seed": model.method.settings.seed}
         facts |= {"parameters": model.parameters(), "is_predictor": False}

@@ -1,0 +1,108 @@
+"""A model's results, as rows of the tables that hold them."""
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pgmiss.db.snapshot import Snapshot
+from pgmiss.fills import Fills, Forecasts, Predictions
+from pgmiss.panel import Floats, Variable
+
+
+def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int | None = None) -> dict[str, Any]:
+    panel = snapshot.panel
+    return {
+        "subject": pa.array(panel.subjects, pa.string()).take(panel.subject_of_row[rows]),
+        "time": snapshot.times.take(rows),
+    } | ({"model_id": np.full(len(rows), model_id)} if model_id else {})
+
+
+def forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: int) -> pa.Table:
+    parts = pa.concat_tables(
+        pa.table(
+            {
+                "place": np.full(len(each.rows), snapshot.columns[each.variable].place),
+                "steps_ahead": np.full(len(each.rows), each.steps_ahead),
+                "periods_ahead": np.full(len(each.rows), each.periods_ahead),
+                "value": each.value,
+                "lower": pa.array(each.lower, from_pandas=True),
+                "upper": pa.array(each.upper, from_pandas=True),
+            }
+        )
+        for each in forecasts
+    )
+    keys = _keys(snapshot, np.concatenate([each.rows for each in forecasts]), model_id)
+    return pa.table(keys | dict(zip(parts.column_names, parts.columns, strict=True)))
+
+
+def prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa.Table:
+    owners = snapshot.panel.subject_of_row[made.rows]
+    columns = _keys(snapshot, made.rows, model_id)
+    columns |= {"trained_on": made.trained_on, "latest": np.diff(owners, append=-1) != 0}
+    if not made.levels:
+        ends = {"value": made.value, "lower": made.lower, "upper": made.upper}
+        return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in ends.items()})
+    in_words, chances = snapshot.dataset.target["value_type"] == "text", made.chances.astype("f4")
+    columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
+        made.value.astype(int)
+    )
+    if made.levels == ("0", "1") and not in_words:
+        return pa.table(columns | {"probability": chances[:, 1]})
+    pairs = (
+        pc.binary_join_element_wise(json.dumps(level), pa.array(each).cast(pa.string()), ":")
+        for level, each in zip(made.levels, chances.T, strict=True)
+    )
+    listed = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*pairs, ","), "}", "")
+    return pa.table(columns | {"probability": chances.max(axis=1), "probabilities": listed})
+
+
+def fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
+    """The panel's rows that have a gap, with a value in the gaps only."""
+    rows = np.flatnonzero(fills.sources.any(axis=0))
+    columns = _keys(snapshot, rows, model_id)
+    for at, variable in enumerate(fills.variables):
+        column, sources = snapshot.columns[variable.name], fills.sources[at, rows]
+        values = np.where(fills.filled[at, rows], fills.values[at, rows], np.nan)
+        columns[f"f{column.place}"] = _typed(variable, column.filled_type, values)
+        columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)
+        if variable.categorical:
+            columns[f"p{column.place}"] = pa.array(fills.probability[at, rows], from_pandas=True)
+    return pa.table(columns)
+
+
+def bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
+    known = ~np.isnan(bounds[0]) & fills.filled
+    rows = np.flatnonzero(known.any(axis=0))
+    columns = _keys(snapshot, rows)
+    for at in np.flatnonzero(known.any(axis=1)):
+        place = snapshot.columns[fills.variables[at].name].place
+        for prefix, ends in zip("lu", bounds[:, at], strict=True):
+            columns[f"{prefix}{place}"] = pa.array(ends[rows], mask=~known[at, rows])
+    return pa.table(columns)
+
+
+def draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
+    rows = np.flatnonzero(fills.filled.any(axis=0))
+    for draw, cells in enumerate(fills.draws, 1):
+        values = np.full((len(fills.variables), len(rows)), np.nan)
+        values[fills.filled[:, rows]] = cells
+        columns = _keys(snapshot, rows) | {"draw": np.full(len(rows), draw)}
+        for variable, line in zip(fills.variables, values, strict=True):
+            column = snapshot.columns[variable.name]
+            columns[f"f{column.place}"] = _typed(variable, column.filled_type, line)
+        yield pa.table(columns)
+
+
+def _typed(variable: Variable, kind: str, values: Floats) -> pa.Array:
+    empty = np.isnan(values)
+    if variable.levels:
+        picks = pa.array(np.nan_to_num(values).astype(np.int32), mask=empty)
+        return pa.array(variable.levels, pa.string()).take(picks)
+    if kind in ("smallint", "integer", "bigint"):
+        return pa.array(np.nan_to_num(values).astype(np.int64), mask=empty)
+    # PostgreSQL refuses a double that is too small for a real.
+    return pa.array(values.astype("f4" if kind == "real" else "f8"), mask=empty)

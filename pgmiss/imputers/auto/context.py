@@ -1,0 +1,190 @@
+"""All that can be said of a cell without its own value: a linear estimate, and features.
+
+Because no feature reads the cell, every observed cell is an example to learn from.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmiss.imputers.auto.scales import Scale
+from pgmiss.imputers.base import Arrays
+from pgmiss.imputers.channels import Channels
+from pgmiss.kernels import context as kernels
+from pgmiss.kernels.context import FEW, OWN, VALUES, Singles
+from pgmiss.kernels.runtime import parallel_map
+from pgmiss.kernels.smoother import smooth
+from pgmiss.panel import Floats, Ints, Panel
+
+_COMPARED, _FOLLOWED = 6, 4
+WILDEST = 4
+
+
+class Series(NamedTuple):
+    """What is worked out once for all of a channel's rows."""
+
+    own: Floats  # its values on the model's scale, with no series for a subject's constant
+    trend: Floats
+    tracked: Floats  # the related channels' part, plus the smoothed rest
+    habits: list[Floats]  # the subject's, by weekday and by hour
+
+
+class Described(NamedTuple):
+    features: Singles  # (features, rows)
+    guesses: Floats  # (3, rows) on the model's scale: the linear estimate, a line, the centre
+
+
+@dataclass(eq=False)
+class Context:
+    """Arrays are (channels, rows), on the model's scale and without the common trend."""
+
+    panel: Panel
+    state: Arrays
+    past: bool
+    median: bool
+
+    def __post_init__(self) -> None:
+        self.channels = Channels.from_state(self.state)
+        shape = (len(self.channels), len(self.panel))
+        self.values, self.means, self.spreads, self.filled = np.empty((4, *shape), np.float32)
+        parallel_map(self._smooth, range(len(self.channels)))
+
+    def scores(self, line: int) -> Floats:
+        return self.channels.score(line, self.panel.values[self.channels.owner[line]])
+
+    def scale(self, line: int) -> Scale:
+        return Scale(*self.state["scales"][line])
+
+    def trend(self, line: int) -> Floats:
+        start, slope = self.state["trends"][line]
+        result: Floats = start + slope * np.minimum(self.panel.elapsed, self.state["longest"])
+        return result
+
+    def related(self, line: int) -> Ints:
+        listed: Ints = self.state["related"][line]
+        return listed[listed >= 0]
+
+    def surprises(self, line: int | slice = slice(None)) -> Singles:
+        """How far each value is from what its series foretold, in spreads."""
+        surprises: Singles = (self.values[line] - self.means[line]) / self.spreads[line]
+        return surprises.clip(-WILDEST, WILDEST)
+
+    def explained(self, line: int) -> Floats:
+        """The part of a channel that goes with the related ones."""
+        part = np.zeros(len(self.panel))
+        for other, slope in zip(self.related(line), self.state["tracking"][line], strict=False):
+            part += slope * self.filled[other]
+        return part
+
+    def series(self, line: int) -> Series:
+        own, trend = self.scale(line).onto(self.scores(line)), self.trend(line)
+        if self.state["constant"][line]:
+            own[:] = np.nan
+        part, rest = self.explained(line), own - trend
+        tracked = (
+            part + smooth(rest - part, self.panel.steps, self.state["rests"][line], self.past)[0]
+        )
+        habits = [
+            kernels.slot_effects(rest, each, self.panel.starts, self.past) for each in self._slots
+        ]
+        return Series(own, trend, tracked, habits)
+
+    def inputs(
+        self, line: int, series: Series, rows: Ints, counted: Singles | None
+    ) -> tuple[Singles, Singles]:
+        """For the two regressions: of surprise on surprises, and of value on values.
+
+        `counted` has the rows' own surprises, if the state's sums by time include them.
+        """
+        related, at = self.related(line), self._time_places[rows]
+        total, count = self.state["time_sums"][:, line, at]
+        if counted is not None:
+            total, count = total - np.nan_to_num(counted), count - ~np.isnan(counted)
+        # Only the regressions read these. Trees would work a cell's value out of its time's sum.
+        effects = [(at > 0) * total / (count + FEW), *(each[rows] for each in series.habits)]
+        values, means, spreads = (
+            _pick(each, related, rows) for each in (self.values, self.means, self.spreads)
+        )
+        surprises = ((values - means) / spreads).clip(-WILDEST, WILDEST)
+        return (
+            np.vstack([surprises, *effects], dtype=np.float32),
+            np.vstack(
+                [values - means, means, *effects, self.means[line, rows], np.ones(len(rows))],
+                dtype=np.float32,
+            ),
+        )
+
+    def corrections(
+        self, line: int, series: Series, rows: Ints, inputs: tuple[Singles, Singles]
+    ) -> list[Floats]:
+        """Three ways in which the related channels move the smoother's estimate."""
+        return [
+            kernels.regress(inputs[0], self.state[f"by_surprise{line}"]) * self.spreads[line, rows],
+            kernels.regress(inputs[1], self.state[f"by_value{line}"]),
+            series.tracked[rows] - self.means[line, rows],
+        ]
+
+    def describe(
+        self, line: int, series: Series, rows: Ints, counted: Singles | None = None
+    ) -> Described:
+        panel, related = self.panel, self.related(line)
+        inputs = self.inputs(line, series, rows, counted)
+        corrections = self.corrections(line, series, rows, inputs)
+        moved = sum(w * each for w, each in zip(self.state["mix"][line], corrections, strict=True))
+        base = self.means[line, rows] + series.trend[rows] + moved
+        own, sides = kernels.own_series(series.own, panel.time, panel.starts, rows, self.past)
+        compared, weights = self.values[related[:_COMPARED]], self.state["likeness"][line]
+        alike = kernels.like_rows(series.own, compared, weights, panel.starts, rows, self.past)
+        filled, sides = _pick(self.filled, related, rows), np.where(sides < 0, sides[::-1], sides)
+        around = sum(_pick(self.filled, related[:_FOLLOWED], side) for side in sides) / 2
+        others = self._observed[rows] - ~panel.gaps[self.channels.owner[line], rows]
+        single = base.astype(np.float32)
+        features = [
+            *(single, moved, self.spreads[line, rows], *corrections, others, self._clock[:, rows]),
+            *(own[: len(VALUES)] - single, own[len(VALUES) :], own[:2], own[0] - own[1]),
+            *(alike[0] - single, alike[1], filled, inputs[1][: len(related)]),
+            np.where(sides[0] < 0, np.nan, filled[:_FOLLOWED] - around),
+        ]
+        simple = own[[OWN.index("line"), OWN.index("median" if self.median else "mean")]]
+        guesses = np.vstack([base, np.where(np.isnan(simple), base, simple)])
+        return Described(np.vstack(features, dtype=np.float32), guesses)
+
+    def _smooth(self, line: int) -> None:
+        values = self.scale(line).onto(self.scores(line)) - self.trend(line)
+        means, spreads = smooth(values, self.panel.steps, self.state["models"][line], self.past)
+        self.values[line], self.means[line], self.spreads[line] = values, means, spreads
+        self.filled[line] = np.where(np.isnan(values), means, values)
+
+    @cached_property
+    def _slots(self) -> list[Ints]:
+        time = self.panel.time
+        return [
+            (np.floor(time * n + 1e-6) % cycle).astype(np.int64) for n, cycle in ((1, 7), (24, 24))
+        ]
+
+    @cached_property
+    def _clock(self) -> Singles:
+        time = self.panel.time - self.state["origin"]
+        return (
+            np.array([self.panel.elapsed, time, *self._slots]).clip(-1e30, 1e30).astype(np.float32)
+        )
+
+    @cached_property
+    def _observed(self) -> Ints:
+        return np.asarray((~self.panel.gaps).sum(axis=0))
+
+    @cached_property
+    def _time_places(self) -> Ints:
+        """Each row's place among the times that many subjects share; 0 for any other."""
+        times = self.state["times"]
+        at = np.searchsorted(times, self.panel.time).clip(max=len(times) - 1)
+        return np.where(times[at] == self.panel.time, at, 0)
+
+
+def _pick(array: Singles, lines: Ints, rows: Ints) -> Singles:
+    picked = np.empty((len(lines), len(rows)), np.float32)
+    for line, target in zip(lines, picked, strict=True):
+        array[line].take(rows, out=target, mode="wrap")
+    return picked

@@ -1,0 +1,138 @@
+"""Fitting `auto`'s linear stage: each channel's own series, then what related channels add."""
+
+import numpy as np
+
+from pgmiss.imputers import state_space
+from pgmiss.imputers.auto.context import Context
+from pgmiss.imputers.auto.scales import Scale
+from pgmiss.imputers.base import Arrays, Settings
+from pgmiss.imputers.channels import Channels
+from pgmiss.kernels.context import Singles
+from pgmiss.kernels.runtime import parallel_map
+from pgmiss.kernels.smoother import smooth
+from pgmiss.panel import Floats, Panel
+
+_RELATED = 10
+_ENOUGH_ROWS = 30_000
+_SHARED_BY = 5
+
+
+def fit(panel: Panel, channels: Channels, settings: Settings) -> Context:
+    """The context of `panel`, whose state is all of this stage."""
+    lines = range(len(channels))
+    state: Arrays = dict(vars(channels))
+    state["constant"] = np.array([bool(panel.variables[at].constant) for at in channels.owner])
+    state["longest"], state["origin"] = panel.elapsed.max(keepdims=True), panel.time[:1]
+
+    def own(line: int) -> tuple[Scale, Floats, Floats]:
+        scores = channels.score(line, panel.values[channels.owner[line]])
+        scale = Scale.of(scores[~np.isnan(scores)], -channels.centre[line] / channels.scale[line])
+        if state["constant"][line]:
+            return scale, np.zeros(2), state_space.NO_SERIES
+        start, slope = trend = state_space.trend(panel, values := scale.onto(scores))
+        return scale, trend, state_space.fit(panel, values - start - slope * panel.elapsed)
+
+    fitted = map(np.array, zip(*parallel_map(own, lines), strict=True))
+    state |= dict(zip(("scales", "trends", "models"), fitted, strict=True))
+    context = Context(panel, state, settings.past, settings.estimate == "median")
+    _relate(context)
+    _sum_by_time(context)
+    state["tracking"], state["mix"] = np.zeros((len(lines), _RELATED)), np.zeros((len(lines), 3))
+    state["rests"] = state["models"].copy()
+    for tables in parallel_map(lambda line: _fit_corrections(context, line), lines):
+        state |= tables
+    return context
+
+
+def _relate(context: Context) -> None:
+    """For each channel, the others whose surprises, or less so whose values, go with its own."""
+    some = slice(None, None, len(context.panel) // (2 * _ENOUGH_ROWS) + 1)
+    surprises, values = context.surprises()[:, some], np.nan_to_num(context.values[:, some])
+    seen, surprises = (~np.isnan(surprises)).astype(np.float32), np.nan_to_num(surprises)
+    filled = context.filled[:, some] - context.filled[:, some].mean(axis=1, keepdims=True)
+    pairs, squares = seen @ seen.T, surprises**2 @ seen.T
+    together = surprises @ surprises.T / np.sqrt(squares * squares.T + 1e-9) * pairs / (pairs + 30)
+    sizes = np.square(values).sum(axis=1, keepdims=True) * (seen @ filled.T**2)
+    strength = together**2 * pairs / np.maximum(np.diag(pairs), 1)[:, None]
+    strength += 0.1 * np.square(values @ filled.T) / (sizes + 1e-9)
+    owner = context.channels.owner
+    strength[owner == owner[:, None]] = -1
+    order = np.argsort(-strength, axis=1, kind="stable")[:, :_RELATED]
+    strength = np.take_along_axis(strength, order, axis=1).astype(np.float64)
+    context.state["related"] = np.where(strength < 0, -1, order)
+    strength = strength.clip(0)
+    context.state["likeness"] = 8 * strength / (strength[:, :6].sum(axis=1, keepdims=True) + 1e-9)
+
+
+def _sum_by_time(context: Context) -> None:
+    """A day that was hard for everyone was likely hard for the one who did not say."""
+    times, places, counts = np.unique(context.panel.time, return_inverse=True, return_counts=True)
+    sums = np.empty((2, len(context.channels), (counts >= _SHARED_BY).sum() + 1), np.float32)
+    for line in range(len(context.channels)):
+        surprises = context.surprises(line)
+        for target, each in zip(
+            sums, (np.nan_to_num(surprises), ~np.isnan(surprises)), strict=True
+        ):
+            target[line] = np.append(0, np.bincount(places, each)[counts >= _SHARED_BY])
+    context.state |= {"times": np.append(-np.inf, times[counts >= _SHARED_BY]), "time_sums": sums}
+
+
+def _fit_corrections(context: Context, line: int) -> Arrays:
+    state, count = context.state, len(context.related(line))
+    if not state["constant"][line]:
+        _fit_tracking(context, line)
+    rows = np.flatnonzero(~np.isnan(context.values[line]))
+    rows = rows[:: len(rows) // _ENOUGH_ROWS + 1]
+    series, surprises = context.series(line), context.surprises(line)[rows]
+    errors = context.values[line, rows] - context.means[line, rows]
+    inputs = context.inputs(line, series, rows, surprises)
+    tables = {
+        f"by_surprise{line}": _regressions(inputs[0], surprises, count),
+        f"by_value{line}": _regressions(inputs[1], errors, count),
+    }
+    state |= tables
+    if len(rows) > 3:
+        from scipy.optimize import nnls
+
+        corrections = np.array(context.corrections(line, series, rows, inputs))
+        # A row that asks for no correction keeps a few lucky ones from deciding.
+        design = np.vstack([corrections.T, np.eye(3) * errors.std()])
+        state["mix"][line] = nnls(design, np.append(errors, np.zeros(3)))[0]
+    return tables
+
+
+def _fit_tracking(context: Context, line: int) -> None:
+    """A regression on the related channels whose errors are a series of their own."""
+    state, values = context.state, context.values[line].astype(np.float64)
+    rows, related = state_space.some_rows(values), context.related(line)
+    steps, model = state_space.steps_between(context.panel, rows), state["models"][line]
+    columns = np.vstack([context.filled[np.ix_(related, rows)], values[rows]])
+    for column in columns:
+        means, spreads = smooth(column, steps, model, context.past)
+        column[:] = (column - means) / spreads
+    x, y = columns[:-1], columns[-1]
+    state["tracking"][line, : len(x)] = np.linalg.solve(x @ x.T + 20 * np.eye(len(x)), x @ y)
+    state["rests"][line] = state_space.fit(context.panel, values - context.explained(line))
+
+
+def _regressions(inputs: Singles, target: Singles, optional: int) -> Singles:
+    """Slopes for each pattern of gaps in the first `optional` inputs, from pairs of them."""
+    columns = np.vstack([inputs, target], dtype=np.float64)
+    seen, columns = 1.0 * ~np.isnan(columns), np.nan_to_num(columns)
+    pairs, squares = seen @ seen.T, columns**2 @ seen.T
+    correlation = columns @ columns.T / np.sqrt(squares * squares.T + 1e-9) * pairs / (pairs + 10)
+    np.fill_diagonal(correlation, 1)
+    spreads = np.sqrt(np.diag(squares) / np.maximum(np.diag(pairs), 1))
+    # Correlations from different rows need not fit together.
+    sizes, axes = np.linalg.eigh(correlation[:-1, :-1])
+    among = axes * (np.maximum(sizes, 0.01) + 40 / max(len(target), 1)) @ axes.T
+    present = np.ones((2**optional, len(inputs)))
+    present[:, :optional] = np.arange(2**optional)[:, None] >> np.arange(optional) & 1
+    systems = (
+        among * present[:, :, None] * present[:, None]
+        + np.eye(len(inputs)) * (1 - present)[:, None]
+    )
+    slopes = np.linalg.solve(systems, (correlation[-1, :-1] * present)[..., None])[..., 0]
+    # An input that never varied in training counts for nothing, whatever it does later.
+    units = spreads[-1] / np.where(spreads[:-1] > 1e-4, spreads[:-1], np.inf)
+    return np.asarray(slopes * units, np.float32)

@@ -1,0 +1,249 @@
+"""The report's charts. Each function gives a figure, or None where there is nothing to show."""
+
+import base64
+import io
+import warnings
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from pgmiss.report.facts import MOST_CHARTED, Facts
+
+OBSERVED, FILLED, MUTED = "#1f5f8b", "#e07b1a", "#a9b2bb"
+_WIDTH, _MOST_LISTED = 10, 40
+_STYLE: Any = {
+    # Users' names are text, never formulas; and the browser draws them, in any script.
+    "text.parse_math": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "pgmiss",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+
+
+def draw_all(facts: Facts) -> dict[str, str | None]:
+    """Each chart by name, as a data URL."""
+    charts = (gaps, methods, predictors, distributions, timeline, agreement, calibration)
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        return {each.__name__: _as_url(each(facts)) for each in charts}
+
+
+def gaps(facts: Facts) -> Figure | None:
+    questions, cells = facts.questions[:_MOST_LISTED], facts.cells
+    if cells.empty:
+        return None
+    figure, (left, right) = _figure(
+        2, 2, 1.1 + 0.22 * len(questions), sharey=True, width_ratios=[1, 2]
+    )
+    shares, places = questions["missing_share"].fillna(0), np.arange(len(questions))
+    left.bar_label(left.barh(places, shares, color=FILLED), [f"{x:.0%}" for x in shares], padding=3)
+    left.set_yticks(places, map(_short, questions["variable"]))
+    left.set(title="Missing", xticks=[], xlim=(0, 1.2 * shares.max() or 1))
+    left.spines.bottom.set_visible(False)
+    end = cells["elapsed"].quantile(0.99, interpolation="higher") or 1
+    cells = cells[cells["elapsed"] <= end]
+    count = min(cells["elapsed"].nunique(), 30)
+    bins = (cells["elapsed"] / end * count).astype(int).clip(upper=count - 1)
+    grid = cells["missing"].groupby([cells["variable"], bins]).mean().unstack()
+    grid = grid.reindex(index=questions["variable"], columns=range(count))
+    extent = (0, end, len(questions) - 0.5, -0.5)
+    image = right.imshow(
+        grid, "Oranges", aspect="auto", extent=extent, vmin=0, interpolation="none"
+    )
+    right.set(title="Missing, over a subject's time", xlabel=_since(facts))
+    figure.colorbar(image, format=PercentFormatter(1, 0))
+    return figure
+
+
+def methods(facts: Facts) -> Figure | None:
+    overall = facts.scores[facts.scores["variable"].isna()]
+    return _bars(
+        overall, ["metric"], {"mae": "Mean absolute error", "rmse": "Root mean squared error"}
+    )
+
+
+def predictors(facts: Facts) -> Figure | None:
+    scores = facts.scores.query("validation != 'hidden cells' and metric in ('auroc', 'mae')")
+    scores = scores.assign(metric=scores["metric"].str.upper())
+    return _bars(scores, ["metric", "validation"], {})
+
+
+def distributions(facts: Facts) -> Figure | None:
+    cells = facts.cells
+    names = cells["variable"][cells["filled"]].value_counts().index[:MOST_CHARTED]
+    if not len(names):
+        return None
+    figure, panels = _figure(len(names), 4, 1.9)
+    for name, axes in zip(names, panels, strict=True):
+        own = cells[(cells["variable"] == name) & (cells["observed"] | cells["filled"])]
+        sides = (
+            ("observed", OBSERVED, own[own["observed"]]),
+            ("filled", FILLED, own[own["filled"]]),
+        )
+        if own["value_text"].notna().all():
+            levels = own["value_text"].value_counts().index[:6].sort_values()
+            for shift, (label, colour, side) in zip((-0.2, 0.2), sides, strict=True):
+                shares = (
+                    side["value_text"].value_counts(normalize=True).reindex(levels, fill_value=0)
+                )
+                axes.bar(np.arange(len(levels)) + shift, shares, 0.4, color=colour, label=label)
+            axes.set_xticks(range(len(levels)), [_short(x, 32 // len(levels)) for x in levels])
+        else:
+            edges = _edges(own["value"], sides[0][2]["value"])
+            for label, colour, side in sides:
+                counts = np.histogram(side["value"].clip(edges[0], edges[-1]), edges)[0]
+                axes.stairs(
+                    counts / max(len(side), 1),
+                    edges,
+                    fill=True,
+                    alpha=0.55,
+                    color=colour,
+                    label=label,
+                )
+        axes.set(title=_short(name), yticks=[])
+        axes.spines.left.set_visible(False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+    return figure
+
+
+def timeline(facts: Facts) -> Figure | None:
+    if facts.timeline.empty:
+        return None
+    groups = facts.timeline.sort_values("elapsed").groupby("variable")
+    figure, panels = _figure(len(groups), 1, 1.6, sharex=True)
+    for (name, cells), axes in zip(groups, panels, strict=True):
+        seen, filled = cells[cells["observed"]], cells[cells["filled"]]
+        axes.plot(cells["elapsed"], cells["value"], color=MUTED, linewidth=0.7)
+        axes.vlines(
+            filled["elapsed"],
+            filled["lower"],
+            filled["upper"],
+            FILLED,
+            linewidth=4,
+            alpha=0.3,
+            label="90% interval",
+        )
+        axes.plot(
+            seen["elapsed"], seen["value"], "o", color=OBSERVED, markersize=4, label="observed"
+        )
+        axes.plot(
+            filled["elapsed"], filled["value"], "D", color=FILLED, markersize=4, label="filled"
+        )
+        axes.set(title=_short(name))
+    panels[-1].set(xlabel=_since(facts))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    return figure
+
+
+def agreement(facts: Facts) -> Figure | None:
+    if facts.agreement.empty:
+        return None
+    groups = facts.agreement.groupby("variable")
+    figure, panels = _figure(len(groups), 2, 0.9 + 0.25 * groups.size().max())
+    for (name, pairs), axes in zip(groups, panels, strict=True):
+        places = np.arange(len(pairs))
+        axes.axvline(0, color=MUTED, linewidth=0.8)
+        axes.hlines(
+            places, pairs["lower_limit"], pairs["upper_limit"], OBSERVED, linewidth=4, alpha=0.35
+        )
+        axes.plot(pairs["bias"], places, "o", color=OBSERVED)
+        labels = pairs["device"].map(_short) + " minus " + pairs["other_device"].map(_short)
+        axes.set_yticks(places, labels)
+        axes.set(title=_short(name), ylim=(len(pairs) - 0.5, -0.5))
+    return figure
+
+
+def calibration(facts: Facts) -> Figure | None:
+    learned = facts.models[False].parameters if False in facts.models else {}
+    covered = {name: each["coverage"] for name, each in learned.items() if "coverage" in each}
+    curves = {
+        "Filled categories": {k: v["calibration"] for k, v in learned.items() if "calibration" in v}
+    }
+    if True in facts.models and (curve := facts.models[True].summary["calibration"])[0]:
+        curves["The outcome, on unseen subjects"] = {facts.about.outcome: curve}
+    curves = {title: each for title, each in curves.items() if each}
+    if not covered and not curves:
+        return None
+    figure, panels = _figure(bool(covered) + len(curves), 3, 3.1)
+    if covered:
+        worst = (
+            pd.Series(covered).sort_values(key=lambda x: -abs(x - 0.9))[:MOST_CHARTED].sort_values()
+        )
+        panels[0].axvline(0.9, color=MUTED)
+        panels[0].plot(worst, range(len(worst)), "o", color=FILLED)
+        panels[0].set_yticks(range(len(worst)), map(_short, worst.index))
+        panels[0].set(title="Truth within the 90% interval", xlim=(min(0.7, worst.min() - 0.02), 1))
+        panels[0].xaxis.set_major_formatter(PercentFormatter(1, 0))
+    for (title, lines), axes in zip(curves.items(), panels[bool(covered) :], strict=True):
+        axes.plot([0, 1], [0, 1], color=MUTED, linewidth=0.8)
+        drawn = [
+            axes.plot(*curve, "o-", markersize=3, linewidth=1)[0]
+            for curve in list(lines.values())[:6]
+        ]
+        axes.legend(drawn, map(_short, list(lines)[:6]))
+        axes.set(title=title, xlabel="what the model said", ylabel="how often it was so")
+    return figure
+
+
+def _bars(scores: pd.DataFrame, by: list[str], titles: dict[str, str]) -> Figure | None:
+    if scores.empty:
+        return None
+    groups = scores.groupby(by)
+    figure, panels = _figure(len(groups), 2, 0.6 + 0.25 * scores["method"].nunique())
+    for (key, rows), axes in zip(groups, panels, strict=True):
+        rows = rows.sort_values("value", ascending=key[0] == "AUROC")
+        bars = axes.barh(
+            rows["method"], rows["value"], color=np.where(rows["baseline"], MUTED, FILLED)
+        )
+        axes.bar_label(bars, fmt="{:.3f}", padding=3)
+        axes.set(
+            title=", ".join(titles.get(str(each), str(each)) for each in key),
+            xticks=[],
+            xmargin=0.15,
+        )
+        axes.spines.bottom.set_visible(False)
+    return figure
+
+
+def _figure(count: int, across: int, height: float, **options: Any) -> tuple[Figure, list[Any]]:
+    down = -(-count // across)
+    figure = Figure((_WIDTH, down * height + 0.2), layout="constrained")
+    panels = list(figure.subplots(down, across, squeeze=False, **options).ravel())
+    for spare in panels[count:]:
+        spare.set_visible(False)
+    return figure, panels[:count]
+
+
+def _edges(values: "pd.Series[float]", observed: "pd.Series[float]") -> np.ndarray:
+    """One bin for each step of a short scale."""
+    low, high = values.quantile([0.005, 0.995])
+    if high - low <= 20 and (observed % 1 == 0).all() and abs(high) < 1e12:
+        return np.arange(np.floor(low) - 0.5, np.ceil(high) + 1)
+    margin = 0 if high - low > abs(high) * 1e-9 else abs(high) / 2 + 0.5
+    return np.linspace(low - margin, high + margin, 25)
+
+
+def _since(facts: Facts) -> str:
+    return f"{_short(facts.about.time_unit)} since the first row"
+
+
+def _short(name: object, length: int = 26) -> str:
+    text = "".join(each if each.isprintable() else " " for each in str(name))
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def _as_url(figure: Figure | None) -> str | None:
+    """As an image, in which a browser runs nothing."""
+    if figure is None:
+        return None
+    figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
+    return f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
