@@ -67,11 +67,12 @@ class Drawer:
         )
         random = np.random.default_rng([seed, 4])
         state = _lay_out(panel, outcome, random)
-        sample = panel.sample(_TRAINING_CELLS // max(len(state["owner"]), 10), random)
+        most_rows = max(_TRAINING_CELLS // max(len(state["owner"]), 20), 10_000)
 
         def learn(draw: int) -> Arrays:
             random = np.random.default_rng([seed, 5, draw])
-            chain = Chain(_resampled(sample, random), state, {}, (seed, 0, draw), random)
+            sample = _resampled(panel, most_rows, random)
+            chain = Chain(sample, state, {}, (seed, 0, draw), random)
             chain.run()
             return {f"chain{draw}.{name}": each for name, each in chain.models.items()}
 
@@ -158,13 +159,17 @@ def _lay_out(panel: Panel, outcome: str | None, random: np.random.Generator) -> 
     return state
 
 
-def _resampled(panel: Panel, random: np.random.Generator) -> Panel:
+def _resampled(panel: Panel, most_rows: int, random: np.random.Generator) -> Panel:
+    """A smaller sample than the panel overstates the uncertainty, which is the safe side."""
     starts = panel.starts
     if len(panel.subjects) < _ENOUGH_SUBJECTS:
         starts = np.union1d(
             starts, np.arange(0, len(panel), len(panel) // (2 * _ENOUGH_SUBJECTS) + 1)
         )
-    picks = random.integers(0, len(starts) - 1, len(starts) - 1)
+    count = (len(starts) - 1) * min(most_rows / len(panel), 1)
+    picks = random.integers(
+        0, len(starts) - 1, max(int(count), min(len(starts) - 1, _ENOUGH_SUBJECTS))
+    )
     sizes = np.diff(starts)[picks]
     new = np.append(0, np.cumsum(sizes))
     rows = np.arange(new[-1]) + np.repeat(starts[picks] - new[:-1], sizes)

@@ -42,7 +42,10 @@ def test_a_datasets_whole_life(cli, url, visits, tmp_path):
     assert "Loaded 200 rows" in cli("load", "d", tmp_path / "a.csv", *KEYS, "--carry", "sex")
     assert "pgmiss train d" in cli("refresh", "d", status=1)
     cli("set", "d", "bmi", "--lower", "15", "--unit", "kg/m2", "--varying")
-    assert "subject_mean" in cli("train", "d", "-O", "k=5", "-O", "half_life.bmi=365")
+    assert "To use it, name med_impute or" in cli("train", "d", "-O", "k=5", status=1)
+    assert "subject_mean" in cli(
+        "train", "d", "--method", "med_impute", "-O", "k=5", "-O", "half_life.bmi=365"
+    )
     assert "needs" not in cli("status")
     assert "pgmiss refresh d" in cli("load", "d", tmp_path / "b.csv", "--append")
     assert "Filled" in cli("refresh", "d")

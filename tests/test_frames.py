@@ -97,5 +97,5 @@ def test_imputer_works_in_a_scikit_learn_pipeline(visits):
     model.fit(visits[training], target[training])
     assert np.corrcoef(model.predict(visits[~training]), target[~training])[0, 1] > 0.1
     assert_frame_equal(
-        pgmiss.Imputer("id", "day").fit_transform(visits), impute(visits, method="med_impute")
+        pgmiss.Imputer("id", "day").fit_transform(visits), impute(visits, method="auto")
     )

@@ -15,7 +15,7 @@ nan = np.nan
 
 
 def impute(frame, **options):
-    return pgmiss.impute(frame, subject="id", time="day", **options)
+    return pgmiss.impute(frame, subject="id", time="day", **{"method": "med_impute"} | options)
 
 
 def panel_of(frame):
@@ -61,7 +61,9 @@ def test_tuning_tells_a_drifting_variable_from_a_momentary_one():
     frame["noise"] = random.normal(size=1800)
     frame["twin"] = frame["noise"] + 0.1 * random.normal(size=1800)
     frame.iloc[:, 2:] = frame.iloc[:, 2:].mask(random.random((1800, 4)) < 0.2)
-    imputer = pgmiss.Imputer("id", "day", options={"half_life": {"twin": 7}}).fit(frame)
+    imputer = pgmiss.Imputer(
+        "id", "day", method="med_impute", options={"half_life": {"twin": 7}}
+    ).fit(frame)
     learned = imputer.variables_
     assert learned["half_life"]["walk"] < 2 < 10 < learned["half_life"]["level"]
     assert learned["alpha"]["noise"] < 0.1 < 0.5 < learned["alpha"]["walk"]

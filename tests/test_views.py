@@ -28,7 +28,9 @@ def cell(sql, subject, day, variable="x"):
 
 
 def test_the_view_equals_impute_on_the_same_rows(clinic, visits):
-    expected = pgmiss.impute(visits, subject="id", time="day", alpha=0.5, half_life=700)
+    expected = pgmiss.impute(
+        visits, subject="id", time="day", method="med_impute", alpha=0.5, half_life=700
+    )
     view = clinic.imputed()
     assert_frame_equal(view[visits.columns], expected, check_dtype=False)
     for name in visits.columns[2:]:

@@ -27,5 +27,5 @@ METHODS: dict[str, type[Method]] = {
 def create(name: str, settings: Settings, options: Mapping[str, Any]) -> Method:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Use one of: {', '.join(METHODS)}.")
-    check_options(name, METHODS[name], options)
+    check_options(name, METHODS[name], options, METHODS)
     return METHODS[name](settings, **options)

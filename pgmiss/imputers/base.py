@@ -1,7 +1,7 @@
 """What every imputation method provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
@@ -112,13 +112,19 @@ def section(arrays: Arrays, prefix: str) -> Arrays:
     return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
-def check_options(name: str, kind: Any, options: Collection[str]) -> None:
-    """The options of the dataclass `kind` are its fields after the first."""
-    known = [each.name for each in fields(kind)[1:] if each.init]
+def check_options(name: str, kind: Any, options: Collection[str], kinds: Mapping[str, Any]) -> None:
+    """The options of the dataclass `kind` are its fields after the first. `kinds` are its rivals."""
+
+    def options_of(kind: Any) -> list[str]:
+        return [each.name for each in fields(kind)[1:] if each.init]
+
+    known = options_of(kind)
     for option in options:
         if option not in known:
+            owners = " or ".join(each for each in kinds if option in options_of(kinds[each]))
             raise InputError(
                 f"{name} has no option {option!r}. Its options: {', '.join(known) or 'none'}."
+                + (owners and f" To use it, name {owners}.")
             )
 
 

@@ -16,7 +16,7 @@ from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.smoother import simulate, smooth, whiten
 from pgmiss.panel import Floats, Ints, Mask, Panel
 
-ROUNDS, BESIDE = 10, 3
+ROUNDS, BESIDE = 8, 3
 # The variances settle early, and take longest to fit.
 _REFITTED_IN = (0, 1, 4)
 _MOST_BINS, _LEAST_DONORS, _MOST_DONORS = 40, 20, 100
@@ -42,8 +42,8 @@ class Chain:
         self._means = np.array([self._subject_means(each) for each in self._scores])
         for done in range(ROUNDS + 1):
             for at, gaps in enumerate(self.panel.gaps):
-                # Later rows may have gaps where these have none.
-                if gaps.any() or (self.random is not None and done in (0, 1, 4, ROUNDS)):
+                # A variable with no gap is learned too, since later rows may have some.
+                if gaps.any() or (self.random is not None and done in (*_REFITTED_IN, ROUNDS)):
                     self._redraw(at, done)
         return self._values
 
@@ -64,7 +64,9 @@ class Chain:
             else:
                 column[waiting], waiting = drawn[waiting], waiting & False
         pool = self.layout[f"pool{at}"]
-        picks = luck.uniform(panel.row_keys[rows[waiting]], (*self.stream, done, at)) * len(pool)
+        picks = luck.uniform(panel.row_keys[rows[waiting]], (*self.stream, done, at, 0))[0] * len(
+            pool
+        )
         column[waiting] = pool[picks.astype(np.int64)]
         column = column[panel.subject_of_row] if variable.constant else column
         self._values[at] = np.where(panel.gaps[at], column, panel.values[at])
@@ -84,10 +86,8 @@ class Chain:
             self._fit(line, key, x, scores, rows, done)
         slopes, model = self.models[f"{key}slopes"], self.models[f"{key}model"]
         fitted = np.einsum("i,ij->j", slopes, x)
-        noise = [
-            luck.uniform(panel.row_keys[rows], (*self.stream, done, line, n)) for n in range(4)
-        ]
-        errors, made_up = scores - fitted, simulate(ndtri(np.array(noise)), steps, model)
+        noise = luck.uniform(panel.row_keys[rows], (*self.stream, done, line), 4)
+        errors, made_up = scores - fitted, simulate(ndtri(noise), steps, model)
         errors = np.where(
             np.isnan(errors), made_up + smooth(errors - made_up, steps, model, False)[0], errors
         )
@@ -122,25 +122,25 @@ class Chain:
         varying = [
             each for each in inputs if not panel.variables[self._channels.owner[each]].constant
         ]
-        x += [self._means[each, panel.subject_of_row[rows]] for each in inputs]
+        owners = panel.subject_of_row[rows]
+        x += [self._means[each].take(owners) for each in inputs]
         if len(rows) == len(panel) and not panel.variables[self._channels.owner[line]].constant:
             x += [self._scores[each] for each in varying]
             first = np.isinf(panel.steps)
             for beside in (rows - ~first, rows + ~np.roll(first, -1)):
-                x += [self._scores[each, beside] for each in varying[:BESIDE]]
+                x += [self._scores[each].take(beside) for each in varying[:BESIDE]]
         return np.array(x)
 
     def _fit(self, line: int, key: str, x: Floats, scores: Floats, rows: Ints, done: int) -> None:
         """Generalised least squares, and in some rounds the errors' model anew."""
         seen = ~np.isnan(scores)
         steps = state_space.steps_between(self.panel, rows[seen])
-        columns = np.vstack([x[:, seen], scores[seen]])
+        columns = np.vstack([x, scores]).T[seen]
 
         def solve(model: Floats) -> Floats:
             white = whiten(columns, steps, model)
-            return np.linalg.solve(
-                white[:-1] @ white[:-1].T + np.eye(len(x)), white[:-1] @ white[-1]
-            )
+            products = white.T @ white
+            return np.linalg.solve(products[:-1, :-1] + np.eye(len(x)), products[:-1, -1])
 
         model = self.models.get(
             f"{key}model", self.models.get(f"{line}.first.model", state_space.NO_SERIES)
@@ -161,10 +161,9 @@ def _donors(expected: Floats, values: Floats, random: np.random.Generator) -> Ar
     # Shuffled first, so that ties fall into bins by chance.
     order = random.permutation(len(values))
     order = order[np.argsort(expected[order], kind="stable")]
-    bins = np.array_split(order, np.clip(len(order) // _LEAST_DONORS, 1, _MOST_BINS))
-    size = min(len(bins[0]), _MOST_DONORS)
-    donors = [
-        np.sort(values[rows])[((np.arange(size) + random.random()) * len(rows) / size).astype(int)]
-        for rows in bins
-    ]
-    return {"edges": np.array([expected[rows[0]] for rows in bins[1:]]), "donors": np.array(donors)}
+    bins = int(np.clip(len(order) // _LEAST_DONORS, 1, _MOST_BINS))
+    cuts, size = np.arange(bins + 1) * len(order) // bins, min(len(order) // bins, _MOST_DONORS)
+    ranked = values[order][np.lexsort((values[order], np.repeat(np.arange(bins), np.diff(cuts))))]
+    shares = (np.arange(size) + random.random((bins, 1))) / size
+    donors = ranked[cuts[:-1, None] + (shares * np.diff(cuts)[:, None]).astype(np.int64)]
+    return {"edges": expected[order[cuts[1:-1]]], "donors": donors}

@@ -90,7 +90,7 @@ class Fcs(Method):
         for done in range(self.rounds + 1):
             for at, gaps in enumerate(panel.gaps):
                 rows, inputs = np.flatnonzero(gaps), self.state[f"inputs{at}"]
-                luck = uniform(panel.row_keys[rows], (self.settings.seed, chain, done, at))
+                luck = uniform(panel.row_keys[rows], (self.settings.seed, chain, done, at))[0]
                 if (
                     done
                     and weights is not None

@@ -79,12 +79,19 @@ def smooth(column: Floats, steps: Floats, model: Floats, past: bool) -> tuple[Fl
 
 @kernel
 def whiten(columns: Floats, steps: Floats, model: Floats) -> Floats:
-    """Each of `columns`, which have no gap, as its standardised errors given the earlier rows.
-    Least squares on these is generalised least squares."""
-    result = np.empty_like(columns)
-    for at in range(len(columns)):
-        filtered = _filter(columns[at], steps, model)
-        result[at] = (columns[at] - filtered[:, 0]) / np.sqrt(filtered[:, 1])
+    """`columns` (rows, columns), which have no gap, as standardised errors given the earlier rows.
+    Least squares on these is generalised least squares. All columns share the filter's gains."""
+    filtered, result = _filter(np.zeros(len(steps)), steps, model), np.empty_like(columns)
+    level, slow, fast = np.zeros((3, columns.shape[1]))
+    for row in range(len(columns)):
+        _, variance, c0, c1, c2, k1, k2 = filtered[row]
+        k0, size = 1.0 * (steps[row] < np.inf), variance**-0.5
+        g0, g1, g2 = c0 / variance, c1 / variance, c2 / variance
+        for at in range(columns.shape[1]):
+            a0, a1, a2 = k0 * level[at], k1 * slow[at], k2 * fast[at]
+            error = columns[row, at] - a0 - a1 - a2
+            result[row, at] = error * size
+            level[at], slow[at], fast[at] = a0 + g0 * error, a1 + g1 * error, a2 + g2 * error
     return result
 
 

@@ -27,5 +27,5 @@ def create(name: str, seed: int, options: Mapping[str, Any]) -> Predictor:
 
 def check(name: str, options: Mapping[str, Any]) -> None:
     kind = PREDICTORS[members(name)[0]]
-    check_options(name, kind, options)
+    check_options(name, kind, options, PREDICTORS)
     kind(0, **options)

@@ -88,7 +88,8 @@ class Facts:
             return cells
         subject = merit.groupby("subject").sum().idxmax()
         shown = merit[subject].nlargest(3).index
-        return cells[(cells["subject"] == subject) & cells["variable"].isin(shown)]
+        chosen: pd.DataFrame = cells[(cells["subject"] == subject) & cells["variable"].isin(shown)]
+        return chosen
 
     @cached_property
     def agreement(self) -> pd.DataFrame:
