@@ -15,6 +15,8 @@ ALL = (
     "outcomes",
     "lstm_speed",
     "lstm_paper",
+    "auto",
+    "inference",
 )
 
 if __name__ == "__main__":

@@ -79,7 +79,7 @@ def imputations(frame, count, seed):
 
 
 def run(scenario, seed, draws=DRAWS):
-    """For the mean and the slope: the pooled estimate, and whether two intervals cover the truth."""
+    """For the mean and the slope: the pooled error, and whether two intervals cover the truth."""
     frame, (lacking, mean) = study(scenario, seed), SCENARIOS[scenario]
     fits = zip(*(analyse(each, lacking) for each in imputations(frame, draws, seed)), strict=True)
     results = []

@@ -13,27 +13,32 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     """About `share` of the observed cells, shaped like the panel's gaps.
 
     Up to half are hidden by other subjects' own gaps, which keeps together what goes missing
-    together. Of the rest, whole rows go as far as the real gaps are whole rows, and both rows and
-    cells go in runs as far as the real ones do. A variable with two values or more loses at least
-    one and keeps one.
+    together. The rest are as `hide_in_runs` has them.
     """
     lent = borrowed_gaps(panel, random)
     lent_share = lent.sum() / max((~panel.gaps).sum(), 1)
     place = np.arange(len(panel)) - panel.starts[panel.subject_of_row]
-    lent &= (random.random(len(panel)) * lent_share < share / 2)[
-        np.cumsum(place % _STRETCH == 0) - 1
-    ]
-    share -= min(lent_share, share / 2)
+    chosen = random.random(len(panel)) * lent_share < share / 2
+    lent &= chosen[np.cumsum(place % _STRETCH == 0) - 1]
+    return hide_in_runs(panel, share - min(lent_share, share / 2), random, lent)
+
+
+def hide_in_runs(
+    panel: Panel, share: float, random: np.random.Generator, also: Mask | None = None
+) -> Mask:
+    """Whole rows go as far as the real gaps are whole rows, and both rows and cells go in runs as
+    far as the real ones do. A variable with two values or more loses at least one and keeps one.
+    """
     varying = panel.gaps[[not each.constant for each in panel.variables]]
     varying = varying[~varying.all(axis=1)]
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
     in_rows = empty.sum() * len(varying) / max(varying.sum(), 1)
     everywhere = np.ones(len(panel), bool)
     rows = runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
-    hidden = np.empty_like(panel.gaps)
-    for cells, gaps, taken in zip(hidden, panel.gaps, lent, strict=True):
+    hidden = np.zeros_like(panel.gaps) if also is None else also.copy()
+    for cells, gaps in zip(hidden, panel.gaps, strict=True):
         alone = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - in_rows), random)
-        cells[:] = (rows | alone | taken) & ~gaps
+        cells |= (rows | alone) & ~gaps
         observed = np.flatnonzero(~gaps)
         if len(observed) > 1 and not cells.any():
             cells[random.choice(observed)] = True

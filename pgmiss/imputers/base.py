@@ -113,7 +113,7 @@ def section(arrays: Arrays, prefix: str) -> Arrays:
 
 
 def check_options(name: str, kind: Any, options: Collection[str], kinds: Mapping[str, Any]) -> None:
-    """The options of the dataclass `kind` are its fields after the first. `kinds` are its rivals."""
+    """A dataclass's options are its fields after the first. `kinds` has all, by name."""
 
     def options_of(kind: Any) -> list[str]:
         return [each.name for each in fields(kind)[1:] if each.init]

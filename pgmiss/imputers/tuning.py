@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from pgmiss.evaluation.hiding import hide
+from pgmiss.evaluation.hiding import hide_in_runs
 from pgmiss.evaluation.metrics import cell_errors
 from pgmiss.imputers.descent import Parameters
 from pgmiss.kernels.decay import decay_factors, leave_one_out_errors, shrunk_means
@@ -88,7 +88,7 @@ def tune_alpha(
     if (tried == tried[0]).all():
         return replace(given, alpha=tried[0])
     folds = [
-        hide(panel, _HIDDEN_SHARE, random)
+        hide_in_runs(panel, _HIDDEN_SHARE, random)
         for _ in range(min(_TUNING_ROWS // len(panel), _MAX_FOLDS))
     ]
 

@@ -63,6 +63,7 @@ class Auto(Method):
             for rows in np.array_split(gaps, len(gaps) // _ROWS_AT_ONCE + 1):
                 parts = self._parts(context, line, context.describe(line, series, rows), learned)
                 scores[line, rows] = (learned["weights"][:, None] * parts).sum(axis=0)
+            scores[line] += context.beyond(line)
 
         parallel_map(fill, range(len(scores)))
         values, confidence = context.channels.decode(panel, scores, self.settings.past)
@@ -131,7 +132,7 @@ class Auto(Method):
         described = Described(
             *map(np.hstack, zip(*(each.described for each in examples), strict=True))
         )
-        truth = context.scores(line)[rows]
+        truth = (context.scores(line) - context.beyond(line))[rows]
         tame, base = truth.clip(scale.least, scale.most), described.guesses[0]
         # A median is the same on any scale, and a mean is not.
         errors = scale.onto(truth) - base if absolute else tame - scale.back(base)

@@ -71,6 +71,25 @@ class Context:
         surprises: Singles = (self.values[line] - self.means[line]) / self.spreads[line]
         return surprises.clip(-WILDEST, WILDEST)
 
+    def beyond(self, line: int) -> Floats:
+        """What the scale cuts off from both of a row's two nearest values, as a score.
+
+        One wild value may be a slip, but two in a row are the subject's own.
+        """
+        panel, scores, scale = self.panel, self.scores(line), self.scale(line)
+        excess = np.append(scores - scores.clip(scale.least, scale.most), 0)
+        if not np.nan_to_num(excess).any():
+            return np.zeros(len(panel))
+        first, seen = np.isinf(panel.steps), ~np.isnan(scores)
+        back = np.append(np.where(first, -1, np.roll(panel.before(seen), 1)), -1)
+        on = np.append(
+            np.where(np.roll(first, -1) | self.past, -1, np.roll(panel.after(seen), -1)), -1
+        )
+        one = np.where(back < 0, on, back)
+        other = np.where(back < 0, on[on], np.where(on < 0, back[back], on))
+        pair = excess[one], excess[np.where(other < 0, one, other)]
+        return np.asarray(np.clip(0, np.minimum(*pair), np.maximum(*pair))[:-1])
+
     def explained(self, line: int) -> Floats:
         """The part of a channel that goes with the related ones."""
         part = np.zeros(len(self.panel))
