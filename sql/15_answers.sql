@@ -11,6 +11,13 @@ returns boolean language sql immutable as $$
     select given ~ '^[-+]?\d{1,30}(\.\d{1,30})?$'
 $$;
 
+-- A variable's codes after a change. A word stays one, or its stored stand-in would pass for an answer.
+create or replace function pgmiss_private.changed_codes(storage text, before text[], wanted text[])
+returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select nullif(coalesce(wanted, '{}') || array(select code from unnest(before) code
+        where storage = 'number' and not pgmiss_private.is_number(code) and code <> all (coalesce(wanted, '{}'))), '{}')
+$$;
+
 -- All the values that `options` say are no answer.
 create or replace function pgmiss_private.codes_in(options jsonb)
 returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$

@@ -206,8 +206,8 @@ begin
         measure = coalesce(measure, c.measure), rule = coalesce(rule, c.rule),
         not_worn = nullif(coalesce(not_worn, c.not_worn), false), min_coverage = coalesce(min_coverage, c.min_coverage),
         missing_codes = nullif(coalesce(missing_codes, c.missing_codes), '{}'),
-        refused_codes = nullif(coalesce(refused_codes, c.refused_codes), '{}'),
-        dont_know_codes = nullif(coalesce(dont_know_codes, c.dont_know_codes), '{}'),
+        refused_codes = pgmiss_private.changed_codes(c.storage, known.refused_codes, coalesce(refused_codes, c.refused_codes)),
+        dont_know_codes = pgmiss_private.changed_codes(c.storage, known.dont_know_codes, coalesce(dont_know_codes, c.dont_know_codes)),
         skip_if = nullif(trim(coalesce(skip_if, c.skip_if)), ''),
         levels = coalesce(levels, case when c.type = 'ordinal' then coalesce(c.levels, (
             select pgmiss_private.enum_levels(live.base)

@@ -12,6 +12,7 @@ declare
     answers regclass := options ->> 'outcome_table';
     answer record;
     setting text;
+    codes text[];
 begin
     if options ->> 'outcome' is distinct from settled ->> 'column' and options ? 'outcome' then
         settled := jsonb_build_object('column', options ->> 'outcome');
@@ -27,10 +28,11 @@ begin
         select * into answer from pgmiss_private.relation_columns(answers) where name = settled ->> 'column';
         perform pgmiss_private.fail('invalid', format('%s has no column "%s".', answers, settled ->> 'column'),
             'Name the column of outcomes in outcome.') where not found;
-        settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage,
-            'codes', pgmiss_private.codes_in(options),
-            'type', case when pgmiss_private.listed(options, 'categorical') @> array[answer.name] then 'categorical'
-                else pgmiss_private.infer_type(answers, answer.name, answer.storage, pgmiss_private.codes_in(options)) end);
+        -- What an earlier file's options said still holds.
+        codes := array(select distinct unnest(pgmiss_private.codes_in(options) || pgmiss_private.listed(settled, 'codes')));
+        settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage, 'codes', codes,
+            'type', case when settled ->> 'type' = 'categorical' or options -> 'categorical' ? answer.name then 'categorical'
+                else pgmiss_private.infer_type(answers, answer.name, answer.storage, codes) end);
     end if;
     -- Written one way, so that '1 day' and '1 days' do not withdraw a model.
     for setting in select key from jsonb_each_text(given) where key <> 'threshold' and (key, value) <> ('horizon', 'next') loop

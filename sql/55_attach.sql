@@ -211,8 +211,10 @@ begin
     set constant = coalesce(nullif(options -> 'constant' ? c.name, false), c.constant),
         missing_codes = coalesce(case when c.storage = 'number'
             then nullif(pgmiss_private.listed(options, 'missing_codes'), '{}') end, c.missing_codes),
-        refused_codes = coalesce(nullif(pgmiss_private.listed(options, 'refused_codes'), '{}'), c.refused_codes),
-        dont_know_codes = coalesce(nullif(pgmiss_private.listed(options, 'dont_know_codes'), '{}'), c.dont_know_codes),
+        refused_codes = pgmiss_private.changed_codes(c.storage, c.refused_codes,
+            coalesce(nullif(pgmiss_private.listed(options, 'refused_codes'), '{}'), c.refused_codes)),
+        dont_know_codes = pgmiss_private.changed_codes(c.storage, c.dont_know_codes,
+            coalesce(nullif(pgmiss_private.listed(options, 'dont_know_codes'), '{}'), c.dont_know_codes)),
         skip_if = nullif(trim(coalesce(options -> 'skip_if' ->> c.name, c.skip_if)), '')
     where c.dataset_id = d.id and c.type not in ('subject', 'time', 'carried');
     perform pgmiss_private.fail('unknown', format('There is no variable "%s".', each), 'Check its name in skip_if.')

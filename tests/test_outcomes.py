@@ -298,8 +298,9 @@ def test_later_outcomes_join_the_earlier_ones(db, cli, csv, stays):
         outcome="died",
         until=0,
         outcome_file=deaths[:2],
+        missing_codes=[-9],
     )
-    cli("set", "d", "--outcome-file", csv("id,died\n1,1\n2,0\nnobody,1\n"))
+    cli("set", "d", "--outcome-file", csv("id,died\n1,1\n2,0\n3,-9\nnobody,1\n"))
     assert dataset.predicted()["observed"][:4].fillna(-1).tolist() == [deaths["died"][0], 1, 0, -1]
     assert "row 2, row 3" in cli("set", "d", "--outcome-file", csv("id,died\n1,1\n1,0\n"), status=1)
 

@@ -76,6 +76,7 @@ def test_refusals_are_missing_and_keep_their_status(diary, csv, db):
     assert mood["value"].tolist() == [3, 3, 3]
     assert diary.imputed()["mood_imputed"][:3].tolist() == [False, True, True]
     db.load("d", csv("id,day,mood\n3,2024-01-01,Refused\n"), append=True)
+    diary.set("mood", refused_codes=None)
     assert statuses(diary, "mood")[-1] == "refused"
 
 

@@ -140,7 +140,8 @@ class Chain:
         def solve(model: Floats) -> Floats:
             white = whiten(columns, steps, model)
             products = white.T @ white
-            return np.linalg.solve(products[:-1, :-1] + np.eye(len(x)), products[:-1, -1])
+            system = products[:-1, :-1] + np.eye(len(x))
+            return np.asarray(np.linalg.solve(system, products[:-1, -1]))
 
         model = self.models.get(
             f"{key}model", self.models.get(f"{line}.first.model", state_space.NO_SERIES)

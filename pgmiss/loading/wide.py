@@ -105,21 +105,18 @@ def _with_stand_ins(
     """In a column of numbers, a word for a refusal becomes the number that stands for it."""
     query = "select * from pgmiss_private.dataset_column where dataset_id = %s"
     stored = {row.name: row for row in cursor.execute(query, [known.id if known else None])}
-    changed = dict(raw.columns)
+    changed, numeric = dict(raw.columns), set(raw.numeric)
     for setting in ("refused_codes", "dont_know_codes"):
         number = call(cursor, "pgmiss_private.stand_in", setting)
-        for name in raw.columns.keys() - {
-            k for k in roles if roles[k] in ("subject", "time", "carried")
-        }:
+        for name, values in raw.columns.items():
             column = stored.get(name)
-            if (codes := options.get(setting) or getattr(column, setting, None)) and (
-                column.storage == "number"
-                if column
-                else answers.holds_numbers(raw.columns[name], options)
-            ):
+            codes = [*options.get(setting, ()), *(getattr(column, setting, None) or ())]
+            if not codes or roles.get(name) in ("subject", "time", "carried"):
+                continue
+            if column.storage == "number" if column else answers.holds_numbers(values, options):
                 changed[name] = answers.with_stand_in(changed[name], codes, number)
-    numeric = {name for name in changed if changed[name] is not raw.columns[name]}
-    return replace(raw, columns=changed, numeric={*numeric, *raw.numeric})
+                numeric.add(name)
+    return replace(raw, columns=changed, numeric=numeric)
 
 
 def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:

@@ -25,8 +25,6 @@ from pgmiss.worker.recipe import Recipe, target_of
 
 Stored = TypeVar("Stored", Model, OutcomeModel)
 
-_TOO_FEW = "Too few outcomes have come since the published one to compare them."
-
 
 def run(lease: Lease) -> Outcome:
     with lease.server.transaction() as cursor:
@@ -80,13 +78,7 @@ def train(lease: Lease) -> Outcome:
         trained.model.drawer = Drawer.fit(data.with_outcome, *given)
     if course:
         lease.stage("Learning the outcome")
-        if predictor and (predictor.name, predictor.options) != (
-            course.model.name,
-            course.model.options,
-        ):
-            predictor, no_rival = None, "It was asked for in place of another, and so not compared."
-        learned = outcome_pipeline.train(course, predictor)
-        judged = learned.verdict or Verdict(True, _TOO_FEW if predictor else no_rival)
+        learned, judged = _learn_outcome(course, predictor, no_rival)
         predictor = learned.model if judged.publish else predictor
     shown = data
     if not verdict.publish and not course:
@@ -104,6 +96,17 @@ def train(lease: Lease) -> Outcome:
             news |= {"trained_predictor_id": new_id, "predictor_verdict": judged.reason}
             ids[1] = new_id if judged.publish else ids[1]
         return lease.finish(cursor, replace(_publish(cursor, shown, fills, *ids), **news))
+
+
+def _learn_outcome(
+    course: outcome_pipeline.Course, rival: OutcomeModel | None, unopposed: str
+) -> tuple[outcome_pipeline.Trained, Verdict]:
+    if rival and (rival.name, rival.options) != (course.model.name, course.model.options):
+        rival, unopposed = None, "It was asked for in place of another, and so not compared."
+    elif rival:
+        unopposed = "Too few outcomes have come since the published one to compare them."
+    learned = outcome_pipeline.train(course, rival)
+    return learned, learned.verdict or Verdict(True, unopposed)
 
 
 def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
