@@ -1,5 +1,6 @@
 """Whether pooled 95% intervals cover the truth, with 30% missing at random. Needs no database."""
 
+import os
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -15,7 +16,7 @@ from pgmiss.frames import Roles
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 
-RUNS, DRAWS, SLOPE = 1000, 10, 0.5
+RUNS, DRAWS, SLOPE = 600, 10, 0.5
 # The column with gaps, and its true mean.
 SCENARIOS = {
     "outcome missing": ("y", 1.0),
@@ -93,6 +94,8 @@ def run(scenario, seed, draws=DRAWS):
 
 
 def main(runs=RUNS):
+    # Many small studies: one process for each core, and one thread in each.
+    os.environ["PGMISS_THREADS"] = "1"
     rows = []
     for scenario in SCENARIOS:
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

@@ -224,6 +224,21 @@ def test_a_patient_beyond_all_others_keeps_their_level_and_a_slip_does_not_sprea
     assert slip < 150
 
 
+def test_a_slip_in_training_moves_no_one_else_s_fill():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "id": np.arange(3000) // 5,
+            "day": np.arange(3000) % 5,
+            "ph": random.normal(7.4, 0.05, 3000),
+        }
+    )
+    frame.loc[::7, "ph"], frame.loc[1, "ph"] = np.nan, 735
+    assert pgmiss.impute(frame, subject="id", time="day")["ph"][7::7].mean() == pytest.approx(
+        7.4, abs=0.005
+    )
+
+
 def test_what_goes_missing_together_is_hidden_together():
     panel = cohort()
     panel = panel.without(

@@ -141,8 +141,12 @@ class Auto(Method):
         learned |= {f"trees.{name}": each for name, each in trees.as_arrays(booster).items()}
         parts = self._parts(context, line, described, learned)
         if not absolute:
-            # With the wild values too, so that fills average to what observations do.
-            learned["bias"] = (truth - parts).mean(axis=1)
+            # With the far values too, so that fills average to what observations do. But one pH
+            # of 735 must not raise every fill.
+            room = (scale.most - scale.least) / 2
+            learned["bias"] = (truth.clip(scale.least - room, scale.most + room) - parts).mean(
+                axis=1
+            )
         learned["weights"] = _blend(
             parts[:, held] + learned["bias"][:, None] - tame[held], absolute
         )
