@@ -180,6 +180,9 @@ returns table (
     missing_codes text[], alias text, is_variable boolean, base regtype, sql_type text,
     filled_type text
 ) language sql stable set search_path = pg_catalog, pg_temp as $$
+    -- Once, and not for each column, as the planner would have it while the catalog looks empty.
+    with live as materialized (
+        select * from pgmiss_private.relation_columns(to_regclass(pgmiss_private.panel_of(dataset_id))))
     select c.position, c.name, c.type, c.storage, c.levels, c.unit,
         -- A reading's codes are gone before it is merged.
         case when c.measure is null then c.missing_codes end, live.name,
@@ -192,8 +195,7 @@ returns table (
             else format_type(live.base, -1)
         end
     from pgmiss_private.dataset_column c
-    join pgmiss_private.relation_columns(to_regclass(pgmiss_private.panel_of(dataset_id))) live
-        on live.name = case when c.type in ('subject', 'time') then c.type else 'c' || c.position end
+    join live on live.name = case when c.type in ('subject', 'time') then c.type else 'c' || c.position end
     where c.dataset_id = columns.dataset_id
     order by c.position
 $$;
