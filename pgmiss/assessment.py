@@ -77,7 +77,7 @@ def missingness_signal(panel: Panel, target: Target, seed: int) -> Signal | None
     random = np.random.default_rng(seed)
     panel = panel.sample(_MOST_ROWS * (1 if target.until is None else 5), random)
     cases = Cases.of(panel, target, Coding.of(target, panel))
-    labelled = ~np.isnan(cases.labels) & (cases.is_last | (target.until is None))
+    labelled = ~np.isnan(cases.labels) & cases.is_judged
     labels, owners = cases.labels[labelled], cases.inputs.subject_of_row[labelled]
     if len(labels) < _FEWEST_OUTCOMES or not np.ptp(labels) or len(set(owners)) < outcomes.FOLDS:
         return None

@@ -224,16 +224,12 @@ class Model:
         sources[panel.gaps] = _Source.NEVER_OBSERVED
         if self._usable.any():
             estimates = self.method.transform(panel.only(self._usable))
-            makers = self.method.makers()
+            makers, origins = self.method.makers(), self._origins
             for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
                 gaps = panel.gaps[at]
                 values[at, gaps] = self._constrain(panel, at, estimates.values[line])[gaps]
                 confidence[at, gaps] = estimates.confidence[line, gaps]
-                code = (
-                    self._origins.index(Origin("imputed", makers[line]))
-                    if makers
-                    else _Source.METHOD
-                )
+                code = origins.index(Origin("imputed", makers[line])) if makers else _Source.METHOD
                 sources[at, gaps] = np.where(estimates.fell_back[line, gaps], _Source.MEAN, code)
         refused = given.gaps & ~np.isnan(values) & (limit_gaps and self._too_far(given))
         values[refused], sources[refused] = np.nan, _Source.TOO_FAR

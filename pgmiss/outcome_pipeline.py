@@ -133,7 +133,7 @@ def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
 
 def _check_labels(cases: Cases) -> None:
     target = cases.target
-    labels = cases.labels[~np.isnan(cases.labels) & (cases.is_last | (target.until is None))]
+    labels = cases.labels[~np.isnan(cases.labels) & cases.is_judged]
     if len(labels) < _FEWEST_LABELS:
         raise InputError(
             f"Only {len(labels)} outcome(s) of {target.name!r} can be learned from; it takes "
@@ -167,7 +167,7 @@ def _examples(cases: Cases, width: int, random: np.random.Generator) -> Ints:
 
 def _judged(table: Table) -> Mask:
     """A subject's one outcome is scored once, from all the rows that may be read."""
-    return table.cases.is_last[table.rows] | (table.cases.target.until is None)
+    return table.cases.is_judged[table.rows]
 
 
 def _forward(cases: Cases, labelled: Mask) -> list[Split]:

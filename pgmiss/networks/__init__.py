@@ -1,1 +1,1 @@
-"""multimodal_gru's torch code. Importing any of it imports torch."""
+"""The torch code of multimodal_gru and lstm. Importing any of it imports torch."""

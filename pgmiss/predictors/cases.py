@@ -57,6 +57,11 @@ class Cases:
         )
 
     @property
+    def is_judged(self) -> Mask:
+        """Every entry counts in a score, but a subject's one outcome only at its last."""
+        return self.is_last | (self.target.until is None)
+
+    @property
     def outputs(self) -> int:
         """How many scores a row gets: one logit, one for each class, or a number."""
         return len(self.coding.classes) if len(self.coding.classes) > 2 else 1

@@ -22,7 +22,7 @@ def check(panel: Panel, cases: Cases, confirmed: Collection[str]) -> None:
     _check_it_changes(cases)
     found = dict.fromkeys(_follow_ups(panel), "tells how long each subject will be followed")
     found.pop(target.name, None)
-    views = {"the outcome": (cases.labels, cases.latest, cases.is_last | (target.until is None))}
+    views = {"the outcome": (cases.labels, cases.latest, cases.is_judged)}
     if target.until is None:
         # A column that looks ahead may say little of the row's own outcome, and all of the next.
         following = np.where(cases.is_last, np.nan, np.roll(cases.outcomes, -1))
