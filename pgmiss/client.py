@@ -12,11 +12,13 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.types.json import Jsonb
 
-from pgmiss.dataset import Dataset, set_schedule
+from pgmiss import settings
+from pgmiss.dataset import Dataset, OnStage, set_schedule
 from pgmiss.db import embedded, install
 from pgmiss.db.server import Server, call, qualified
 from pgmiss.errors import DatabaseError, InputError
-from pgmiss.options import FileOptions, Options, sql_arguments
+from pgmiss.options import FileOptions, TableOptions
+from pgmiss.results import Preview
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,19 +60,46 @@ class Database:
         *,
         append: bool = False,
         replace: bool = False,
+        on_stage: OnStage = lambda stage: None,
         **options: Unpack[FileOptions],
     ) -> Dataset:
-        """Load CSV, gzipped CSV, Parquet or a DataFrame into pgmiss_data.NAME: all or nothing."""
+        """Load a file or a DataFrame into pgmiss_data.NAME: all or nothing."""
         from pgmiss.loading import load
 
-        arguments = sql_arguments(options, FileOptions)
-        return Dataset(self, name, load(self.server, name, source, arguments, append, replace))
+        given = settings.arguments(options, FileOptions)
+        return Dataset(
+            self, name, load(self.server, name, source, given, (append, replace), on_stage)
+        )
 
-    def attach(self, name: str, table: str, **options: Unpack[Options]) -> Dataset:
+    def dry_run(
+        self,
+        name: str,
+        source: "str | PathLike[str] | pd.DataFrame",
+        *,
+        append: bool = False,
+        replace: bool = False,
+        on_stage: OnStage = lambda stage: None,
+        **options: Unpack[FileOptions],
+    ) -> Preview:
+        """What `load` would make, and all the problems that would stop it. Nothing is changed."""
+        from pgmiss.loading import dry_run
+
+        given = settings.arguments(options, FileOptions)
+        return dry_run(self.server, name, source, given, (append, replace), on_stage)
+
+    def attach(self, name: str, table: str, **options: Unpack[TableOptions]) -> Dataset:
         """Make a dataset of a table or view, named as in SQL. It is never changed."""
+        given = settings.with_variables(settings.arguments(options, TableOptions), {})
+        omop = {key: given.pop(key) for key in {"concepts", "censored"} & given.keys()}
         with self.server.transaction() as cursor:
-            arguments = qualified(cursor, sql_arguments(options, Options))
-            call(cursor, "pgmiss_private.attach", name, table, False, Jsonb(arguments))
+            if given.pop("format", None) == "omop":
+                table = call(cursor, "pgmiss.omop_readings", name, table, **omop)
+                given |= {"kind": "readings", "subject": "person_id", "time_column": "time"}
+            elif not options.get("settings") and (omop or options.get("format")):
+                raise InputError("concepts and censored need --format omop, a table's only format.")
+            call(
+                cursor, "pgmiss_private.attach", name, table, False, Jsonb(qualified(cursor, given))
+            )
         return Dataset(self, name)
 
     def dataset(self, name: str) -> Dataset:

@@ -9,10 +9,10 @@ from typing import IO, TYPE_CHECKING, Any, Literal, Unpack
 from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from pgmiss import defaults
-from pgmiss.db.server import Cursor, as_json, call
+from pgmiss import defaults, settings
+from pgmiss.db.server import Cursor, as_json, call, qualified
 from pgmiss.errors import InputError
-from pgmiss.options import DATASET_CHANGES, Changes, sql_arguments
+from pgmiss.options import DATASET_CHANGES, Changes, Options, sql_arguments
 from pgmiss.results import Loaded, Outcome
 
 if TYPE_CHECKING:
@@ -66,6 +66,23 @@ class Dataset:
 
                 outcomes.load(cursor, self.name, arguments)
             call(cursor, *target, reset=reset, **arguments)
+
+    def settings(self) -> str:
+        """As TOML, for `apply_settings` or for the `settings` of `load` and `attach`."""
+        with self.database.server.transaction(snapshot=True) as cursor:
+            return settings.saved(cursor, self.name)
+
+    def apply_settings(self, path: str | PathLike[str]) -> None:
+        """All that a TOML file has, or none. Those that it leaves out stay as they are."""
+        given = settings.with_variables(settings.arguments({"settings": path}, Options), {})
+        # Which columns are the keys is settled by load or attach.
+        given = {k: v for k, v in given.items() if k != "subject" and not k.endswith("_column")}
+        query = """
+            select pgmiss_private.check_attached(d), pgmiss_private.attach(d.name,
+                pgmiss_private.source_of(d.id), d.loaded, %s) from pgmiss_private.lock(%s) d
+        """
+        with self.database.server.transaction() as cursor:
+            cursor.execute(query, [Jsonb(qualified(cursor, given)), self.name])
 
     def train(
         self,
@@ -187,7 +204,7 @@ class Dataset:
         return self.view("forecast")
 
     def export(self, output: str | PathLike[str] | IO[bytes], view: str = "imputed") -> None:
-        """Write a view as CSV; or, by the file's ending, as gzipped CSV or Parquet."""
+        """Write a view as CSV; or, by the file's ending, as gzipped CSV, xlsx or Parquet."""
         from pgmiss.db import export
 
         with self.database.server.transaction(snapshot=True) as cursor:

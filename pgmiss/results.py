@@ -1,6 +1,7 @@
 """What the client's calls give back."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 
 def count(number: int, noun: str) -> str:
@@ -64,4 +65,23 @@ class Loaded:
     rows_read: int
     rows_stored: int  # added or completed; the others repeated what was there
     absent_columns: tuple[str, ...] = ()  # in the table but not in an appended file
-    corrections: int = 0  # stored readings that replace an earlier value
+    corrections: int = 0  # stored readings or rows whose earlier value was replaced
+    skipped: int = 0  # rows of the file that are in pgmiss.skipped_rows instead
+    remarks: tuple[str, ...] = ()  # what was read as missing or left out, and what looks odd
+
+
+class ColumnFacts(NamedTuple):
+    name: str
+    role: str | None  # subject, time, variable or carried
+    type: str | None  # of a variable
+    stored_as: str | None
+    missing_share: float | None
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What a load would do. `loaded` is None if a problem kept the dry run from its end."""
+
+    columns: tuple[ColumnFacts, ...]
+    problems: tuple[str, ...]  # each would stop the load
+    loaded: Loaded | None

@@ -32,7 +32,8 @@ returns text language sql stable strict set search_path = pg_catalog, pg_temp as
     select case when pgmiss_private.storage(base) <> 'number' then format('%I::text = any (%L::text[])', alias, codes)
         else format('%I = any (%L::%s[])', alias,
             array(select case when pgmiss_private.is_number(code) then code
-                else pgmiss_private.stand_in(setting)::text end from unnest(codes) code),
+                else pgmiss_private.stand_in(setting)::text end from unnest(codes) code
+                where pgmiss_private.is_number(code) or setting <> 'missing_codes'),
             case when base = 'float4'::regtype then 'real' else 'numeric' end) end
 $$;
 

@@ -72,9 +72,14 @@ begin
             where cardinality(lasts) > 0 and (variable = any (m.totals) or variable = any (m.categories))) placed
         order by variable, period, device, coalesce(finish, start) desc, start)
     ), amounts as materialized (
-        select variable, (array_agg(start), array_agg(case when finish = start then start + instant else finish end),
-            array_agg(device), array_agg(x))::pgmiss_private.spans as spans
-        from latest where variable = any (m.amounts) group by 1
+        select variable, (array_agg(start), array_agg(finish), array_agg(device), array_agg(x))::pgmiss_private.spans as spans
+        from (
+            select * from latest where variable = any (m.amounts) and finish is distinct from start
+            union all
+            -- Instants of one device must not overlap, or they would count once.
+            select variable, start, least(start + instant, lead(start) over (partition by variable, device order by start)), device, x
+            from latest where variable = any (m.amounts) and finish = start
+        ) spanned group by 1
     )
     select variable, period, 0::float8, device collate "default", x, length, hours
     from levels where x <> 0 or variable <> all (m.not_worn)

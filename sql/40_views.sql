@@ -88,7 +88,8 @@ returns pgmiss_private.view_column[] language sql set search_path = pg_catalog, 
         where type = 'carried'
         union all
         select 1, c.name, pgmiss_private.filled_value(d.id, place, filled_type),
-            format('%s%s. Observed, or an estimate where %s is true.',
+            format('%s%s%s. Observed, or an estimate where %s is true.', (select rtrim(label, '.') || '. '
+                from pgmiss_private.dataset_column known where (known.dataset_id, known.position) = (d.id, place)),
                 initcap(type), ', in ' || unit, flag)
         where is_variable
         union all
@@ -113,7 +114,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('variable', 'cell.variable', 'The variable.'),
             ('value', 'cell.value',
                 'The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.'),
-            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable.'),
+            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable: its label, if it has one.'),
             ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
@@ -136,7 +137,9 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real, r.c%5$s is null, %7$s::smallint, %8$s)',
                 name,
                 case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
-                case when type in ('categorical', 'ordinal') then value else 'null' end,
+                case when type not in ('categorical', 'ordinal') then 'null' else coalesce((
+                    select format('coalesce(%L::jsonb ->> %s::text, %2$s::text)', value_labels, value) from pgmiss_private.dataset_column c
+                    where (c.dataset_id, c.position) = (d.id, place) and value_labels is not null), value) end,
                 pgmiss_private.is_gap(d.id, place), place,
                 case when type = 'categorical' then 'f.p' || place else 'null' end,
                 (select case when pgmiss_private.has_refusals(c) then 'r.s' || place else 'null' end

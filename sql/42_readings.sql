@@ -40,7 +40,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select concat('case when value::float8 = ''NaN'' then null ',
         string_agg(format('when variable::text = %L and %s::float8 = any (%L::%s[]) then null ', name,
             case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end,
-            missing_codes, case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype
+            array(select code from unnest(missing_codes) code where pgmiss_private.is_number(code)),
+            case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype
                 then 'real' else 'float8' end), '') filter (where missing_codes is not null),
         string_agg(format('when variable::text = %L and unit::text not in ('''', %L) then ''NaN'' ',
             name, coalesce(unit, '')), '') filter (where d.reading_columns ? 'unit'),

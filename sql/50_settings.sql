@@ -7,7 +7,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
         'direction', direction, 'estimate', estimate, 'max_gap', max_gap, 'step', step, 'timezone', timezone,
         'columns', (
             select jsonb_object_agg(c.name, jsonb_strip_nulls(
-                to_jsonb(c) - '{dataset_id,position,name,unit}'::text[])::text)
+                to_jsonb(c) - '{dataset_id,position,name,unit,label,value_labels}'::text[])::text)
             from pgmiss_private.dataset_column c where c.dataset_id = d.id and type <> 'carried'))
     from pgmiss_private.dataset d where id = dataset_id
 $$;
@@ -117,7 +117,7 @@ begin
             array['has impossible bounds', 'Give finite ones, with lower at most upper.']
         when storage = 'number' and exists (
             select from unnest(missing_codes) code
-            where pgmiss_private.is_number(code) is not true) then
+            where pgmiss_private.is_number(code) is not true and (code ~ '^[-+.,;\s]*\d[-+.,;\se\d]*$') is not false) then
             array['holds numbers, but has a missing code that is not one', 'Give codes such as -1 or 999.']
         when measure is not null and pgmiss_private.has_refusals(c) then
             array['is a reading, which cannot be refused', 'Use missing_codes.']
@@ -169,6 +169,38 @@ end $$;
 comment on function pgmiss.set_dataset is
     'Change a dataset''s settings. NULL leaves one as it is, and reset clears those that it names.';
 
+-- `given` has arguments of pgmiss.set_variable, or a label and value_labels. It builds no view.
+create or replace function pgmiss_private.change_variable(d pgmiss_private.dataset, variable text, given jsonb, reset text[])
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+#variable_conflict use_variable
+declare
+    c pgmiss_private.dataset_column;
+begin
+    perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and given ? 'measure';
+    select * into c from pgmiss_private.dataset_column known
+    where known.dataset_id = d.id and known.name = variable and known.type not in ('subject', 'time');
+    if not found then
+        perform pgmiss_private.fail('unknown', format('Dataset %L has no variable "%s".', d.name, variable),
+            format('pgmiss status %s, or the view pgmiss.variables, lists them.', d.name));
+    end if;
+    perform pgmiss_private.fail('invalid', format('The readings of "%s" were converted to %s.', variable, c.unit),
+        'To store them in another unit, load them again with --replace.')
+    where d.kind = 'readings' and d.loaded and c.unit is not null and (given ->> 'unit' <> c.unit or 'unit' = any (reset));
+    c.type := case when given ? 'levels' then 'ordinal' when given ? 'measure' and c.type = 'carried' then 'continuous' else c.type end;
+    c := jsonb_populate_record(c, coalesce((select jsonb_object_agg(each, null) from unnest(reset) each), '{}') || given);
+    perform pgmiss_private.check_choice('type', c.type, '{continuous,integer,ordinal,categorical,carried}');
+    update pgmiss_private.dataset_column known
+    set type = c.type, constant = c.constant, unit = c.unit, lower = c.lower, upper = c.upper, measure = c.measure,
+        rule = c.rule, not_worn = nullif(c.not_worn, false), min_coverage = c.min_coverage, label = c.label,
+        value_labels = c.value_labels, missing_codes = nullif(c.missing_codes, '{}'),
+        refused_codes = pgmiss_private.changed_codes(c.storage, known.refused_codes, c.refused_codes),
+        dont_know_codes = pgmiss_private.changed_codes(c.storage, known.dont_know_codes, c.dont_know_codes),
+        skip_if = nullif(trim(c.skip_if), ''),
+        levels = case when given ? 'levels' then c.levels when c.type = 'ordinal' then coalesce(c.levels,
+            pgmiss_private.enum_levels(pgmiss_private.source_type(d.id, 'c' || c.position))) end
+    where known.dataset_id = d.id and known.position = c.position;
+end $$;
+
 create or replace function pgmiss.set_variable(
     name text, variable text, type text default null, levels text[] default null,
     constant boolean default null, lower float8 default null, upper float8 default null,
@@ -176,43 +208,19 @@ create or replace function pgmiss.set_variable(
     rule text default null, not_worn boolean default null, min_coverage float8 default null,
     reset text[] default '{}', refused_codes text[] default null, dont_know_codes text[] default null,
     skip_if text default null
-) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+) returns void language plpgsql set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
 #variable_conflict use_variable
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
-    c pgmiss_private.dataset_column;
 begin
     perform pgmiss_private.check_attached(d);
     perform pgmiss_private.check_choice('reset', each,
         '{levels,constant,lower,upper,unit,missing_codes,rule,not_worn,min_coverage,refused_codes,dont_know_codes,skip_if}')
     from unnest(reset) each;
-    perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and measure is not null;
-    select * into c from pgmiss_private.dataset_column known
-    where known.dataset_id = d.id and known.name = variable and known.type not in ('subject', 'time');
-    if not found then
-        perform pgmiss_private.fail('unknown', format('Dataset %L has no variable "%s".', name, variable),
-            format('pgmiss status %s, or the view pgmiss.variables, lists them.', name));
-    end if;
-    perform pgmiss_private.fail('invalid', format('The readings of "%s" were converted to %s.', variable, c.unit),
-        'To store them in another unit, load them again with --replace.')
-    where d.kind = 'readings' and d.loaded and c.unit is not null and (unit <> c.unit or 'unit' = any (reset));
-    c := jsonb_populate_record(c, coalesce((select jsonb_object_agg(each, null) from unnest(reset) each), '{}'));
-    c.type := coalesce(type, case when levels is not null then 'ordinal' end,
-        case when measure is not null and c.type = 'carried' then 'continuous' end, c.type);
-    perform pgmiss_private.check_choice('type', c.type, '{continuous,integer,ordinal,categorical,carried}');
-    update pgmiss_private.dataset_column known
-    set type = c.type, constant = coalesce(constant, c.constant), unit = coalesce(unit, c.unit),
-        lower = coalesce(lower, c.lower), upper = coalesce(upper, c.upper),
-        measure = coalesce(measure, c.measure), rule = coalesce(rule, c.rule),
-        not_worn = nullif(coalesce(not_worn, c.not_worn), false), min_coverage = coalesce(min_coverage, c.min_coverage),
-        missing_codes = nullif(coalesce(missing_codes, c.missing_codes), '{}'),
-        refused_codes = pgmiss_private.changed_codes(c.storage, known.refused_codes, coalesce(refused_codes, c.refused_codes)),
-        dont_know_codes = pgmiss_private.changed_codes(c.storage, known.dont_know_codes, coalesce(dont_know_codes, c.dont_know_codes)),
-        skip_if = nullif(trim(coalesce(skip_if, c.skip_if)), ''),
-        levels = coalesce(levels, case when c.type = 'ordinal' then coalesce(c.levels, (
-            select pgmiss_private.enum_levels(live.base)
-            from pgmiss_private.columns(d.id) live where live.place = c.position)) end)
-    where known.dataset_id = d.id and known.position = c.position;
+    perform pgmiss_private.change_variable(d, variable, jsonb_strip_nulls(to_jsonb(given)), reset)
+    from (select type as type, levels as levels, constant as constant, lower as lower, upper as upper, unit as unit,
+        missing_codes as missing_codes, measure as measure, rule as rule, not_worn as not_worn, min_coverage as min_coverage,
+        refused_codes as refused_codes, dont_know_codes as dont_know_codes, skip_if as skip_if) given;
     perform pgmiss_private.check_variables(d.id);
     perform pgmiss_private.build(d.id);
 end $$;

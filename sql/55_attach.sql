@@ -38,7 +38,7 @@ end $$;
 
 -- Make the catalog's columns those of `source`. `roles` has a column's name for each stated type.
 -- A column that is already known keeps its settings.
-create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb, codes text[])
+create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb, options jsonb)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -61,7 +61,8 @@ begin
         place := place + 1;
         insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels)
         values (dataset_id, place, c.name, c.storage,
-            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage, codes)),
+            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage,
+                pgmiss_private.codes_in(options) || pgmiss_private.codes_in(options -> 'variables' -> c.name))),
             case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end);
     end loop;
 end $$;
@@ -143,7 +144,7 @@ begin
     perform pgmiss_private.check_roles(source, names, types);
     perform pgmiss_private.sync_columns(d.id, source, (
         select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'),
-        pgmiss_private.codes_in(options));
+        options);
     update pgmiss_private.dataset set keyed = pgmiss_private.is_keyed(source, keys) where id = d.id;
     perform pgmiss_private.change_periods(d.id, base, options ->> 'step', options ->> 'timezone')
     from pgmiss_private.relation_columns(source) where name = keys[2];
@@ -209,8 +210,9 @@ begin
     end if;
     update pgmiss_private.dataset_column c
     set constant = coalesce(nullif(options -> 'constant' ? c.name, false), c.constant),
-        missing_codes = coalesce(case when c.storage = 'number'
-            then nullif(pgmiss_private.listed(options, 'missing_codes'), '{}') end, c.missing_codes),
+        -- A word is kept with a column of numbers too, for the next file.
+        missing_codes = coalesce(nullif(array(select code from unnest(pgmiss_private.listed(options, 'missing_codes')) code
+            where c.storage = 'number' or not pgmiss_private.is_number(code)), '{}'), c.missing_codes),
         refused_codes = pgmiss_private.changed_codes(c.storage, c.refused_codes,
             coalesce(nullif(pgmiss_private.listed(options, 'refused_codes'), '{}'), c.refused_codes)),
         dont_know_codes = pgmiss_private.changed_codes(c.storage, c.dont_know_codes,
@@ -219,11 +221,14 @@ begin
     where c.dataset_id = d.id and c.type not in ('subject', 'time', 'carried');
     perform pgmiss_private.fail('unknown', format('There is no variable "%s".', each), 'Check its name in skip_if.')
     from jsonb_object_keys(options -> 'skip_if') each where each not in (select c.name from pgmiss_private.measured(d.id) c);
+    perform pgmiss_private.change_variable(d, key, value, '{}') from jsonb_each(options -> 'variables');
     perform pgmiss_private.change_outcome(d.id, options, '{}');
     perform pgmiss_private.check_variables(d.id);
     perform pgmiss_private.change_dataset(
         d.id, options ->> 'direction', options ->> 'estimate', options ->> 'max_gap', '{}');
     perform pgmiss_private.build(d.id, alias_query);
+    perform pgmiss.set_dataset(name, keep_fresh => (options -> 'keep_fresh')::boolean, keep_models => (options -> 'keep_models')::integer)
+    where options ?| '{keep_fresh,keep_models}';
     -- Load has checked its rows already, and could name their lines.
     if not loaded and d.kind = 'readings' then
         perform pgmiss_private.check_readings(pgmiss_private.find(name));
@@ -258,7 +263,8 @@ comment on function pgmiss.attach is
 
 create or replace function pgmiss.detach(name text)
 returns void language sql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$
-    select pgmiss_private.tear_down(pgmiss_private.lock(name))
+    select pgmiss_private.tear_down(pgmiss_private.lock(name));
+    select pgmiss_private.drop_omop_view(name);
 $$;
 comment on function pgmiss.detach is
     'Drop a dataset''s views and fills, so that its source can be altered. Attach brings it back.';
@@ -268,7 +274,7 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp set lock_tim
 declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
 begin
-    perform pgmiss_private.tear_down(d);
+    perform pgmiss_private.tear_down(d), pgmiss_private.drop_omop_view(name);
     delete from pgmiss_private.dataset where id = d.id returning * into d;
     execute format('drop table if exists %s', concat_ws(', ', pgmiss_private.object('issued', d.id),
         pgmiss_private.loaded_outcomes(d), case when d.loaded then d.source_name end));

@@ -57,12 +57,18 @@ select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
     (learned ->> 'missing_share')::float8 as missing_share,
     (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life,
     c.measure, c.rule, c.not_worn, c.min_coverage, c.refused_codes, c.dont_know_codes, c.skip_if,
-    coalesce((select outcome -> 'confirm' ? c.name from pgmiss_private.dataset where id = d.id), false) as confirmed
+    coalesce((select outcome -> 'confirm' ? c.name from pgmiss_private.dataset where id = d.id), false) as confirmed,
+    c.label
 from pgmiss_private.visible_dataset d
 join pgmiss_private.dataset_column c on c.dataset_id = d.id
 left join pgmiss_private.model m on m.id = d.model_id
 cross join lateral (select m.parameters -> c.name) model (learned)
 where c.type not in ('subject', 'time');
+
+create or replace view pgmiss.value_labels with (security_barrier) as
+select d.name as dataset, c.name as variable, each.key as value, each.value as label
+from pgmiss_private.visible_dataset d
+join pgmiss_private.dataset_column c on c.dataset_id = d.id, jsonb_each_text(c.value_labels) each;
 
 create or replace view pgmiss.models with (security_barrier) as
 select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id) is true as published,
@@ -139,7 +145,15 @@ select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or
     "refused_codes": "Values in the source that mean a refusal to answer.",
     "dont_know_codes": "Values in the source that mean don't know.",
     "skip_if": "The condition under which it does not apply.",
-    "confirmed": "True if the owner confirmed that it is known in time to predict the outcome from."
+    "confirmed": "True if the owner confirmed that it is known in time to predict the outcome from.",
+    "label": "What its file calls it."
+}$$);
+
+select pgmiss_private.describe('pgmiss.value_labels', 'One row for each coded value that its file gave a label.', $${
+    "dataset": "The dataset.",
+    "variable": "The variable.",
+    "value": "The code, as text.",
+    "label": "What it stands for."
 }$$);
 
 select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.', $${

@@ -17,6 +17,10 @@ from pgmiss_private.worker w
 left join pgmiss_private.job j on j.worker = w.name and j.status = 'running'
 where w.alive_until > now();
 
+create or replace view pgmiss.skipped_rows as
+select d.name as dataset, s.file, s."row", s.subject, s.action, s.problem, s.content, s.loaded_at
+from pgmiss_private.skipped_row s join pgmiss_private.dataset d on d.id = s.dataset_id;
+
 create or replace view pgmiss.problems as
 select name as dataset, format('It %s.', regexp_replace(state, '^(?!needs)', 'is ')) as problem,
     format(case state
@@ -72,6 +76,17 @@ select pgmiss_private.describe('pgmiss.workers', 'One row for each live worker.'
     "name": "Its host and process.",
     "started_at": "When it first connected.",
     "job_id": "The job that it is running."
+}$$);
+
+select pgmiss_private.describe('pgmiss.skipped_rows', 'One row for each row of a file that load did not store as it was.', $${
+    "dataset": "The dataset.",
+    "file": "The file's name.",
+    "row": "Its number in the file, or the table for a stored row that the file overruled.",
+    "subject": "Its subject, if that could be read.",
+    "action": "skipped; overruled, by another row of its subject and time; or for a value such as <19, limit stored or left empty.",
+    "problem": "Why.",
+    "content": "Its cells.",
+    "loaded_at": "When it was loaded."
 }$$);
 
 select pgmiss_private.describe('pgmiss.problems', 'What is stale or has failed. Empty when all is well.', $${

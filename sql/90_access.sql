@@ -23,6 +23,11 @@ begin
     foreach source in array array[pgmiss_private.source_of(d.id),
         case when d.outcome ? 'table' then pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) end]
     loop
+        if source = pgmiss_private.omop_view(name) then
+            -- It runs with the reader's rights, so it shows nothing by itself.
+            execute format('grant select on %s to %s', source, reader);
+            source := pgmiss_private.base_of(source::text);
+        end if;
         if source = pgmiss_private.loaded_outcomes(d) or (d.loaded and source = pgmiss_private.source_of(d.id)) then
             execute format('grant select on %s to %s', source, reader);
         elsif not has_table_privilege(reader::oid, source, 'select') then
@@ -34,7 +39,7 @@ begin
     execute format($sql$
         grant usage on schema pgmiss to %1$s;
         grant select on %2$s, pgmiss_private.origin,
-            pgmiss.datasets, pgmiss.variables, pgmiss.scores to %1$s;
+            pgmiss.datasets, pgmiss.variables, pgmiss.value_labels, pgmiss.scores to %1$s;
         grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects, %3$s to %1$s;
         $sql$, reader,
         (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers),

@@ -7,7 +7,7 @@ from conftest import shared
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.readers import tables
+from pgmiss.readers import delimited, raw
 
 KEYS = {"kind": "readings", "subject": "id", "time": "at"}
 FLAGS = ("--kind", "readings", "--subject", "id", "--time", "at")
@@ -110,7 +110,7 @@ def test_units_are_converted(db, sql, csv, declared, value, unit, expected):
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
-        ("1,2024-01-01,,x,1,glorp", {}, "row 2: 'glorp' is not a known unit"),
+        ("1,2024-01-01,,x,1,glorp", {}, "row 2: .*'glorp' is not a known unit"),
         ("1,2024-01-01,,x,1,9**9**9", {}, "not a known unit"),
         ("1,2024-01-01,,x,1,", {"units": {"x": "glorp"}}, "not a known unit"),
         ("1,2024-01-01,,x,1,mmol/L", {"units": {"x": "mg/dL"}}, "cannot be converted"),
@@ -122,7 +122,7 @@ def test_units_are_converted(db, sql, csv, declared, value, unit, expected):
         ("1,,,x,1,", {}, "'at', row 2"),
         ("1,01/02/2024,,x,1,", {}, "--time-format"),
         ("1,13/02/2024,,x,1,", {"time_format": "%m/%d/%Y"}, "'at', row 2"),
-        ("1,2024-01-02,2024-01-01,x,1,", {}, "row 2: it ends before"),
+        ("1,2024-01-02,2024-01-01,x,1,", {}, "row 2: '2024-01-01' ends before"),
         ("1,2024-01-15T23:30-08:00,,x,1,", {}, "--timezone"),
         (
             "1,2024-10-27 02:30,,x,1,\n1,2024-10-27 02:30,,x,2,",
@@ -178,8 +178,8 @@ def test_batches_change_nothing(db, csv, monkeypatch, tmp_path):
     assert whole["x"][whole["id"] == "007"].tolist() == [1.5]
     frame = pd.read_csv(file, sep=";", decimal=",", dtype={"id": str}, parse_dates=["at"])
     frame.to_parquet(tmp_path / "d.parquet")
-    monkeypatch.setattr(tables, "_BATCH_CHARACTERS", 100)
-    monkeypatch.setattr(tables, "_BATCH_CELLS", 100)
+    monkeypatch.setattr(delimited, "_BATCH_CHARACTERS", 100)
+    monkeypatch.setattr(raw, "BATCH_CELLS", 100)
     for name, source in (("csv", file), ("frame", frame), ("parquet", tmp_path / "d.parquet")):
         assert_frame_equal(db.load(name, source, level=["x"], **KEYS).dedup(), whole)
     with pytest.raises(pgmiss.InputError, match="row 304"):

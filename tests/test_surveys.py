@@ -226,7 +226,7 @@ def test_long_answers_are_appended_and_errors_name_their_row(db, csv):
     assert dataset.imputed()["y"].tolist() == [2, 3]
     with pytest.raises(pgmiss.InputError, match=r"'y', row 3: 'two' is not a number"):
         db.load("d", csv(head + "1,2,x,1\n1,2,y,two\n"), append=True)
-    with pytest.raises(pgmiss.InputError, match="both 'x' and 'X'"):
+    with pytest.raises(pgmiss.InputError, match="both 'X' and 'x'"):
         db.load("d", csv(head + "1,2,x,1\n1,3,X,2\n"), append=True)
     with pytest.raises(pgmiss.InputError, match="disagree"):
         db.load("d", csv(head + "1,2,x,1\n1,2,x,2\n"), append=True)

@@ -1,11 +1,14 @@
 """Commands that make, change, export and remove datasets."""
 
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import IO, Any
 
 import click
 
-from pgmiss.cli.common import database, dataset, list_option, main, pairs_option, together
+from pgmiss.cli.common import Command, database, dataset, list_option, main, pairs_option, together
+from pgmiss.defaults import FORMATS
+from pgmiss.options import CHOICES
 
 _dataset_settings = together(
     click.option(
@@ -29,7 +32,7 @@ _dataset_settings = together(
         help="A period's length. Skipped ones get a row. For readings, default '1 day'.",
     ),
     click.option("--timezone", metavar="ZONE", help="Where days begin, as Europe/Oslo."),
-    list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,999."),
+    list_option("--missing-codes", "A,B", "Values that mean missing, such as -1,Expired."),
     list_option("--refused-codes", "A,B", "Values that mean a refusal to answer."),
     list_option("--dont-know-codes", "A,B", "Values that mean don't know."),
     click.option("--outcome", metavar="COLUMN", help="The column to predict."),
@@ -44,7 +47,9 @@ _dataset_settings = together(
     list_option("--confirm", "A,B", "Inputs that are known in time, however well they predict."),
     click.option("--rule", help="Readings: how devices are merged, such as median. Default: mean."),
 )
+_settings_file = click.option("--settings", metavar="FILE", help="A TOML file of settings.")
 _source_options = together(
+    _settings_file,
     click.option("--kind", metavar="visits|surveys|readings", help="What the rows are."),
     click.option("--subject", metavar="COLUMN", help="The column that names the subject."),
     click.option("--time", metavar="COLUMN", help="A date, timestamp, interval or number."),
@@ -88,6 +93,41 @@ _outcome_file = click.option(
 )
 
 
+def _choice(option: str, help: str) -> Callable[[Command], Command]:
+    return click.option(
+        f"--{option.replace('_', '-')}", type=click.Choice(CHOICES[option]), help=help
+    )
+
+
+def _flag(flag: str, help: str) -> Any:
+    return click.option(flag, is_flag=True, default=None, help=help)
+
+
+_censored = _choice("censored", "What a value such as <19 becomes. Default: an error.")
+_file_options = together(
+    click.option("--format", type=click.Choice(FORMATS), help="Default: by the file's ending."),
+    click.option("--encoding", help="A text file's encoding. Default: utf-8."),
+    click.option("--sheet", metavar="NAME", help="Default: the one that has the key columns."),
+    list_option("--columns", "A,B", "The columns to read, beside the keys. Default: all."),
+    pairs_option("--rename", "rename", "OLD=NEW", "Another name for a column or variable."),
+    click.option("--subject-id", metavar="ID", help="The subject of a file that names none."),
+    click.option("--time-format", metavar="FORMAT", help="For an unusual time, as '%d.%m.%Y %Hh'."),
+    click.option("--time-of-day", metavar="COLUMN", help="A column to add to the dates in --time."),
+    _choice("date_order", "For dates such as 01/02/2024, if no row tells."),
+    _choice("decimal", "The decimal mark, if no row tells. The other marks thousands."),
+    _censored,
+    _choice("repeats", "Which value stands where rows of one subject and time disagree."),
+    _flag("--skip-bad-rows", "Keep rows that cannot be read in pgmiss.skipped_rows."),
+    _flag("--add-columns", "Let an appended file bring new columns."),
+    list_option("--same-scale", "A,B", "Appended columns that only seem to be in another unit."),
+    click.option(
+        "--dictionary", metavar="FILE", help="REDCap's data dictionary, or a SAS catalog."
+    ),
+    list_option("--forms", "A,B", "REDCap: the instruments to read. Default: all."),
+    pairs_option("--event", "events", "EVENT=TIME", "REDCap: an event's time, such as its day."),
+)
+
+
 @main.command()
 @click.argument("name")
 @click.argument("file")
@@ -95,15 +135,16 @@ _outcome_file = click.option(
 @_outcome_file
 @click.option("--append", is_flag=True, help="Add rows. Those that are there already count once.")
 @click.option("--replace", is_flag=True, help="Replace all the rows.")
-@click.option("--encoding", help="A CSV file's encoding. Default: utf-8.")
-@click.option("--time-format", metavar="FORMAT", help="For times not in ISO 8601, as %m/%d/%Y.")
+@click.option("--dry-run", is_flag=True, help="Show the types and problems, and change nothing.")
+@_file_options
 @pairs_option(
     "--map", "map", "COLUMN=VARIABLE[@DEVICE][:UNIT]", "A column of a wide file of readings."
 )
 @click.option("--device-name", metavar="NAME", help="The device of readings that name none.")
 @click.option("--duration", metavar="LENGTH", help="The length of readings that have no end.")
-def load(name: str, file: str, **options: Any) -> None:
-    """Load a CSV, gzipped CSV or Parquet FILE as the dataset NAME.
+def load(name: str, file: str, dry_run: bool, **options: Any) -> None:
+    """Load FILE as the dataset NAME: CSV, xlsx, Parquet, JSON Lines, SPSS, Stata, SAS, or an export
+    of REDCap, Apple Health or FHIR.
 
     \b
     pgmiss load clinic visits.csv --kind visits --subject id --time seen_on
@@ -114,9 +155,13 @@ def load(name: str, file: str, **options: Any) -> None:
     """
     from pgmiss.cli import display
 
+    if dry_run:
+        with display.stages() as on_stage:
+            preview = database().dry_run(name, file, on_stage=on_stage, **options)
+        display.show_preview(preview)
+        sys.exit(bool(preview.problems))
     with display.stages() as on_stage:
-        on_stage("Loading")
-        loaded = database().load(name, file, **options)
+        loaded = database().load(name, file, on_stage=on_stage, **options)
     display.show_load(loaded, with_columns=not options["append"])
 
 
@@ -124,6 +169,9 @@ def load(name: str, file: str, **options: Any) -> None:
 @click.argument("name")
 @click.argument("table")
 @_source_options
+@click.option("--format", type=click.Choice(["omop"]), help="For an OMOP measurement table.")
+@list_option("--concepts", "A,B", "OMOP: the concepts to read. Default: all with numbers.")
+@_censored
 def attach(name: str, table: str, **options: Any) -> None:
     """Make your own TABLE or view the dataset NAME. It is never changed.
 
@@ -145,6 +193,7 @@ def attach(name: str, table: str, **options: Any) -> None:
 @click.argument("variable", required=False)
 @_dataset_settings
 @_outcome_file
+@_settings_file
 @click.option("--skip-if", metavar="CONDITION", help="When it does not apply, as 'smoker = 0'.")
 @click.option(
     "--keep-fresh/--no-keep-fresh", default=None, help="Whether workers refresh it unasked."
@@ -168,7 +217,9 @@ def attach(name: str, table: str, **options: Any) -> None:
 )
 @click.option("--min-coverage", type=float, help="A period covered less than this is missing.")
 @list_option("--reset", "SETTING", "Settings to clear, such as lower,upper.")
-def change(name: str, variable: str | None, reset: list[str] | None, **options: Any) -> None:
+def change(
+    name: str, variable: str | None, reset: list[str] | None, settings: str | None, **options: Any
+) -> None:
     """Change a setting of the dataset NAME, or of its VARIABLE.
 
     A change that the published fills may not obey withdraws them until the next train.
@@ -181,18 +232,34 @@ def change(name: str, variable: str | None, reset: list[str] | None, **options: 
 
     changes: Any = {setting.replace("-", "_"): None for setting in reset or ()}
     changes |= {setting: value for setting, value in options.items() if value is not None}
-    if not changes:
+    if settings and (changes or variable):
+        raise click.UsageError("Give --settings alone.")
+    if not changes and not settings:
         raise click.UsageError("Give a setting to change. pgmiss status NAME shows them.")
     changed = dataset(name)
-    changed.set(variable, **changes)
-    click.echo(f"Changed {', '.join(changes)}.")
+    if settings:
+        changed.apply_settings(settings)
+    else:
+        changed.set(variable, **changes)
+    click.echo(f"Applied {settings}." if settings else f"Changed {', '.join(changes)}.")
     display.show_next_step(changed)
+
+
+@main.command("settings")
+@click.argument("name")
+@click.option(
+    "-o", "--output", metavar="FILE", type=click.File("w", "utf-8", atomic=True), default="-"
+)
+def save_settings(name: str, output: IO[str]) -> None:
+    """Write the settings of NAME as TOML, for the --settings of load, attach and set."""
+    text = dataset(name).settings()
+    output.write(text)
 
 
 @main.command()
 @click.argument("name")
 @click.option("--view", default="imputed", show_default=True, help="Or cells, predicted and so on.")
-@click.option("-o", "--output", metavar="FILE", help="A .csv, .csv.gz or .parquet file.")
+@click.option("-o", "--output", metavar="FILE", help="A .csv, .csv.gz, .xlsx or .parquet file.")
 def export(name: str, view: str, output: str | None) -> None:
     """Write a view of NAME, as CSV on standard output by default."""
     dataset(name).export(sys.stdout.buffer if output in (None, "-") else str(output), view)

@@ -1,5 +1,6 @@
 """What the commands print. Results go to standard output, and progress to standard error."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -14,19 +15,30 @@ from rich.text import Text
 
 from pgmiss.client import Database, Dataset
 from pgmiss.errors import DatabaseError
-from pgmiss.results import Outcome, count
+from pgmiss.results import Loaded, Outcome, Preview, count
 
 if TYPE_CHECKING:
     from pgmiss.assessment import Evaluation
+
+_SECONDS_A_LINE = 10
 
 
 @contextmanager
 def stages() -> Iterator[Callable[[str], None]]:
     console = Console(stderr=True)
+    said = time.monotonic()
+
+    def log(stage: str) -> None:
+        nonlocal said
+        if time.monotonic() - said > _SECONDS_A_LINE:
+            click.echo(stage, err=True)
+            said = time.monotonic()
+
+    if not console.is_terminal:
+        yield log
+        return
     columns = (TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda stage: bar.update(task, description=stage)
 
@@ -57,15 +69,36 @@ def show_load(dataset: Dataset, with_columns: bool) -> None:
     loaded = dataset.loaded
     assert loaded is not None
     click.echo(f"Loaded {count(loaded.rows_stored, 'row')} into {dataset.name}.")
-    if repeats := loaded.rows_read - loaded.rows_stored:
-        click.echo(f"{count(repeats, 'row')} repeated another and counted once.")
-    if loaded.corrections:
-        click.echo(f"{count(loaded.corrections, 'reading')} replaced an earlier value.")
-    if loaded.absent_columns:
-        click.echo(f"Not in the file, so empty in its rows: {', '.join(loaded.absent_columns)}.")
+    _show_account(loaded)
     if with_columns:
         show_columns(dataset)
     show_next_step(dataset)
+
+
+def show_preview(preview: Preview) -> None:
+    if preview.columns:
+        header = ("column", "role", "type", "stored as", "missing")
+        table(header, ((*row[:-1], _percent(row.missing_share)) for row in preview.columns))
+    if preview.loaded:
+        rest = ", were it not for the problems" if preview.problems else ""
+        click.echo(f"{count(preview.loaded.rows_stored, 'row')} would be loaded{rest}.")
+        _show_account(preview.loaded)
+    for problem in preview.problems:
+        click.echo(f"Problem: {problem}")
+    click.echo("This was a dry run: nothing was changed.")
+
+
+def _show_account(loaded: Loaded) -> None:
+    if repeats := loaded.rows_read - loaded.rows_stored:
+        click.echo(f"{count(repeats, 'row')} repeated another and counted once.")
+    if loaded.corrections:
+        click.echo(f"{count(loaded.corrections, 'row')} replaced an earlier value.")
+    if loaded.absent_columns:
+        click.echo(f"Not in the file, so empty in its rows: {', '.join(loaded.absent_columns)}.")
+    if loaded.skipped:
+        click.echo(f"{count(loaded.skipped, 'row')} could not be read. See pgmiss.skipped_rows.")
+    for remark in loaded.remarks:
+        click.echo(remark)
 
 
 def show_next_step(dataset: Dataset) -> None:

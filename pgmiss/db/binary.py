@@ -12,18 +12,21 @@ from pgmiss.db.server import Cursor
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
 _YEAR_2000 = 946_684_800_000_000
+_DAYS_TO_2000 = 10_957
+BINARY_TYPES = {"bigint", "double precision", "text", "boolean", "date", "interval"}
+BINARY_TYPES |= {"timestamp without time zone", "timestamp with time zone"}
 
 
 def copy_binary(
     cursor: Cursor, table: str, columns: Sequence[str], batches: Iterable[pa.Table]
 ) -> int:
-    """The batches' types must be the columns': bigint, float8, text, a timestamp or interval."""
+    """The batches' types must be the columns', each one of BINARY_TYPES."""
     names = sql.SQL(", ").join(map(sql.Identifier, columns))
     statement = sql.SQL("copy {} ({}) from stdin (format binary)").format(sql.SQL(table), names)
     count = pa.scalar(len(columns).to_bytes(2, "big"), pa.large_binary())
     with cursor.copy(statement) as copy:
         copy.write(_HEADER)
-        for batch in batches:
+        for batch in filter(len, batches):
             fields = [_fields(column.combine_chunks()) for column in batch.columns]
             rows = pc.binary_join_element_wise(count, *fields, pa.scalar(b"", pa.large_binary()))
             _, ends, data = rows.buffers()
@@ -45,12 +48,19 @@ def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
             pa.scalar(b"", pa.large_binary()),
         )
         return pc.binary_join_element_wise(*parts).take(coded.indices).fill_null(_NULL)
-    floating, padding = pa.types.is_floating(column.type), 8 * pa.types.is_duration(column.type)
-    layout = [("length", ">i4"), ("value", ">f8" if floating else ">i8"), ("days", "u1", padding)]
+    kind, padding = column.type, 8 * pa.types.is_duration(column.type)
+    if pa.types.is_temporal(kind):
+        epoch = _DAYS_TO_2000 if pa.types.is_date(kind) else 0 if padding else _YEAR_2000
+        numbers = column.view(f"int{kind.bit_width}").fill_null(0).to_numpy() - epoch
+    else:
+        numbers = (column.cast(pa.int8()) if kind == pa.bool_() else column).fill_null(0).to_numpy()
+    layout = [
+        ("length", ">i4"),
+        ("value", numbers.dtype.newbyteorder(">")),
+        ("days", "u1", padding),
+    ]
     fields = np.zeros(len(column), layout)
-    numbers = (column if floating else column.cast(pa.int64())).fill_null(0).to_numpy()
-    fields["length"] = 8 + padding
-    fields["value"] = numbers - _YEAR_2000 if pa.types.is_timestamp(column.type) else numbers
+    fields["length"], fields["value"] = numbers.itemsize + padding, numbers
     return (
         pc.if_else(column.is_valid(), _packed(fields), _NULL)
         if column.null_count

@@ -1,8 +1,12 @@
 """A dataset's views, as queries and as files."""
 
 import tempfile
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+from itertools import chain
+from math import isfinite
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 from psycopg import sql
@@ -17,6 +21,7 @@ _TYPED = frozenset(
 )
 _ORDERS = dict.fromkeys(("cells", "draws", "dedup_cells", "agreement"), "1, 2, 3")
 _ORDERS |= {"forecast": "1, 2, 4", "issued": "1, issued_at", "patterns": "3 desc, 1"}
+_SHEET_ROWS = 1 << 20
 # What a spreadsheet would run as a formula. A plain signed number is none.
 _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
 
@@ -69,8 +74,46 @@ def write_csv(cursor: Cursor, query: sql.Composable, output: IO[bytes]) -> None:
     transfer.copy_csv(cursor, sql.SQL("select {} from ({}) q").format(cells, query), output)
 
 
+def _write_workbook(cursor: Cursor, query: sql.Composable, path: Path) -> None:
+    """Each cell has its type, so 007 and =1+1 stay text with no apostrophe."""
+    import xlsxwriter
+
+    limited = sql.SQL("select * from ({}) q limit {}").format(query, _SHEET_ROWS)
+    if len(table := transfer.read_table(cursor, limited)) == _SHEET_ROWS:
+        raise InputError(f"A sheet holds {_SHEET_ROWS - 1:,} rows. Export to CSV or Parquet.")
+    plain = dict.fromkeys(("strings_to_formulas", "strings_to_urls"), False)
+    with xlsxwriter.Workbook(
+        path, plain | {"constant_memory": True, "tmpdir": path.parent}
+    ) as book:
+        sheet, day = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
+        formats: dict[type, Any] = {
+            date: day,
+            datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+        }
+        formats[timedelta] = book.add_format({"num_format": "[h]:mm:ss"})
+        rows = (row.values() for part in table.to_batches(10_000) for row in part.to_pylist())
+        for number, row in enumerate(chain([table.column_names], rows)):
+            for place, value in enumerate(map(_for_sheet, row)):
+                if isinstance(value, str):
+                    if sheet.write_string(number, place, value):
+                        raise InputError("A text is too long for a sheet. Export to CSV.")
+                elif value is not None:
+                    sheet.write(number, place, value, formats.get(type(value)))
+
+
+def _for_sheet(value: Any) -> Any:
+    """As text, where a sheet has no such value: it keeps 15 digits, and no time zone."""
+    if isinstance(value, date):
+        return value.isoformat() if value.year < 1901 or getattr(value, "tzinfo", None) else value
+    if isinstance(value, timedelta):
+        return value if value >= timedelta() else f"-{-value}"
+    exact = not isinstance(value, int | Decimal) or -1e15 < value < 1e15
+    return value if exact and (not isinstance(value, float) or isfinite(value)) else str(value)
+
+
 def write_file(cursor: Cursor, query: sql.Composable, path: Path) -> None:
-    """Parquet, gzipped CSV or CSV, by the ending. A failure leaves an older file as it was."""
+    """Parquet, xlsx, gzipped CSV or CSV, by the ending. A failure leaves an older file as it
+    was."""
     if path.exists() and not path.is_file():
         with path.open("wb") as device:
             write_csv(cursor, query, device)
@@ -82,6 +125,8 @@ def write_file(cursor: Cursor, query: sql.Composable, path: Path) -> None:
             from pyarrow import parquet
 
             parquet.write_table(transfer.read_table(cursor, query), draft)
+        elif path.suffix.lower() == ".xlsx":
+            _write_workbook(cursor, query, draft)
         else:
             with pa.output_stream(draft, buffer_size=1 << 20) as output:
                 write_csv(cursor, query, output)

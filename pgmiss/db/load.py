@@ -1,14 +1,19 @@
 """Putting a file's rows in a table of pgmiss_data, in the caller's transaction."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from psycopg import sql
 
+from pgmiss.db.binary import BINARY_TYPES, copy_binary
 from pgmiss.db.server import Cursor, call, one
-from pgmiss.db.transfer import copy_in
+from pgmiss.db.transfer import copy_in, copy_out
 from pgmiss.errors import InputError
+
+_SAMPLE_PAGES = 200
 
 
 def existing(cursor: Cursor, name: str) -> Any | None:
@@ -28,6 +33,12 @@ def existing(cursor: Cursor, name: str) -> Any | None:
         """,
         [name],
     ).fetchone()
+
+
+def variables(cursor: Cursor, dataset: Any) -> dict[str, Any]:
+    query = "select * from pgmiss_private.dataset_column where dataset_id = %s "
+    query += "and type not in ('subject', 'time')"
+    return {row.name: row for row in cursor.execute(query, [dataset and dataset.id])}
 
 
 def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
@@ -89,28 +100,107 @@ def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
         add_key(cursor, dataset.source, types)
 
 
-def store(
-    cursor: Cursor, table: str, rows: pa.Table, types: Mapping[str, str], labels: pa.Array
-) -> int:
-    """Add `rows`, merged with any that agree. Gives the number added or completed."""
-    names = list(types)
-    aliases = ["subject", "time", *(f"c{number}" for number in range(1, len(names) - 1))]
-    staged = dict(zip(aliases, types.values(), strict=True)) | {"label": "text"}
-    cursor.execute(
-        sql.SQL("create temp table pgmiss_staged ({}) on commit drop").format(definitions(staged))
-    )
-    rows = rows.select(names).rename_columns(aliases).append_column("label", labels)
-    copy_in(cursor, sql.Identifier("pg_temp", "pgmiss_staged"), rows)
-    # Keeps out other writers, whose rows the check for conflicts would miss, but no reader.
-    cursor.execute(sql.SQL("lock {} in share row exclusive mode").format(sql.SQL(table)))
-    cursor.execute('analyze pg_temp.pgmiss_staged (subject, "time"); set local row_security = off')
-    if listed := call(cursor, "pgmiss_private.staged_conflicts", table, names):
-        raise InputError(
-            f"Rows with the same subject and time disagree:\n{listed}\n"
-            "Nothing was loaded. Correct them, or remove the wrong rows."
+class Staging:
+    """A file's rows, in a temporary table from which they are merged into `table`."""
+
+    def __init__(self, cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
+        self._cursor, self._table, self._names, self.rows = cursor, table, list(types), 0
+        aliases = ["subject", "time", *(f"c{number}" for number in range(1, len(types) - 1))]
+        self.aliases = dict(zip(types, aliases, strict=True))
+        self._types = dict(zip(aliases, types.values(), strict=True)) | {
+            "row": "text",
+            "entry": "bigint",
+        }
+        create = sql.SQL("create temp table pgmiss_staged ({}) on commit drop")
+        cursor.execute(create.format(definitions(self._types)))
+
+    def add(self, columns: Mapping[str, pa.Array], numbers: pa.Array) -> None:
+        rows = {self.aliases[name]: column for name, column in columns.items()}
+        rows |= {"row": numbers.cast(pa.string()), "entry": np.arange(len(numbers)) + self.rows + 1}
+        self.rows += len(numbers)
+        if all(self._types[alias] in BINARY_TYPES for alias in rows):
+            copy_binary(self._cursor, "pg_temp.pgmiss_staged", list(rows), [pa.table(rows)])
+            return
+        for alias, column in rows.items():
+            if self._types[alias] == "interval":
+                micros = column.cast(pa.int64()).cast(pa.string())
+                rows[alias] = pc.binary_join_element_wise(micros, "microseconds", " ")
+        copy_in(self._cursor, sql.Identifier("pg_temp", "pgmiss_staged"), pa.table(rows))
+
+    def close(self) -> None:
+        """No more rows come, nor any from other writers, which the check for conflicts would
+        miss."""
+        self._cursor.execute(
+            f"lock {self._table} in share row exclusive mode; set local row_security = off; "
+            """set local work_mem = '64MB'; analyze pg_temp.pgmiss_staged (subject, "time")"""
         )
-    stored: int = call(cursor, "pgmiss_private.store_staged", table, names)
-    return stored
+        query = (
+            'select count(*) from (select distinct subject, "time" from pg_temp.pgmiss_staged) keys'
+        )
+        self.entries: int = one(self._cursor, query)[0]
+
+    def conflicts(self) -> str | None:
+        occupied = one(self._cursor, f"select exists (select from {self._table})")[0]
+        if self.entries == self.rows and not occupied:
+            return None
+        listed: str | None = call(
+            self._cursor, "pgmiss_private.staged_conflicts", self._table, self._names
+        )
+        return listed
+
+    def overrule(self, keep: str) -> tuple[int, int]:
+        """How many rows lost a value, and how many of them were stored."""
+        query = "select * from pgmiss_private.overrule_staged(%s, %s, %s)"
+        overruled, corrected = one(self._cursor, query, [self._table, self._names, keep])
+        return overruled, corrected
+
+    def store(self) -> int:
+        """Gives the number of rows added or completed."""
+        given = (self._table, self._names, self.entries < self.rows)
+        stored: int = call(self._cursor, "pgmiss_private.store_staged", *given)
+        return stored
+
+
+def add_columns(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
+    added = (sql.SQL("add {}").format(definitions({name: kind})) for name, kind in types.items())
+    statement = sql.SQL("set local lock_timeout = '5s'; alter table {} {}")
+    cursor.execute(statement.format(sql.SQL(table), sql.SQL(", ").join(added)))
+
+
+def open_aside(cursor: Cursor) -> None:
+    """A place for rows that are set aside, since their dataset may not exist yet."""
+    cursor.execute(
+        'create temp table pgmiss_aside on commit drop as select "row", subject, action, problem, '
+        "content from pgmiss_private.skipped_row limit 0"
+    )
+
+
+def keep_aside(cursor: Cursor, name: str, file: str, rows: IO[str]) -> None:
+    """`rows` are more of them, as CSV."""
+    rows.seek(0)
+    with cursor.copy("copy pg_temp.pgmiss_aside from stdin (format csv)") as copy:
+        while text := rows.read(1 << 20):
+            copy.write(text)
+    cursor.execute(
+        "insert into pgmiss_private.skipped_row select d.id, %s, a.* from pg_temp.pgmiss_aside a, "
+        "pgmiss_private.dataset d where d.name = %s on conflict do nothing",
+        [file, name],
+    )
+
+
+def sample(cursor: Cursor, table: str, columns: Sequence[str]) -> pa.Table:
+    """Some pages from all over a table, as numbers or, in the first two columns, text."""
+    pages = one(cursor, "select pg_relation_size(%s) / 8192", [table])[0]
+    query = sql.SQL("select {} from {} tablesample system ({}) repeatable (0)").format(
+        sql.SQL(", ").join(map(sql.Identifier, columns)),
+        sql.SQL(table),
+        min(100, 100 * _SAMPLE_PAGES / max(pages, 1)),
+    )
+    return copy_out(
+        cursor,
+        query,
+        {str(at): pa.float64() if at > 1 else pa.string() for at in range(len(columns))},
+    )
 
 
 def definitions(types: Mapping[str, str]) -> sql.Composable:

@@ -1,6 +1,6 @@
 """The table of a loaded readings dataset. It only grows: the last row for a reading counts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -100,9 +100,14 @@ def copy(cursor: Cursor, table: str, names: Mapping[str, str], batches: Iterable
 
 
 def append(
-    cursor: Cursor, table: str, names: Mapping[str, str], batches: Iterable[pa.Table]
+    cursor: Cursor,
+    table: str,
+    names: Mapping[str, str],
+    batches: Iterable[pa.Table],
+    check: Callable[[], None] = lambda: None,
 ) -> tuple[int, int, int]:
-    """Add the readings that are new or differ. Gives how many were read, added, and corrections."""
+    """Add the readings that are new or differ, after a `check` of them in pg_temp.pgmiss_staged.
+    Gives how many were read, added, and corrections."""
     every = sql.SQL(", ").join(
         sql.Identifier(name) for role, name in names.items() if role != "entry"
     )
@@ -125,6 +130,7 @@ def append(
             names,
         )
     )
+    check()
     # Of each reading's rows, the one that now counts, if it is a staged one and says something new.
     statement = """
         with ranked as (
@@ -142,6 +148,8 @@ def append(
                 rows between unbounded preceding and unbounded following)
         ), new as (
             select * from ranked where pgmiss_rank = 1 and fresh and {news}
+                -- NaN takes back a reading, if there is one.
+                and ({value} <> 'NaN' or pgmiss_before is not null)
         ), added as (insert into {table} ({every}) select {every} from new)
         select count(*), count(pgmiss_before) as corrections from new
     """

@@ -9,8 +9,11 @@ from pgmiss.db import load as tables
 from pgmiss.db.server import Cursor
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
-from pgmiss.readers import columns
-from pgmiss.readers import tables as files
+from pgmiss.readers import raw
+from pgmiss.readers.columns import convert
+from pgmiss.readers.profile import TEXT, Profile
+from pgmiss.readers.sources import Input
+from pgmiss.settings import CODES
 
 _COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
 
@@ -28,16 +31,30 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
             "A file of outcomes needs --subject and --outcome to name two of its columns, and no "
             "--outcome-table."
         )
-    raw = files.read(source, [subject, outcome], options.get("encoding", "utf-8"))
-    commas = columns.has_decimal_commas(raw, subject)
     table = sql.Identifier("pgmiss_data", f"_outcomes_{name}")
     stored = dict(cursor.execute(_COLUMNS, [table.as_string()]).fetchall())
-    ids = columns.Column(subject, "subject", raw, commas, False)
-    answers = columns.Column(outcome, None, raw, commas, outcome in stored)
+    about = {key: options[key] for key in {"encoding", "decimal"} & options.keys()}
+    profile, parts = Profile(about, {subject: "subject"}), []
+    for part in Input(source, about).batches([subject, outcome]):
+        if part.broken:
+            raise InputError(f"Row {part.broken[0].number} {part.broken[0].problem}")
+        facts = part.described.get(outcome, {})
+        part = raw.without(part, outcome, [code for key in CODES for code in facts.get(key, ())])
+        parts.append(part.select([subject, outcome]))
+        profile.add(parts[-1])
+    profile.complete = True
     # Text, so that the dataset's own type decides whether 007 is 7.
-    types = {subject: columns.TEXT, outcome: stored.get(outcome) or answers.infer()}
-    rows = pa.table({subject: ids.fit(types[subject]), outcome: answers.fit(types[outcome])})
-    _check_one_each(rows, raw)
+    types = {subject: TEXT, outcome: stored.get(outcome) or profile.sql_type(outcome)}
+    rows = pa.concat_tables(
+        pa.table(
+            {
+                n: convert(part, n, profile.roles.get(n), types[n], profile, n in stored)
+                for n in types
+            }
+        )
+        for part in parts
+    )
+    _check_one_each(rows, pa.concat_arrays([part.numbers for part in parts]))
 
     if not stored:
         tables.create_table(cursor, f"_outcomes_{name}", types)
@@ -61,13 +78,14 @@ def _key(roles: dict[str, str], role: str) -> str:
     return next(column for column in roles if roles[column] == role)
 
 
-def _check_one_each(rows: pa.Table, raw: files.RawTable) -> None:
+def _check_one_each(rows: pa.Table, numbers: pa.Array) -> None:
     distinct = rows.to_pandas().dropna().drop_duplicates()
     if distinct.empty:
         raise InputError(f"The file has no value of {rows.column_names[1]!r}. Check the column.")
     repeats = distinct.index[distinct.iloc[:, 0].duplicated(keep=False)]
     if len(repeats):
+        listed = ", ".join(f"row {numbers[at]}" for at in repeats[:10])
         raise InputError(
-            f"A subject has two different outcomes: {', '.join(map(raw.label, repeats[:10]))}. "
+            f"A subject has two different outcomes: {listed}. "
             "Nothing was loaded. Keep one for each."
         )

@@ -1,6 +1,7 @@
 """Loading readings, in memory that does not grow with the file."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -8,13 +9,16 @@ import pyarrow as pa
 from psycopg.types.json import Jsonb
 
 from pgmiss.db import readings as tables
-from pgmiss.db.server import Cursor, call
+from pgmiss.db.load import sample
+from pgmiss.db.load import variables as stored_variables
+from pgmiss.db.server import call
 from pgmiss.errors import InputError
+from pgmiss.loading import plausibility
+from pgmiss.loading.plausibility import Sample
+from pgmiss.loading.request import Request
 from pgmiss.readers.readings import DECLARING, ROLES, Known, Reader, Reread
-from pgmiss.readers.tables import Source
 from pgmiss.results import Loaded
 
-_ABOUT_THE_FILE = ("encoding", "time_format", "map", "device_name", "duration", "units", "kind")
 _STANDS_FOR = {"finish": "duration", "device": "device_name"}
 _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role != "unit"} | {
     "subject": "subject",
@@ -23,26 +27,31 @@ _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role !
 }
 
 
-def load(
-    cursor: Cursor, name: str, source: Source, options: dict[str, Any], known: Any, append: bool
-) -> Loaded:
-    if "timezone" in options:
-        call(cursor, "pgmiss_private.check_timezone", options["timezone"])
-    settled = _settled(cursor, known, options, append)
-    reader = Reader(source, options, settled)
+def load(request: Request) -> Loaded:
+    request.refuse("repeats", "add_columns")
+    cursor, name, options = request.cursor, request.name, request.options | request.settings({})
+    settled = _settled(request, options)
+    reader = Reader(request.source, options, settled, request.ledger)
     while True:
         try:
             with cursor.connection.transaction():
-                table, names, loaded = _store(cursor, name, reader, known, append, options)
+                table, names, loaded = _store(request, reader)
             break
         except Reread:
             continue
     for zone in reader.zones:
         call(cursor, "pgmiss_private.check_timezone", zone)
+    if not request.append:
+        for variable, values in _samples(request, table, names, reader).items():
+            plausibility.note_codes(
+                request, variable, values, options["variables"].get(variable, {})
+            )
 
-    about_columns = (*_COLUMN_OPTIONS.values(), "unit_column")
-    settings = {k: v for k, v in options.items() if k not in (*_ABOUT_THE_FILE, *about_columns)}
-    if not append or _changes_settings(settings, reader, known, settled):
+    # Those that are left to '*' in carry are not even stored.
+    described = {v: facts for v, facts in reader.described.items() if v in reader.stored}
+    unused = (*_COLUMN_OPTIONS.values(), "unit_column", "units", "kind")
+    settings = {k: v for k, v in request.settings(described).items() if k not in unused}
+    if not request.append or _changes_settings(request, settings, reader):
         columns = {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
         settings |= {"kind": "readings", "version_column": "entry", **columns}
         settings |= {"units": reader.units, "present": sorted(reader.present)}
@@ -51,15 +60,35 @@ def load(
     return loaded
 
 
-def _settled(cursor: Cursor, known: Any, options: dict[str, Any], append: bool) -> Known:
+def _samples(
+    request: Request, table: str, names: dict[str, str], reader: Reader
+) -> dict[str, Sample]:
+    """By variable. An amount is left out, since its size depends on its interval."""
+    rows = sample(request.cursor, table, [names[role] for role in ("subject", "variable", "value")])
+    return {
+        str(variable): Sample(group["0"].to_numpy(), group["2"].to_numpy())
+        for variable, group in rows.to_pandas().groupby("1")
+        if not reader.is_amount(str(variable))
+    }
+
+
+def _check_scales(request: Request, names: dict[str, str], reader: Reader) -> None:
+    """A variable whose file states its unit has been converted."""
+    stored = _samples(request, request.known.source, names, reader)
+    for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader).items():
+        if variable in stored and variable not in reader.with_units:
+            plausibility.check_scale(request, variable, new, stored[variable], {})
+
+
+def _settled(request: Request, options: dict[str, Any]) -> Known:
+    cursor, known, append = request.cursor, request.known, request.append
     if known is None:
         return Known()
     if not append and "units" in options:
         reset = "update pgmiss_private.dataset_column set unit = null "
         reset += "where dataset_id = %s and name = any (%s)"
         cursor.execute(reset, [known.id, list(options["units"])])
-    query = "select * from pgmiss_private.dataset_column where dataset_id = %s and position > 2"
-    variables = {row.name: row for row in cursor.execute(query, [known.id])}
+    variables = stored_variables(cursor, known)
     columns = {role: name for role, name in known.reading_columns.items() if name != "entry"}
     if append and (lost := set(columns.values()) - set(known.types)):
         raise InputError(
@@ -69,10 +98,9 @@ def _settled(cursor: Cursor, known: Any, options: dict[str, Any], append: bool) 
     return Known(columns, variables, types[0], types[1], known.timezone)
 
 
-def _store(
-    cursor: Cursor, name: str, reader: Reader, known: Any, append: bool, options: dict[str, Any]
-) -> tuple[str, dict[str, str], Loaded]:
+def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loaded]:
     """The table, its columns by role, and what was done."""
+    cursor, known, options = request.cursor, request.known, request.options
     batches: Iterator[pa.Table] = iter(reader)
     first = next(batches, None)
     batches = chain([first] if first else [], batches)
@@ -82,7 +110,7 @@ def _store(
         [known and known.id, [*reader.columns, *stated], reader.unread, options.get("carry", [])],
     )
     table = known and known.source
-    if append:
+    if request.append:
         names = tables.column_names(
             {r: n for r, n in known.reading_columns.items() if n != "entry"}
         )
@@ -91,7 +119,8 @@ def _store(
                 raise InputError(
                     f"The dataset has no {ROLES[role][0]}. Load all files again with --replace."
                 )
-        read, added, corrections = tables.append(cursor, table, names, batches)
+        check = partial(_check_scales, request, names, reader)
+        read, added, corrections = tables.append(cursor, table, names, batches, check)
         return table, names, Loaded(read, added, corrections=corrections)
     if first is None:
         raise InputError("There is a header but no reading. Load a file with values.")
@@ -110,18 +139,19 @@ def _store(
     if table:
         tables.reshape_table(cursor, known, names, *types)
     else:
-        table = tables.create_table(cursor, name, names, *types)
+        table = tables.create_table(cursor, request.name, names, *types)
     count = tables.copy(cursor, table, names, batches)
     tables.finish_table(cursor, table, names, count)
     return table, names, Loaded(count, count)
 
 
-def _changes_settings(settings: dict[str, Any], reader: Reader, known: Any, settled: Known) -> bool:
+def _changes_settings(request: Request, settings: dict[str, Any], reader: Reader) -> bool:
     """Rebuilding the views would lock out readers, and merge every subject again."""
-    stored = settled.variables
-    repeated = {"step": known.step, "timezone": known.timezone}
+    stored, same = request.stored, ("direction", "estimate", "keep_fresh", "keep_models")
+    repeated = {key: getattr(request.known, key) for key in ("step", "timezone", *same)}
     return (
         not reader.present <= set(stored)
+        or request.changes_variables(settings)
         or any(name in stored and stored[name].unit != unit for name, unit in reader.units.items())
         or any(
             any(
@@ -129,8 +159,9 @@ def _changes_settings(settings: dict[str, Any], reader: Reader, known: Any, sett
                 and (name not in stored or option not in (stored[name].measure, stored[name].type))
                 for name in value
             )
-            if option in DECLARING
+            if option in (*DECLARING, "continuous")
             else value != repeated.get(option)
             for option, value in settings.items()
+            if option != "variables"
         )
     )

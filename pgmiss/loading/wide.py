@@ -1,16 +1,29 @@
-"""Loading rows that have a column for each variable."""
+"""Loading rows that have a column for each variable, in memory that does not grow with the file.
 
-from dataclasses import replace
+The file is read twice: for its types, and then for its rows.
+"""
+
+from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+import pyarrow as pa
 from psycopg.types.json import Jsonb
 
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor, call, one
+from pgmiss.db.server import call, one
 from pgmiss.errors import InputError
-from pgmiss.readers import answers, columns
-from pgmiss.readers import tables as files
-from pgmiss.results import Loaded
+from pgmiss.loading import plausibility
+from pgmiss.loading.plausibility import Sample
+from pgmiss.loading.request import Request
+from pgmiss.readers import answers, raw
+from pgmiss.readers.columns import NUMBER_TYPES, convert
+from pgmiss.readers.ledger import Ledger
+from pgmiss.readers.numbers import is_word
+from pgmiss.readers.profile import TEXT, Profile
+from pgmiss.readers.raw import Described, RawTable
+from pgmiss.results import Loaded, count
+from pgmiss.settings import CODES
 
 _ROLE_OPTIONS = {
     "categorical": "categorical",
@@ -18,105 +31,182 @@ _ROLE_OPTIONS = {
     "continuous": "continuous",
     "carry": "carried",
 }
+# What R and pandas call the row numbers that they write, or read back.
+_ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
 
 
-def load(
-    cursor: Cursor,
-    name: str,
-    source: files.Source,
-    options: dict[str, Any],
-    known: Any,
-    append: bool,
-) -> Loaded:
-    for option in ("map", "device_name", "duration"):
-        if option in options:
-            raise InputError(f"{option} is a setting of readings. Leave it out.")
-    encoding, time_format = options.pop("encoding", "utf-8"), options.pop("time_format", None)
-    roles = _roles(options, known, append)
-    keys = [column for column, role in roles.items() if role in ("subject", "time")]
-    raw, answer_columns = _read(cursor, name, source, keys, encoding, options, known)
-    raw = _with_stand_ins(cursor, files.respelled(raw, roles), roles, options, known)
-    if "outcome" in options and "outcome_table" not in options:
-        raw = files.respelled(raw, [options["outcome"]])
-    named = [each for key in _ROLE_OPTIONS for each in options.get(key) or ()]
-    files.require((each for each in named if each != options.get("outcome")), raw.columns)
-    if len(raw.columns) < 3:
-        raise InputError("There is no column but the subject and time. Add those to fill.")
-    if not len(raw) and not append:
-        raise InputError("There is a header but no row. Load a file with rows.")
-    if raw.untyped and "row_name" in raw.columns and "row_name" not in roles:
-        roles["row_name"] = "carried"
-        options = {**options, "carry": [*(options.get("carry") or ()), "row_name"]}
-
-    if append:
-        return _append(cursor, known, raw, roles, options, time_format)
-    rows, types = columns.convert(raw, roles, None, time_format)
-    table = known.source if known else None
-    if table:
+def load(request: Request) -> Loaded:
+    request.refuse("map", "device_name", "duration")
+    cursor, known, rows = request.cursor, request.known, _Rows(request)
+    types = rows.study()
+    new = {name: kind for name, kind in types.items() if request.append and name not in known.types}
+    if new and not request.options.get("add_columns"):
+        request.ledger.object(
+            f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
+            "out of --columns, or take it in with --add-columns."
+        )
+    table = known and known.source
+    if new:
+        tables.add_columns(cursor, table, new)
+    elif table and not request.append:
         tables.empty_table(cursor, known, types)
-    stored_in = table or tables.create_table(cursor, name, types)
-    stored = tables.store(cursor, stored_in, rows, types, raw.labels)
+    stored_in = table or tables.create_table(cursor, request.name, types)
+    staging = tables.Staging(cursor, stored_in, types)
+    for columns, numbers in rows.converted(types):
+        staging.add(columns, numbers)
+    request.ledger.check_skipped()
+    if not staging.rows and not request.append:
+        raise InputError("There is a header but no row that can be used. Load a file with rows.")
+    request.ledger.on_stage("Storing")
+    staging.close()
+    _check_values(request, staging, stored_in, types, rows)
+    corrected, stored = _settle_conflicts(request, staging), staging.store()
     if not table:
         # After the rows, since building an index at once is faster than growing it.
         tables.add_key(cursor, stored_in, types)
-    cursor.execute(f"analyze {stored_in}")
-    call(cursor, "pgmiss_private.attach", name, stored_in, True, Jsonb(options))
-    cursor.execute(
-        "update pgmiss_private.dataset set answer_columns = %s where name = %s",
-        [answer_columns, name],
+    if not request.append:
+        cursor.execute(f"analyze {stored_in}")
+    if new or not request.append or _changes_settings(request, rows.settings):
+        call(cursor, "pgmiss_private.attach", request.name, stored_in, True, Jsonb(rows.settings))
+    if not request.append:
+        update = "update pgmiss_private.dataset set answer_columns = %s where name = %s"
+        cursor.execute(update, [rows.answer_columns, request.name])
+    absent = tuple(name for name in known.types if name not in types) if request.append else ()
+    return Loaded(
+        staging.entries if rows.answer_columns else staging.rows, stored, absent, corrected
     )
-    for variable, levels in columns.ordered_levels(raw).items():
-        if variable not in roles:
-            call(cursor, "pgmiss.set_variable", name, variable, levels=levels)
-    return Loaded(len(rows), stored)
 
 
-def _read(
-    cursor: Cursor,
-    name: str,
-    source: files.Source,
-    keys: list[str],
-    encoding: str,
-    options: dict[str, Any],
-    known: Any,
-) -> tuple[files.RawTable, list[str] | None]:
-    """The rows, made wide if they are a survey's answers; and then the columns that held those."""
-    if (known.kind if known else options.get("kind")) != "surveys":
-        return files.read(source, keys, encoding), None
-    given = {key: options.pop(key) for key in ("variable_column", "value_column") if key in options}
-    usual = [*given.values(), *((known and known.answer_columns) or ()), *answers.USUAL_NAMES]
-    raw = files.respelled(files.read(answers.as_text(source, usual), keys, encoding), usual)
-    found = one(
-        cursor,
-        "select pgmiss_private.find_answer_columns("
-        "(select d from pgmiss_private.dataset d where name = %s), %s, %s)",
-        [name, Jsonb(given), list(raw.columns)],
-    )[0]
-    if not found:
-        return raw, None
-    carried = options.pop("carry", ())
-    options["carry"] = [each for each in carried if each not in raw.columns]
-    return answers.widened(raw, found[0], found[1], left_out=[*carried, "row_name"]), found
+class _Rows:
+    """A file's batches, made wide if they are a survey's answers."""
 
+    def __init__(self, request: Request) -> None:
+        self._request, self.settings = request, request.settings({})
+        self._roles = _roles(self.settings, request.known, request.append)
+        self._keys = [
+            n for role in ("subject", "time") for n in self._roles if self._roles[n] == role
+        ]
+        self._profile = Profile(request.options, self._roles)
+        self._widener: answers.Widener | None = None
+        self.answer_columns: list[str] | None = None
+        self._left_out: list[str] = []
+        request.ledger.subject = self._keys[0]
 
-def _with_stand_ins(
-    cursor: Cursor, raw: files.RawTable, roles: dict[str, str], options: dict[str, Any], known: Any
-) -> files.RawTable:
-    """In a column of numbers, a word for a refusal becomes the number that stands for it."""
-    query = "select * from pgmiss_private.dataset_column where dataset_id = %s"
-    stored = {row.name: row for row in cursor.execute(query, [known.id if known else None])}
-    changed, numeric = dict(raw.columns), set(raw.numeric)
-    for setting in ("refused_codes", "dont_know_codes"):
-        number = call(cursor, "pgmiss_private.stand_in", setting)
-        for name, values in raw.columns.items():
-            column = stored.get(name)
-            codes = [*options.get(setting, ()), *(getattr(column, setting, None) or ())]
-            if not codes or roles.get(name) in ("subject", "time", "carried"):
-                continue
-            if column.storage == "number" if column else answers.holds_numbers(values, options):
-                changed[name] = answers.with_stand_in(changed[name], codes, number)
-                numeric.add(name)
-    return replace(raw, columns=changed, numeric=numeric)
+    def _batches(self, ledger: Ledger) -> Iterator[RawTable]:
+        outcome = [self._request.options[o] for o in {"outcome"} & self._request.options.keys()]
+        for at, table in enumerate(self._request.source.batches(self._keys)):
+            ledger.take(table)
+            if self._request.kind == "surveys":
+                table = self._with_answer_names(table, first=not at and not self._profile.complete)
+            parts = (
+                self._widener.widened(ledger.sift(table, self._widener.asked))
+                if self._widener
+                else [table]
+            )
+            yield from (raw.respelled(part, [*self._roles, *outcome]) for part in parts)
+
+    def _with_answer_names(self, table: RawTable, first: bool) -> RawTable:
+        request, known = self._request, self._request.known
+        given = {
+            k: request.options[k]
+            for k in {"variable_column", "value_column"} & request.options.keys()
+        }
+        usual = [*given.values(), *((known and known.answer_columns) or ()), *answers.USUAL_NAMES]
+        table = raw.respelled(table, usual)
+        if first:
+            query = "select pgmiss_private.find_answer_columns("
+            query += "(select d from pgmiss_private.dataset d where name = %s), %s, %s)"
+            found = one(request.cursor, query, [request.name, Jsonb(given), list(table.columns)])[0]
+            if found:
+                carried = [n for n in request.options.get("carry", ()) if n in table.columns]
+                self.answer_columns, self._left_out = found, carried
+                self._widener = answers.Widener(found[0], found[1], [*carried, *_ROW_NAMES])
+        return table
+
+    def _words(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
+        """The column's codes that are no numbers, each with its setting."""
+        row, stated = self._request.stored.get(name), self.settings["variables"].get(name, {})
+        return {
+            code: setting
+            for setting in CODES
+            for listed in (
+                self.settings.get(setting),
+                stated.get(setting),
+                facts.get(setting),
+                getattr(row, setting, None),
+            )
+            for code in filter(is_word, listed or ())
+            if name not in self._keys
+        }
+
+    def study(self) -> dict[str, str]:
+        """Each column's SQL type: the subject's, the time's, then the others'."""
+        request, profile, described = self._request, self._profile, Described()
+        quiet = Ledger({"skip_bad_rows": request.ledger.skipping}, request.ledger.dry_run)
+        with quiet.aside:
+            for table in self._batches(quiet):
+                request.ledger.on_stage(f"Reading ({table.done:.0%})")
+                raw.check_storable(profile.columns.keys() | table.columns.keys())
+                described |= table.described
+                profile.add(table, {n: self._words(n, described.get(n, {})) for n in table.columns})
+        profile.complete, names = True, list(dict.fromkeys([*self._keys, *profile.columns]))
+        questions = self._widener.questions if self._widener else set()
+        names.sort(key=lambda name: name if name in questions else "")
+        names = [
+            name
+            for name in names
+            if name in self._roles or name not in _ROW_NAMES or not profile.is_counter(name)
+        ]
+        self._settle(names, described)
+        stored = request.known.types if request.append else {}
+        return {name: stored.get(name) or profile.sql_type(name) for name in names}
+
+    def _settle(self, names: list[str], described: Described) -> None:
+        request, profile = self._request, self._profile
+        facts = {name: described.get(name, {}) for name in names[2:]}
+        for name in names[2:]:
+            # Neither is a category, however few their values.
+            if name in _ROW_NAMES or (profile.is_dated(name) and profile.sql_type(name) == TEXT):
+                facts[name] = {"type": "carried"} | facts[name]
+        self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
+        settings["carry"] = [
+            name for name in settings.get("carry", ()) if name not in self._left_out
+        ]
+        for option in ("variable_column", "value_column") if request.kind == "surveys" else ():
+            settings.pop(option, None)
+        profile.roles = self._roles = _roles(settings, request.known, request.append)
+        named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
+        present = [*names, *(request.known.types if request.append else ())]
+        raw.require((each for each in named if each != settings.get("outcome")), present)
+        if len(names) < 3:
+            raise InputError("There is no column but the subject and time. Add those to fill.")
+
+    def converted(self, types: dict[str, str]) -> Iterator[tuple[dict[str, pa.Array], pa.Array]]:
+        request, ledger = self._request, self._request.ledger
+        stand_ins = {key: call(request.cursor, "pgmiss_private.stand_in", key) for key in CODES}
+        for table in self._batches(ledger):
+            for name in table.columns.keys() & types.keys() - set(self._keys):
+                if types[name] != TEXT:
+                    words = self._words(name, table.described.get(name, {})).items()
+                    numeric = types[name] in NUMBER_TYPES
+                    given = {
+                        w: str(n) if numeric and (n := stand_ins[key]) else None for w, key in words
+                    }
+                    table = ledger.for_numbers(table, name, given)
+            yield ledger.sift(table, partial(self._convert, types=types))
+
+    def _convert(
+        self, table: RawTable, types: dict[str, str]
+    ) -> tuple[dict[str, pa.Array], pa.Array]:
+        stored = self._request.known.types if self._request.append else {}
+        return {
+            name: convert(table, name, self._roles.get(name), kind, self._profile, name in stored)
+            for name, kind in types.items()
+            if name in table.columns
+        }, table.numbers
+
+    def is_measured(self, name: str) -> bool:
+        return self._roles.get(name) in (None, "continuous")
 
 
 def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
@@ -129,7 +219,10 @@ def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
             raise InputError(f"A new dataset needs its {role} column. Name it with --{role}.")
         if before not in (None, column):
             if append:
-                raise InputError(f"The dataset's {role} column is {before!r}. Leave --{role} out.")
+                raise InputError(
+                    f"The dataset's {role} column is {before!r}. Leave --{role} out, and if the "
+                    f"file calls it otherwise, give --rename {column}={before}."
+                )
             roles.pop(str(before))
         if role == "time" and roles.get(column) == "subject":
             raise InputError(f"Column {column!r} is given as both subject and time. Name two.")
@@ -141,25 +234,51 @@ def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
     return {column: "continuous" if role == "integer" else role for column, role in roles.items()}
 
 
-def _append(
-    cursor: Cursor,
-    known: Any,
-    raw: files.RawTable,
-    roles: dict[str, str],
-    options: dict[str, Any],
-    time_format: str | None,
-) -> Loaded:
-    if new := [column for column in raw.columns if column not in known.types]:
-        raise InputError(
-            f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, load all "
-            f"rows with --replace, or add it to {known.source} and run attach."
+def _check_values(
+    request: Request, staging: tables.Staging, table: str, types: dict[str, str], rows: _Rows
+) -> None:
+    keys = list(types)[:2]
+    names = [name for name in types if types[name] in NUMBER_TYPES and rows.is_measured(name)]
+    new = tables.sample(
+        request.cursor, "pg_temp.pgmiss_staged", [staging.aliases[n] for n in keys + names]
+    )
+    old = tables.sample(request.cursor, table, keys + names) if request.append else new
+    subjects = [each[0].to_numpy() for each in (new, old)]
+    for at, name in enumerate(names, 2):
+        fresh, stored = (
+            Sample(s, each[at].to_numpy()) for s, each in zip(subjects, (new, old), strict=True)
         )
-    rows, types = columns.convert(raw, roles, known.types, time_format)
-    stored = tables.store(cursor, known.source, rows, types, raw.labels)
-    if any(
-        value
-        for option, value in options.items()
-        if option not in ("kind", "subject", "time_column")
-    ):
-        call(cursor, "pgmiss_private.attach", known.name, known.source, True, Jsonb(options))
-    return Loaded(len(rows), stored, tuple(each for each in known.types if each not in types))
+        facts = rows.settings["variables"].get(name, {})
+        plausibility.note_codes(request, name, fresh, facts)
+        if request.append:
+            plausibility.check_scale(request, name, fresh, stored, facts)
+
+
+def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
+    """Gives the number of stored rows that were corrected."""
+    if not (listed := staging.conflicts()):
+        return 0
+    if "repeats" not in request.options:
+        request.ledger.object(
+            f"Rows with the same subject and time disagree:\n{listed}\nNothing was loaded. Correct "
+            "them, or say which value stands with --repeats first or --repeats last."
+        )
+    overruled, corrected = staging.overrule(keep := request.options.get("repeats", "first"))
+    said = f"{count(overruled, 'row')} lost a value to the {keep} of a subject and time."
+    request.ledger.remarks[f"{said} See pgmiss.skipped_rows."] = 1
+    return corrected
+
+
+def _changes_settings(request: Request, settings: dict[str, Any]) -> bool:
+    """Rebuilding the views would lock out readers."""
+    known, stored = request.known, request.stored
+    same = ("kind", "direction", "estimate", "step", "timezone", "keep_fresh", "keep_models")
+
+    def differs(option: str, value: Any) -> bool:
+        if option in _ROLE_OPTIONS:
+            wanted = (_ROLE_OPTIONS[option], "integer" if option == "continuous" else None)
+            return any(name not in stored or stored[name].type not in wanted for name in value)
+        return bool(value != getattr(known, option) if option in same else value)
+
+    others = {k: v for k, v in settings.items() if k not in ("subject", "time_column", "variables")}
+    return request.changes_variables(settings) or any(differs(*each) for each in others.items())

@@ -1,21 +1,20 @@
-"""Surveys as they come: one row for each answer, and words for refusals among numbers."""
+"""Surveys that have one row for each answer."""
 
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.readers.columns import is_text
-from pgmiss.readers.tables import MAX_COLUMNS, RawTable, Source, check_names
+from pgmiss.readers.ledger import BadRows
+from pgmiss.readers.raw import BATCH_CELLS, MAX_COLUMNS, RawTable, check_names, rows_of
+from pgmiss.readers.sources import Source
 
 USUAL_NAMES = ("question", "answer", "variable", "value")
-_NUMBER = r"^[-+]?\d*[.,]?\d+$"
 
 
 def as_text(source: Source, names: Collection[str]) -> Source:
@@ -26,37 +25,50 @@ def as_text(source: Source, names: Collection[str]) -> Source:
     return source.astype(dict.fromkeys(mixed, "string"))
 
 
-def widened(table: RawTable, question: str, answer: str, left_out: Collection[str]) -> RawTable:
-    """With a column for each question. A second answer to one goes in a row of its own, so that
-    it is merged or refused as any repeated row is."""
-    asked = table.columns[question].cast(pa.string()).dictionary_encode()
-    if asked.null_count:
-        row = table.label(pc.index(asked.is_null(), True).as_py())
-        raise InputError(f"Column {question!r}, {row}: the value is empty. Name the question.")
-    if len(asked.dictionary) > MAX_COLUMNS:
-        raise InputError(
-            f"Column {question!r} names {len(asked.dictionary):,} questions; the limit is "
-            f"{MAX_COLUMNS}. Check that it is the column of questions, or keep those you need."
+class Widener:
+    """Gives each question a column. A second answer to one goes in a row of its own, and so does
+    an answer in another batch: they are merged or refused as any repeated rows are."""
+
+    def __init__(self, question: str, answer: str, left_out: Collection[str]) -> None:
+        self._question, self._answer, self._left_out = question, answer, left_out
+        self.questions: set[str] = set()
+
+    def asked(self, table: RawTable) -> RawTable:
+        if (unnamed := table.columns[self._question].is_null()).true_count:
+            raise BadRows(table, self._question, rows_of(unnamed), "is empty. Name the question.")
+        return table
+
+    def widened(self, table: RawTable) -> Iterator[RawTable]:
+        question = self._question
+        asked = table.columns[question].cast(pa.string()).dictionary_encode()
+        kept = [n for n in table.columns if n not in (question, self._answer, *self._left_out)]
+        self.questions.update(
+            name.strip() for name in asked.dictionary[: MAX_COLUMNS + 1].to_pylist()
         )
-    kept = [name for name in table.columns if name not in (question, answer, *left_out)]
-    questions = check_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
-    _check_spelling(question, questions)
-    picks = asked.indices.to_numpy()
-    keys = pd.DataFrame({name: _codes(table.columns[name]) for name in kept})
-    keys[question] = keys.assign(**{question: picks}).groupby([*kept, question]).cumcount()
-    row_of = keys.groupby([*kept, question], sort=False).ngroup().to_numpy()
-    firsts = np.unique(row_of, return_index=True)[1]
-    columns, origins = {name: table.columns[name].take(firsts) for name in kept}, {}
-    groups = pd.Series(picks).groupby(picks).indices
-    for name, at in sorted(zip(questions, range(len(questions)), strict=True)):
-        cells = np.full(len(firsts), -1)
-        cells[row_of[groups[at]]] = groups[at]
-        taken = pa.array(cells, mask=cells < 0)
-        columns[name], origins[name] = table.columns[answer].take(taken), table.numbers.take(taken)
-    numeric = [name for name in questions if holds_numbers(columns[name], {})]
-    return replace(
-        table, columns=columns, numbers=table.numbers.take(firsts), origins=origins, numeric=numeric
-    )
+        if len(self.questions) > MAX_COLUMNS:
+            raise InputError(
+                f"Column {question!r} names over {MAX_COLUMNS} questions, which is the limit. "
+                "Check that it is the column of questions, or keep those you need."
+            )
+        questions = check_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
+        _check_spelling(question, sorted(self.questions))
+        picks = asked.indices.to_numpy()
+        keys = pd.DataFrame({name: _codes(table.columns[name]) for name in kept})
+        keys[question] = keys.assign(**{question: picks}).groupby([*kept, question]).cumcount()
+        row_of = keys.groupby([*kept, question], sort=False).ngroup().to_numpy()
+        firsts = np.unique(row_of, return_index=True)[1]
+        # In parts, since shuffled answers make nearly a row each.
+        size = 10 * BATCH_CELLS // max(len(questions), 1)
+        for start in range(0, max(len(firsts), 1), size):
+            these = np.flatnonzero(row_of // size == start // size)
+            cells = np.full((len(questions), len(rows := firsts[start : start + size])), -1)
+            cells[picks[these], row_of[these] - start] = these
+            taken = {n: pa.array(c, mask=c < 0) for n, c in zip(questions, cells, strict=True)}
+            columns = {name: table.columns[name].take(rows) for name in kept}
+            columns |= {n: table.columns[self._answer].take(at) for n, at in taken.items()}
+            origins = {name: table.numbers.take(at) for name, at in taken.items()}
+            numbers = table.numbers.take(rows)
+            yield replace(table, columns=columns, numbers=numbers, origins=origins, kept=None)
 
 
 def _check_spelling(column: str, questions: list[str]) -> None:
@@ -73,23 +85,3 @@ def _check_spelling(column: str, questions: list[str]) -> None:
 
 def _codes(column: pa.Array) -> Any:
     return column.dictionary_encode().indices.fill_null(-1).to_numpy()
-
-
-def holds_numbers(column: pa.Array, options: Mapping[str, Any]) -> bool:
-    """Whether it is text, and mostly numbers where it is none of the codes in `options`."""
-    if not is_text(column.type):
-        return False
-    codes = [*options.get("refused_codes", ()), *options.get("dont_know_codes", ())]
-    numbers = pc.match_substring_regex(column.filter(pc.invert(_among(column, codes))), _NUMBER)
-    return bool(numbers.true_count >= numbers.false_count)
-
-
-def with_stand_in(column: pa.Array, codes: Collection[str], number: int) -> pa.Array:
-    if not is_text(column.type):
-        return column
-    words = pc.and_(_among(column, codes), pc.invert(pc.match_substring_regex(column, _NUMBER)))
-    return pc.if_else(words, pa.scalar(str(number), column.type), column)
-
-
-def _among(column: pa.Array, codes: Collection[str]) -> pa.Array:
-    return pc.is_in(column, pa.array(list(codes), column.type))

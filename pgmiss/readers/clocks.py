@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.readers.columns import FLOAT, NAIVE, ZONED, Column, typed_column
-from pgmiss.readers.tables import RawTable
+from pgmiss.readers.columns import convert
+from pgmiss.readers.ledger import BadRows
+from pgmiss.readers.profile import FLOAT, NAIVE, ZONED, Profile
+from pgmiss.readers.raw import RawTable, matches, rows_of
 
 _UTC = pa.timestamp("us", "UTC")
 _DAY = pa.scalar(timedelta(days=1), pa.duration("us"))
-_NONZERO_OFFSET = r":\d\d(\.\d+)?[-+](0?[1-9]|[1-9]0|00:?[1-9])"
+_NONZERO_OFFSET = r":\d\d(\.\d+)? ?([-+](0?[1-9]|[1-9]0|00:?[1-9])|[CEMJP][ESD]S?[TK]$|WEST$)"
 
 
 @dataclass
@@ -26,18 +28,18 @@ class Clock:
     end_column: str | None
     zone_column: str | None
     zone: str | None
-    time_format: str | None
+    profile: Profile
     duration: str | None
     kind: str | None = None
     _written: dict[str, str] = field(default_factory=dict)
 
-    def read(self, table: RawTable, decimal_comma: bool) -> dict[str, pa.Array]:
+    def read(self, table: RawTable) -> dict[str, pa.Array]:
         """For each row: `start`, `finish`, `day_end` if it has only a date, and whether its
         local time comes `twice` or is `skipped` as the clocks change."""
-        start = self._column(table, self.column, "time", decimal_comma)
+        start = self._column(table, self.column, "time")
         finish = day_end = pa.nulls(len(table), start.type)
         if self.end_column:
-            finish = self._column(table, self.end_column, "end", decimal_comma)
+            finish = self._column(table, self.end_column, "end")
         if self.kind in (NAIVE, ZONED) and self._written[self.column] == "date":
             day_end = pc.add(start, _DAY)
         changes = self._clock_changes(table, start)
@@ -45,13 +47,11 @@ class Clock:
         if self.duration is not None:
             finish = pc.coalesce(finish, self._end_after(table, start))
         if (backwards := pc.less(finish, start)).true_count:
-            row = table.label(pc.index(backwards, True).as_py())
-            raise InputError(
-                f"Column {self.end_column!r}, {row}: it ends before it starts. Correct it."
-            )
+            problem = "ends before it starts. Correct it."
+            raise BadRows(table, str(self.end_column), rows_of(backwards), problem)
         return {"start": start, "finish": finish, "day_end": day_end, **changes}
 
-    def _column(self, table: RawTable, name: str, role: str, decimal_comma: bool) -> pa.Array:
+    def _column(self, table: RawTable, name: str, role: str) -> pa.Array:
         given = table.columns[name]
         if role == "end" and given.null_count == len(given):
             return pa.nulls(len(given))
@@ -62,21 +62,19 @@ class Clock:
                     pc.less(pc.cumulative_sum(given.is_valid().cast(pa.int64())), 1000),
                 )
             )
-            written = Column(name, "time", sample, decimal_comma, False, self.time_format).infer()
+            profile = self.profile
+            if not profile.complete:
+                profile = Profile(profile.options, {name: "time"})
+                profile.add(sample.select([name]))
+            written = profile.sql_type(name)
             self._written[name] = (
                 written if written in ("date", NAIVE, ZONED, "interval") else FLOAT
             )
-            self._settle(name, given)
+            self._settle(name)
+        self._check_offsets(name, given)
         # A later batch may have times of day.
         kind = NAIVE if self._written[name] == "date" else self._written[name]
-        times = typed_column(
-            table,
-            name,
-            "time" if role == "time" else "continuous",
-            kind,
-            decimal_comma,
-            self.time_format,
-        )
+        times = convert(table, name, role, kind, self.profile)
         if (
             self._written[name] == "date"
             and pc.not_equal(times, pc.floor_temporal(times, unit="day")).true_count
@@ -84,7 +82,7 @@ class Clock:
             self._written[name] = NAIVE
         return times
 
-    def _settle(self, name: str, given: pa.Array) -> None:
+    def _settle(self, name: str) -> None:
         written = NAIVE if self._written[name] == "date" else self._written[name]
         local = self.zone or self.zone_column
         self.kind = self.kind or (ZONED if written == NAIVE and local else written)
@@ -93,13 +91,15 @@ class Clock:
                 f"Column {name!r} holds {written}, and the dataset's times are {self.kind}. Write "
                 "them alike, or load all files again with --replace and --timezone."
             )
-        if written == ZONED and not local:
-            text = given.cast(pa.string())
-            if pc.match_substring_regex(text, _NONZERO_OFFSET).true_count:
-                raise InputError(
-                    f"Column {name!r} has offsets from UTC, so say where days begin: with "
-                    "--timezone, as in Europe/Oslo or UTC, or with --timezone-column."
-                )
+
+    def _check_offsets(self, name: str, given: pa.Array) -> None:
+        unplaced = self.kind == ZONED and not (self.zone or self.zone_column)
+        in_utc = getattr(given.type, "tz", None) == "UTC"
+        if unplaced and not in_utc and matches(given.cast(pa.string()), _NONZERO_OFFSET).true_count:
+            raise InputError(
+                f"Column {name!r} has offsets from UTC, so say where days begin: with "
+                "--timezone, as in Europe/Oslo or UTC, or with --timezone-column."
+            )
 
     def _end_after(self, table: RawTable, start: pa.Array) -> pa.Array:
         try:
@@ -160,8 +160,6 @@ class Clock:
             try:
                 parts.append(convert(times.take(rows), zones[rows[0]].as_py()))
             except pa.ArrowInvalid:
-                raise InputError(
-                    f"Column {self.zone_column!r}, {table.label(rows[0])}: the value is not a time "
-                    "zone. Use a name such as Europe/Oslo."
-                ) from None
+                problem = "is not a time zone. Use a name such as Europe/Oslo."
+                raise BadRows(table, self.zone_column, rows, problem) from None
         return pa.concat_arrays(parts).take(np.argsort(np.concatenate(groups)))

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,10 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.readers import tables, units
+from pgmiss.readers import raw, units
 from pgmiss.readers.clocks import Clock
-from pgmiss.readers.columns import FLOAT, TEXT, WHOLE, Column, has_decimal_commas, typed_column
-from pgmiss.readers.tables import RawTable
+from pgmiss.readers.columns import convert
+from pgmiss.readers.ledger import BadRows, Ledger
+from pgmiss.readers.numbers import is_word
+from pgmiss.readers.profile import FLOAT, TEXT, WHOLE, ZONED, Profile, Undecided
+from pgmiss.readers.raw import DAY_END, WITHDRAWN, Described, RawTable, rows_of
+from pgmiss.readers.sources import Input
+from pgmiss.settings import CODES
 
 # The option that names each role's column, and the name that it has otherwise.
 ROLES = {
@@ -63,17 +68,22 @@ class Reader:
     """`options` are those of `load`. Each batch has the columns subject, time, finish, variable,
     device, value, zone, version, original and original_unit."""
 
-    def __init__(self, source: tables.Source, options: Mapping[str, Any], known: Known) -> None:
-        self._source, self._options, self._known = source, options, known
+    def __init__(
+        self, source: Input, options: Mapping[str, Any], known: Known, ledger: Ledger
+    ) -> None:
+        self._source, self._options, self._known, self._ledger = source, options, known, ledger
         self.columns: dict[str, str] = {}  # the file's, by role
         for role, option in (("subject", "subject"), ("time", "time_column")):
             if not (name := options.get(option) or known.columns.get(role)):
                 raise InputError(f"A new dataset needs its {role} column. Name it with --{role}.")
             self.columns[role] = name
-        self.subject_type, self._decimal_comma = known.subject_type, False
+        self._keys, ledger.subject = list(self.columns.values()), self.columns["subject"]
+        self.subject_type, self._profile = known.subject_type, Profile(options, {})
+        self.described = Described()
         self.units = dict(options.get("units", {}))
         for variable, unit in self.units.items():
-            units.parse(unit)
+            if not source.has_own_names:
+                units.parse(unit)
             if (stored := getattr(known.variables.get(variable), "unit", None)) not in (None, unit):
                 raise InputError(
                     f"{variable!r} is stored in {stored}. Give this file's unit in a unit column, "
@@ -81,25 +91,57 @@ class Reader:
                 )
         self.units |= {name: row.unit for name, row in known.variables.items() if row.unit}
         self.present: set[str] = set()
+        self.stored: set[str] = set()  # the variables that are present, and not carried
+        self.with_units: set[str] = set()
         self.zones: set[str] = set()
         self.unread: list[str] = []  # a long file's columns with no role
         self._targets: dict[str, Target] = {}
         self._twice: dict[tuple[Any, ...], float] = {}
+        stored = (code for row in known.variables.values() for code in row.missing_codes or ())
+        self._words = dict.fromkeys(filter(is_word, [*options.get("missing_codes", ()), *stored]))
 
     def __iter__(self) -> Iterator[pa.Table]:
-        options, started = self._options, False
-        keys = [self.columns["subject"], self.columns["time"]]
-        for table in tables.batches(self._source, keys, options.get("encoding", "utf-8")):
+        """The file is read once, unless it takes the whole of it to know what a value means."""
+        self._ledger.start_over()
+        clock = None
+        try:
+            for table in self._source.batches(self._keys):
+                self._ledger.take(table)
+                table = self._cleaned(self._with_roles(table))
+                self.clock = clock = clock or self._new_clock()
+                if (readings := self._ledger.sift(table, self._readings)) is not None:
+                    yield readings
+        except Undecided:
+            self._study()
+            raise Reread from None
+        self._ledger.check_skipped()
+
+    def _study(self) -> None:
+        timed = [
+            self.columns[role] for role in ("time", "finish", "version") if role in self.columns
+        ]
+        self._profile = Profile(self._options, dict.fromkeys(timed, "time"))
+        for table in self._source.batches(self._keys):
+            self._ledger.on_stage(f"Reading ({table.done:.0%})")
             table = self._with_roles(table)
-            if not started:
-                self.clock = self._new_clock()
-            if not self._decimal_comma and has_decimal_commas(table, keys[0]):
-                self._decimal_comma = True
-                if started:
-                    raise Reread
-            if (readings := self._readings(table)) is not None:
-                started = True
-                yield readings
+            names = [*timed, *self._values]
+            self._profile.add(table.select(names), dict.fromkeys(names, self._words))
+        self._profile.complete = True
+
+    @property
+    def _values(self) -> list[str]:
+        return list(self._targets or [self.columns["value"]])
+
+    def _cleaned(self, table: RawTable) -> RawTable:
+        """Without carried variables, and the words and codes that stand for no value."""
+        self.described = table.described if self._source.has_own_names else {}
+        if not self._targets:
+            table = self._ledger.sift(table, self._without_carried)
+        for name in self._values:
+            facts = table.described.get(name, {})
+            codes = [code for setting in CODES for code in facts.get(setting, ())]
+            table = self._ledger.for_numbers(raw.without(table, name, codes), name, self._words)
+        return table
 
     def _new_clock(self) -> Clock:
         given = self._options
@@ -108,7 +150,7 @@ class Reader:
             self.columns.get("finish"),
             self.columns.get("zone"),
             given.get("timezone", self._known.timezone),
-            given.get("time_format"),
+            self._profile,
             given.get("duration"),
             self._known.time_type,
         )
@@ -128,8 +170,8 @@ class Reader:
             *known.variables,
             *(n for ns in choices.values() for n in ns if n),
         ]
-        table = tables.respelled(table, wanted)
-        tables.require(
+        table = raw.respelled(table, wanted)
+        raw.require(
             [*mapped, *(options[o] for o, _ in ROLES.values() if o in options)], table.columns
         )
         for role, names in choices.items():
@@ -148,25 +190,27 @@ class Reader:
                 )
             for role in ("variable", "value", "unit"):
                 self.columns.pop(role, None)
-        used = {*self.columns.values(), *self._targets}
+        used = {*self.columns.values(), *self._targets, *({DAY_END, WITHDRAWN} & {*table.columns})}
         self.unread = [] if self._targets else [name for name in table.columns if name not in used]
-        return replace(table, columns={name: table.columns[name] for name in used})
+        return table.select(name for name in table.columns if name in used or self._ledger.skipping)
 
     def _readings(self, table: RawTable) -> pa.Table | None:
-        """A row with no value, such as a trailer, is no reading: its keys are not even read."""
-        if not self._targets:
-            table = self._without_carried(table)
+        """A row with no value, such as a trailer, is no reading. Its keys are read only so that
+        it can be set aside."""
         values = {
-            name: typed_column(table, name, "continuous", FLOAT, self._decimal_comma)
-            for name in self._targets or [self.columns["value"]]
+            name: convert(table, name, "continuous", FLOAT, self._profile) for name in self._values
         }
         used = reduce(pc.or_, map(pc.is_valid, values.values()))
+        if self._ledger.skipping and used.false_count and used.true_count:
+            self._subjects(table), self.clock.read(table)
         if not used.true_count:
             return None
         table = table.filter(used)
-        shared = {"subject": self._subjects(table), **self.clock.read(table, self._decimal_comma)}
+        shared = {"subject": self._subjects(table), **self.clock.read(table)}
+        if DAY_END in table.columns:
+            shared["day_end"] = convert(table, DAY_END, None, ZONED, self._profile)
         shared |= {role: self._text(table, role) for role in ("variable", "device", "unit", "zone")}
-        shared["version"], shared["row"] = self._versions(table), table.numbers
+        shared["version"], shared["row"] = self._versions(table), pa.array(np.arange(len(table)))
         self.zones.update(shared["zone"].drop_null().unique().to_pylist())
         if device := self._options.get("device_name"):
             shared["device"] = shared["device"].fill_null(device)
@@ -176,7 +220,8 @@ class Reader:
             own = {role: pa.repeat(text, len(table)) for role, text in stated.items() if text}
             part = pa.table(shared | own | {"value": value.filter(used)})
             parts.append(part.filter(part["value"].is_valid()) if self._targets else part)
-        return self._finished(pa.concat_tables(parts).combine_chunks())
+        readings = self._finished(table, pa.concat_tables(parts).combine_chunks())
+        return readings if len(readings) else None
 
     def _without_carried(self, table: RawTable) -> RawTable:
         """Their values may be anything, text included."""
@@ -187,6 +232,16 @@ class Reader:
         if "*" in options.get("carry", ()):
             carried |= set(names) - set(self._known.variables)
         carried = (carried | set(options.get("carry", ()))) - declared
+        if WITHDRAWN in table.columns:
+            # Only what is stored can be taken back.
+            stored = pa.array(
+                self._known.variables if self._known.subject_type else (), pa.string()
+            )
+            table = table.filter(
+                pc.or_(table.columns[WITHDRAWN].is_null(), pc.is_in(variables, stored))
+            )
+            variables = self._text(table, "variable")
+            names = variables.drop_null().unique().to_pylist()
         self.present.update(names)
         if len(self.present) > _MAX_VARIABLES:
             raise InputError(
@@ -199,47 +254,49 @@ class Reader:
         name = self.columns["subject"]
         if self._known.subject_type is None and self.subject_type != TEXT:
             before = self.subject_type
-            self.subject_type = Column(name, "subject", table, False, False).infer()
+            ids = Profile({}, {name: "subject"})
+            ids.add(table.select([name]))
+            self.subject_type = ids.sql_type(name)
             if (before, self.subject_type) == (WHOLE, TEXT):
                 raise Reread
-        return typed_column(table, name, "subject", self.subject_type or TEXT, False)
+        return convert(table, name, "subject", self.subject_type or TEXT, self._profile)
 
     def _text(self, table: RawTable, role: str) -> pa.Array:
         if role not in self.columns:
             return pa.nulls(len(table), pa.string())
-        return Column(self.columns[role], "carried", table, False, False).typed(TEXT)
+        return convert(table, self.columns[role], "name", TEXT, self._profile)
 
     def _versions(self, table: RawTable) -> pa.Array:
         if "version" not in self.columns:
             return pa.nulls(len(table), pa.float64())
-        column = Column(self.columns["version"], "time", table, self._decimal_comma, False)
-        versions = column.typed(column.infer())
+        sample = Profile({}, {(name := self.columns["version"]): "time"})
+        sample.add(table.select([name]))
+        versions = convert(table, name, "time", sample.sql_type(name), self._profile)
         if pa.types.is_date(versions.type):
             versions = versions.cast(pa.timestamp("us"))
         if pa.types.is_temporal(versions.type):
             versions = versions.cast(pa.int64())
         return versions.cast(pa.float64(), safe=False)
 
-    def _finished(self, rows: pa.Table) -> pa.Table:
+    def _finished(self, table: RawTable, rows: pa.Table) -> pa.Table:
+        """The column `row` has each reading's place in `table`."""
         if rows["variable"].null_count:
-            row = rows["row"][pc.index(rows["variable"].is_null(), True).as_py()]
-            raise InputError(
-                f"Column {self.columns['variable']!r}, row {row}: the value is empty. Fill it in."
-            )
-        self.present.update(rows["variable"].unique().to_pylist())
-        self._check_repeated_hour(rows.filter(rows["twice"]))
+            unnamed = rows["row"].filter(rows["variable"].is_null()).to_numpy()
+            raise BadRows(table, self.columns["variable"], unnamed, "is empty. Fill it in.")
+        self.stored.update(rows["variable"].unique().to_pylist())
+        self.present |= self.stored
+        self._check_repeated_hour(table, rows.filter(rows["twice"]))
         if len(skipped := rows.filter(rows["skipped"])):
             # Exports that have 24 rows for every day put a zero in the hour that never was.
-            if real := skipped.filter(pc.not_equal(skipped["value"], 0))["row"].to_pylist():
-                raise InputError(
-                    f"Column {self.columns['time']!r}, row {real[0]}: the clocks skipped this "
-                    "time. Check --timezone, or load the times as they are, with no time zone."
-                )
+            if len(real := skipped["row"].filter(pc.not_equal(skipped["value"], 0))):
+                problem = "never was: the clocks skipped this time. Check --timezone, or load the "
+                problem += "times as they are, with no time zone."
+                raise BadRows(table, self.columns["time"], real.to_numpy(), problem)
             rows = rows.filter(pc.invert(rows["skipped"]))
         finish = rows["finish"].cast(rows["start"].type)
         if rows["day_end"].null_count < len(rows):
             # An amount on a date is for that whole day.
-            amounts = pa.array(filter(self._is_amount, self.present), pa.string())
+            amounts = pa.array(filter(self.is_amount, self.present), pa.string())
             longest = pc.if_else(
                 pc.greater(finish, rows["start"]).fill_null(False), finish, rows["day_end"]
             )
@@ -247,26 +304,28 @@ class Reader:
         columns = {
             name: rows[name] for name in ("subject", "variable", "device", "zone", "version")
         }
-        return pa.table(columns | {"time": rows["start"], "finish": finish} | self._converted(rows))
+        return pa.table(
+            columns | {"time": rows["start"], "finish": finish} | self._converted(table, rows)
+        )
 
-    def _is_amount(self, variable: str) -> bool:
+    def is_amount(self, variable: str) -> bool:
         named = [each for each in DECLARING if variable in self._options.get(each, ())]
+        if not named and "measure" in self.described.get(variable, {}):
+            return bool(self.described[variable]["measure"] == "amount")
         if named or variable not in self._known.variables:
             return "amount" in named or (not named and "*" in self._options.get("amount", ()))
         return bool(self._known.variables[variable].measure == "amount")
 
-    def _check_repeated_hour(self, rows: pa.Table) -> None:
+    def _check_repeated_hour(self, table: RawTable, rows: pa.Table) -> None:
         """When clocks go back, two real readings share a local time. Neither is a correction."""
         for row in rows.to_pylist():
             key = tuple(row[role] for role in ("subject", "variable", "device", "start", "finish"))
             if self._twice.setdefault(key, row["value"]) != row["value"]:
-                raise InputError(
-                    f"Column {self.columns['time']!r}, row {row['row']}: this time comes twice, as "
-                    "the clocks go back, and has two values. Write the times with their offsets, "
-                    "or load them as they are, with no time zone."
-                )
+                problem = "comes twice, as the clocks go back, and has two values. Write the times "
+                problem += "with their offsets, or load them as they are, with no time zone."
+                raise BadRows(table, self.columns["time"], np.array([row["row"]]), problem)
 
-    def _converted(self, rows: pa.Table) -> dict[str, Any]:
+    def _converted(self, table: RawTable, rows: pa.Table) -> dict[str, Any]:
         """A variable with no declared unit takes the first that it is seen in."""
         given = rows["value"].to_numpy()
         values, changed = given.copy(), np.zeros(len(given), bool)
@@ -275,17 +334,25 @@ class Reader:
             with_unit.group_by(["variable", "unit"], use_threads=False).aggregate([]).to_pylist()
         ):
             variable, unit = pair["variable"], pair["unit"]
-            wanted = self.units.setdefault(variable, unit)
+            wanted = self.units.get(variable, unit)
             these = pc.and_kleene(
                 pc.equal(rows["variable"], variable), pc.equal(rows["unit"], unit)
             )
             at = np.flatnonzero(these.fill_null(False))
             try:
-                values[at], changed[at] = units.convert(given[at], unit, wanted), unit != wanted
+                # A format's own units are sound, even those that Pint does not know.
+                if unit != wanted or not self._source.has_own_names:
+                    values[at], changed[at] = units.convert(given[at], unit, wanted), unit != wanted
             except InputError as error:
-                raise InputError(
-                    f"Variable {variable!r}, row {rows['row'][at[0]]}: {error}"
-                ) from None
+                column, places = self.columns.get("unit", variable), rows["row"].to_numpy()[at]
+                problem = f"does not suit {variable!r}. {error}"
+                raise BadRows(table, column, places, problem) from None
+            self.units[variable] = wanted
+            self.with_units.add(variable)
+        if WITHDRAWN in table.columns:
+            values[rows_of(table.columns[WITHDRAWN].take(raw.whole(rows["row"])).is_valid())] = (
+                np.nan
+            )
         return {
             "value": values,
             "original": pa.array(given, mask=~changed),

@@ -1,10 +1,10 @@
 """Reading a TOML file of schedules."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
+from pgmiss.settings import read_toml
 
 _KEYS = {"dataset": str, "task": str, "cron": str, "timezone": str, "method": str, "options": dict}
 _KEYS |= {"predictor": str, "predictor_options": dict}
@@ -12,10 +12,7 @@ _REQUIRED = ("dataset", "task", "cron")
 
 
 def read(path: Path) -> list[dict[str, Any]]:
-    try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {path}: {error}. It must be TOML, in UTF-8.") from None
+    document = read_toml(path)
     entries = document.get("schedule")
     if list(document) != ["schedule"] or not isinstance(entries, list):
         raise InputError(f"{path} must hold [[schedule]] tables, and nothing else.")

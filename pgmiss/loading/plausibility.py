@@ -1,0 +1,90 @@
+"""What values that are valid one by one give away together: another unit, or a missing code."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmiss.loading.request import Request
+from pgmiss.panel import Floats
+from pgmiss.readers.numbers import is_word
+from pgmiss.settings import CODES
+
+# Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
+_FACTOR = 1.8
+_LOW_CODES, _HIGH_CODES = (-1, -7, -8, -9, -99, -999, -9999), (77, 88, 99, 888, 999, 9999, 99999)
+_STAND_INS = (-999999997, -999999998)
+
+
+class Sample(NamedTuple):
+    subjects: np.ndarray
+    values: Floats
+
+
+def _usable(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> Sample:
+    row = request.stored.get(name)
+    codes = [
+        float(code)
+        for key in CODES
+        for listed in (request.options.get(key), getattr(row, key, None), facts.get(key))
+        if isinstance(listed, list)
+        for code in listed
+        if not is_word(code)
+    ]
+    kept = np.isfinite(sample.values) & ~np.isin(sample.values, [*codes, *_STAND_INS])
+    return Sample(sample.subjects[kept], sample.values[kept])
+
+
+def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> None:
+    values = np.unique(_usable(request, name, sample, facts).values)
+    if len(values) < 4:
+        return
+    low = values[0] in _LOW_CODES and values[1] >= 0 and -values[0] + values[1] > 1
+    high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
+    for code in values[[0, -1]][[low, high]]:
+        said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
+        request.ledger.remarks[
+            f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}"
+        ] = 1
+
+
+def check_scale(
+    request: Request, name: str, new: Sample, stored: Sample, facts: Mapping[str, object]
+) -> None:
+    """A sure change of scale stops the load. One that a few sick patients could make is
+    remarked."""
+    new, stored = (_usable(request, name, each, facts) for each in (new, stored))
+    if (
+        not len(new.values)
+        or len(stored.values) < 3
+        or name in request.options.get("same_scale", ())
+    ):
+        return
+    now, before = (np.percentile(each.values, [10, 25, 50, 75, 90]) for each in (new, stored))
+    small, large = sorted((now, before), key=lambda each: each[2])
+    if small[2] <= 0 or large[2] < _FACTOR * small[2] or large[1] <= small[3]:
+        return
+    said = (
+        f"Column {name!r} seems to be in another unit or scale: its median is {now[2]:.4g} in the "
+        f"file, and {before[2]:.4g} in the dataset."
+    )
+    # A count that has simply grown, such as the day of the study, has kept its spread.
+    spreads, factor = (large[3] - large[1], small[3] - small[1]), large[2] / small[2]
+    stretched = (
+        spreads[1] > 0
+        and factor / 2 < spreads[0] / spreads[1] < factor * 2
+        and spreads[0] > 1.3 * spreads[1]
+    )
+    people = len(set(new.subjects)) >= min(5, len(set(stored.subjects)))
+    if (
+        stretched
+        and people
+        and min(len(new.values), len(stored.values)) >= 20
+        and large[1] > small[4]
+    ):
+        request.ledger.object(
+            f"{said} Nothing was loaded. Convert it; or if the values are right, give "
+            f"--same-scale {name!r}."
+        )
+    elif len(np.unique(stored.values)) > 2:
+        request.ledger.remarks[f"{said} Check it."] = 1

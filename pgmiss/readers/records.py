@@ -1,0 +1,114 @@
+"""JSON: a record on each line, or one document."""
+
+import json
+from collections.abc import Collection, Iterator, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pgmiss.errors import InputError
+from pgmiss.readers import raw
+from pgmiss.readers.raw import Broken, RawTable
+
+LINE_ENDINGS = (".jsonl", ".ndjson")
+MAX_DEPTH = 32
+_MAX_DOCUMENT = 500_000_000
+
+
+class Number(str):
+    """As it was written, so that no digit is lost."""
+
+
+class Record(NamedTuple):
+    number: int
+    content: Any  # a Broken, if the line is not JSON
+    done: float
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("an object has one key twice")
+    return found
+
+
+_DECODER = json.JSONDecoder(
+    parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_once_each
+)
+
+
+def read(path: Path, encoding: str) -> Iterator[Record]:
+    """Each line; or each item of a document that is a list, or else the document itself."""
+    with raw.open_text(path, encoding) as opened:
+        if raw.ending(path) in LINE_ENDINGS:
+            for number, line in enumerate(iter(lambda: _within(opened.file.readline), ""), 1):
+                if text := line.strip("\ufeff\x1a \t\r\n"):
+                    yield Record(number, _parsed(number, text), opened.done)
+            return
+        if opened.size > _MAX_DOCUMENT:
+            raise _too_long()
+        document = _parsed(1, _within(opened.file.read).removeprefix("\ufeff"))
+    if isinstance(document, Broken):
+        raise InputError(f"{path} {document.problem} With a record on each line, name it .jsonl.")
+    items = document if isinstance(document, list) else [document]
+    yield from (Record(at, item, at / len(items)) for at, item in enumerate(items, 1))
+
+
+def _within(reader: Any) -> str:
+    text: str = reader(_MAX_DOCUMENT + 1)
+    if len(text) > _MAX_DOCUMENT:
+        raise _too_long()
+    return text
+
+
+def _too_long() -> InputError:
+    return InputError("A JSON document is over 500 MB. Write it with a record on each line.")
+
+
+def _parsed(number: int, text: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except ValueError as error:
+        return Broken(number, text, f"is not JSON: {error}. Correct it.")
+    except RecursionError:
+        raise too_deep(number) from None
+
+
+def too_deep(number: int) -> InputError:
+    return InputError(f"Record {number} is nested over {MAX_DEPTH} deep. Flatten it.")
+
+
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+    """A nested object gives columns such as vitals.pulse. A list stays text."""
+    encoding, found = options.get("encoding", "utf-8"), dict[str, Any]()
+    # Any record may be the first to have a column.
+    for record in read(path, encoding):
+        if isinstance(record.content, dict):
+            found |= _flat(record.content, record.number)
+            raw.check_width(len(found), raw.MAX_FILE_COLUMNS)
+    names, records = raw.check_names(list(found)), read(path, encoding)
+    while part := list(islice(records, raw.BATCH_CELLS // max(len(names), 10))):
+        rows, broken = [], []
+        for number, content, _ in part:
+            if isinstance(content, dict):
+                rows.append([number, *map(_flat(content, number).get, found)])
+            elif isinstance(content, Broken):
+                broken.append(content)
+            else:
+                broken.append(Broken(number, json.dumps(content), "is no object. Remove it."))
+        yield raw.from_rows(names, rows, broken=broken, done=part[-1].done)
+
+
+def _flat(record: dict[str, Any], number: int, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+    if depth > MAX_DEPTH:
+        raise too_deep(number)
+    cells: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            inner = _flat(value, number, f"{prefix}{key}.", depth + 1)
+        else:
+            plain = value is None or isinstance(value, str)
+            inner = {prefix + key: value if plain else json.dumps(value, ensure_ascii=False)}
+        if not cells.keys().isdisjoint(inner):
+            raise InputError(f"Record {number} has {prefix + key!r} twice. Rename one.")
+        cells |= inner
+    return cells

@@ -1,0 +1,97 @@
+-- An OMOP measurement table as readings: a view of it, which is then attached like any other.
+
+create or replace function pgmiss_private.omop_view(name text)
+returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
+    select to_regclass(format('pgmiss_data.%I', '_omop_' || name))
+$$;
+
+create or replace function pgmiss_private.drop_omop_view(name text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    if pgmiss_private.omop_view(name) is not null then
+        execute format('drop view %s', pgmiss_private.omop_view(name));
+    end if;
+end $$;
+
+-- One row for each concept and unit with numbers. A name ends in its concept's id, and stays once it
+-- is a variable, whatever the vocabulary comes to call it. The commonest unit gets the plain name.
+create or replace function pgmiss_private.omop_series(name text, measurement regclass, key text, concepts text[])
+returns table (concept text, unit_key text, variable text, unit text, main boolean, limits bigint)
+language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+begin
+    return query execute format($query$
+        with seen as (
+            select %2$s as concept, nullif(measurement_concept_id, 0) as concept_id, nullif(unit_concept_id, 0) as unit_id,
+                coalesce(nullif(unit_concept_id, 0)::text, unit_source_value, '') as unit_key, count(*) as n,
+                count(*) filter (where operator_concept_id in (4171754, 4171755, 4171756, 4172704)) as limits
+            from %1$s where value_as_number is not null and ($2 is null or %2$s = any ($2)) group by 1, 2, 3, 4 limit 5000
+        ), known as (
+            select c.name, c.unit from pgmiss_private.dataset_column c
+            join pgmiss_private.dataset d on d.id = c.dataset_id where d.name = $1
+        ), named as (
+            select seen.*, coalesce(u.concept_code, unit_key) as unit, coalesce(
+                (select min(name) from known where name ~ ('_' || seen.concept_id || '$')),
+                concat_ws('_', trim(left(regexp_replace(lower(coalesce(c.concept_name,
+                    case when seen.concept_id is null then concept else 'concept' end)), '[^a-z0-9]+', '_', 'g'), 26), '_'),
+                    coalesce(seen.concept_id::text, left(md5(concept), 6)))) as plain
+            from seen left join %3$s c on c.concept_id = seen.concept_id left join %3$s u on u.concept_id = unit_id
+        )
+        select concept, unit_key, case when main then plain else concat(plain, '_as_',
+            coalesce(nullif(trim(left(regexp_replace(lower(unit), '[^a-z0-9]+', '_', 'g'), 9), '_'), ''), 'none'), '_', left(md5(unit_key), 3)) end,
+            unit, main, limits
+        from (select *, 1 = row_number() over (partition by concept order by
+            (plain, unit) in (select name, coalesce(unit, '') from known) desc, n desc, unit_key) as main from named) ranked $query$,
+        measurement, key, coalesce(
+            (select c.oid::regclass::text from pg_class c join pg_class m on m.relnamespace = c.relnamespace
+                where m.oid = measurement and c.relname = 'concept'),
+            '(select 0 as concept_id, null::text as concept_name, null::text as concept_code)'))
+    using name, concepts;
+end $$;
+
+create or replace function pgmiss.omop_readings(
+    name text, measurement regclass, concepts text[] default null, censored text default null
+) returns regclass language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    -- Concept 0 holds everything that was not mapped.
+    key constant text := 'coalesce(nullif(measurement_concept_id, 0)::text, measurement_source_value)';
+    series record;
+begin
+    perform pgmiss_private.check_name(name), pgmiss_private.lock_name(name);
+    perform pgmiss_private.check_choice('censored', censored, '{limit,missing}') where censored is not null;
+    perform pgmiss_private.fail('invalid', format('%s has no column "%s".', measurement, needed),
+        'Name the table measurement of OMOP CDM 5.3 or 5.4.')
+    from unnest('{measurement_id,person_id,measurement_concept_id,measurement_date,measurement_datetime,operator_concept_id,'
+        'value_as_number,unit_concept_id,measurement_source_value,unit_source_value}'::text[]) needed
+    where needed not in (select live.name from pgmiss_private.relation_columns(measurement) live);
+    perform pgmiss_private.fail('exists', format('Dataset %L exists, with another source.', name), 'Choose another name.')
+    where pgmiss_private.base_of(pgmiss_private.omop_view(name)::text) <> measurement;
+    select count(*) as variables, min(variable) filter (where limits > 0) as limited, array_agg(concept) as concepts,
+        string_agg(format('(%L, %L, %L, %L)', concept, unit_key, variable, unit), ', ') as pairs,
+        string_agg(format('(%L, %L)', concept, variable), ', ') filter (where main) as mains
+    into series from pgmiss_private.omop_series(name, measurement, key, concepts) where concept is not null;
+    perform pgmiss_private.fail('invalid', format('Concept %s has no measurement with a number.', each), 'Check its id.')
+    from unnest(concepts) each where each <> all (coalesce(series.concepts, '{}'));
+    perform pgmiss_private.fail('invalid', format('%s has numbers for %s concepts and units.', measurement, series.variables),
+        'It needs 1 to 400. Name those you want in --concepts.') where series.variables not between 1 and 400;
+    perform pgmiss_private.fail('invalid', format('Some values of "%s" are limits, such as <19.', series.limited),
+        'Say what to use for them, with --censored limit or --censored missing.') where censored is null and series.limited is not null;
+    -- Two results of one second both count, so each gets a microsecond of its own. A unit that comes
+    -- later, or a limit that nobody has decided on, makes its cell a conflict.
+    execute format($sql$
+        create or replace view pgmiss_data.%I with (security_invoker) as
+        select person_id, date_trunc('second', coalesce(measurement_datetime::timestamp, measurement_date))
+                + abs(measurement_id %% 1000000)::integer * interval '1 microsecond' as "time",
+            coalesce(pair.variable, main.variable) as variable,
+            case when operator_concept_id in (4171754, 4171755, 4171756, 4172704) then %s else value_as_number::float8 end as value,
+            coalesce(pair.unit, 'unknown') as unit
+        from %s join (values %s) main (concept, variable) on main.concept = %s
+        left join (values %s) pair (concept, unit_key, variable, unit) on pair.concept = main.concept
+            and unit_key = coalesce(nullif(unit_concept_id, 0)::text, unit_source_value, '')
+        where value_as_number is not null $sql$,
+        '_omop_' || name, case censored when 'limit' then 'value_as_number::float8' when 'missing' then 'null' else '''infinity''' end,
+        measurement, series.mains, key, series.pairs);
+    perform pgmiss_private.adopt(pgmiss_private.omop_view(name));
+    return pgmiss_private.omop_view(name);
+end $$;
+comment on function pgmiss.omop_readings is
+    'A view of an OMOP measurement table, for attach to take as the readings of dataset `name`.';
