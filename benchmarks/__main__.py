@@ -6,6 +6,7 @@ from importlib import import_module
 ALL = (
     "med_impute",
     "visits_paper",
+    "files",
     "end_to_end",
     "refresh",
     "readings",

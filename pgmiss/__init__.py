@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from pgmiss.pooling import pool
     from pgmiss.transformer import Imputer
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Database",
     "DatabaseError",

@@ -55,6 +55,7 @@ SAVED = [
     CLEAN.replace("\n1", '\n"5",1', 1).replace("\n1", '\n"7",1').replace("\n2", '\n"8",2'),
     CLEAN.replace("\n", ",\n").replace("kind,", "kind"),
     CLEAN.replace("kind", "kind,"),
+    CLEAN.replace("\n1,", "\n1.0,").replace("\n2,", "\n2.0,"),
     "sep=;\n" + CLEAN.replace(",", ";"),
     CLEAN + CLEAN,
 ]
@@ -250,6 +251,12 @@ def test_an_append_in_another_unit_is_refused(db, kind):
         db.load("d", week(3, 2.2046), append=True)
     assert "another unit" in db.load("d", week(3, 2.2046, 2), append=True).loaded.remarks[0]
     assert db.load("d", week(4, 2.2046), append=True, same_scale=["x"]).loaded.rows_stored == 40
+
+
+def test_accents_are_composed_and_other_spellings_of_a_level_are_remarked(db, csv):
+    dataset = db.load("d", csv("id,day,x\n1,0,é\n1,1,e\u0301\n1,2,É\n"), **KEYS)
+    assert dataset.imputed()["x"].tolist() == ["é", "é", "É"]
+    assert "stay two levels" in dataset.loaded.remarks[0]
 
 
 def test_a_likely_missing_code_is_remarked(db):

@@ -250,7 +250,7 @@ def test_fhir_observations_and_their_corrections(db, csv):
 
     first = {"subject": "p1", "systolic": 120, "body_weight": pytest.approx(71), "loinc_6690_2": 5}
     assert days() == [first, {"subject": "p1", "loinc_6690_2": pytest.approx(7), "steps": 9000}]
-    assert len(dataset.loaded.remarks) == 3
+    assert len(dataset.loaded.remarks) == 4
     assert dataset.variables().set_index("variable").loc["loinc_6690_2", "label"] == "Test 6690-2"
     subject = {"subject": {"reference": "https://example.org/fhir/Patient/p1/_history/2"}}
     later = [
@@ -269,9 +269,9 @@ def test_fhir_observations_and_their_corrections(db, csv):
     [
         (quantity(19, "kg", comparator="<"), "'<19'.*--censored"),
         (quantity(5, "mmol/L"), "cannot be converted"),
-        ({"effectiveDateTime": "2024-01"}, "row 2: '2024-01'"),
+        ({"effectiveDateTime": "2024-01"}, "row 2 .Observation b.: '2024-01'"),
         ({"subject": {}}, "'subject', row 2"),
-        ({"code": 7}, "Row 2 is no valid Observation"),
+        ({"code": 7}, "Row 2 .* is no valid Observation"),
     ],
 )
 def test_fhir_refuses_what_it_cannot_place(db, csv, change, message):

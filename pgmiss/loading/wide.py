@@ -168,6 +168,10 @@ class _Rows:
             # Neither is a category, however few their values.
             if name in _ROW_NAMES or (profile.is_dated(name) and profile.sql_type(name) == TEXT):
                 facts[name] = {"type": "carried"} | facts[name]
+            elif profile.sql_type(name) == TEXT and (pair := profile.respellings(name)):
+                # They cannot be merged, since AA and Aa are two genotypes.
+                said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
+                request.ledger.remarks[said] = 1
         self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
         settings["carry"] = [
             name for name in settings.get("carry", ()) if name not in self._left_out

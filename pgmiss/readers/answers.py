@@ -1,6 +1,5 @@
 """Surveys that have one row for each answer."""
 
-import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
@@ -11,7 +10,14 @@ import pyarrow as pa
 
 from pgmiss.errors import InputError
 from pgmiss.readers.ledger import BadRows
-from pgmiss.readers.raw import BATCH_CELLS, MAX_COLUMNS, RawTable, check_names, rows_of
+from pgmiss.readers.raw import (
+    BATCH_CELLS,
+    MAX_COLUMNS,
+    RawTable,
+    check_names,
+    rows_of,
+    same_but_spelling,
+)
 from pgmiss.readers.sources import Source
 
 USUAL_NAMES = ("question", "answer", "variable", "value")
@@ -73,14 +79,11 @@ class Widener:
 
 def _check_spelling(column: str, questions: list[str]) -> None:
     """Two spellings would be two questions, each missing where the other was answered."""
-    first: dict[str, str] = {}
-    for name in questions:
-        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".?:")
-        if first.setdefault(plain, name) != name:
-            raise InputError(
-                f"Column {column!r} has both {first[plain]!r} and {name!r}. If they are one "
-                "question, spell it one way; if not, rename one."
-            )
+    if pair := same_but_spelling(questions):
+        raise InputError(
+            f"Column {column!r} has both {pair[0]!r} and {pair[1]!r}. If they are one question, "
+            "spell it one way, or use --rename; if not, rename one."
+        )
 
 
 def _codes(column: pa.Array) -> Any:

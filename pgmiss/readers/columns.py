@@ -1,5 +1,6 @@
 """Converting a column to an SQL type, and checking that every value fits it."""
 
+import unicodedata
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -109,6 +110,9 @@ class _Column(Distinct):
         if self._role in _KEYS:
             return pc.if_else(pc.equal(text, ""), None, text)
         if self.table.untyped and self._role != "name":
+            # Some systems write an accent apart from its letter.
+            if pc.string_is_ascii(text).false_count:
+                text = pa.array(unicodedata.normalize("NFC", each) for each in text.to_pylist())
             return pc.if_else(pc.is_in(text, self._profile.blanks), None, text)
         return text
 

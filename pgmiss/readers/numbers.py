@@ -10,7 +10,7 @@ from pgmiss.readers.raw import is_text, matches
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Meant as a number, but not safely read as one: <19, 1,234, 5% and the like.
-NEARLY_NUMBER = r"^[-+<>≤≥=~−$€£( ]*\d[\d.,'’ \x{a0}\x{202f}]*[%)€]?$"  # noqa: RUF001
+NEARLY_NUMBER = r"^[-+<>≤≥=~−$€£( ]*\d[\d.,'’ \x{a0}\x{202f}]*[-%)€]?$"  # noqa: RUF001
 CENSORED = r"^[<>≤≥]=?\s*([-+]?[\d.,]+)$"
 _SPACES = r"[ '’\x{a0}\x{202f}]"  # noqa: RUF001
 # What a text shows of its file's way with numbers.

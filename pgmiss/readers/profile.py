@@ -1,5 +1,6 @@
 """What a whole file shows of its columns: their SQL types, and its way with numbers and dates."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from pgmiss.errors import InputError
 from pgmiss.readers import dates, numbers
 from pgmiss.readers.numbers import Marks
-from pgmiss.readers.raw import RawTable, is_text, matches, rows_of
+from pgmiss.readers.raw import RawTable, is_text, matches, rows_of, same_but_spelling
 
 FLOAT, WHOLE, EXACT, TEXT = "double precision", "bigint", "numeric", "text"
 NAIVE, ZONED = "timestamp without time zone", "timestamp with time zone"
@@ -25,6 +26,7 @@ ELAPSED = (
 # These mean missing in any column of a file. The others below may be answers in a column of text.
 BLANKS = pa.array(["n/a", "N/A", "#N/A", "NaN", "NULL", "<NA>", "."])
 _MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "."])
+_MOST_LEVELS = 50
 _SORTS = {
     "boolean": r"(?i)^(true|false)$",
     "date": f"^{dates.ISO_DATE}$",
@@ -125,8 +127,9 @@ class Profile:
         rows, role, values = seen.rows, self.roles.get(column.name), column.values
         if role == "subject":
             rows["present"] += len(column.picks) - column.picks.null_count
-            # Only ids that read back the same, so that 007 and 7 stay two subjects.
-            rows["not an id"] += matches(column.text, r"^(0|-?[1-9]\d{0,17})$").false_count
+            # Only ids that read back the same, so that 007 and 7 stay two subjects. pandas
+            # writes 7 as 7.0.
+            rows["not an id"] += matches(column.text, r"^(0|-?[1-9]\d{0,17})(\.0)?$").false_count
             return
         rows["quoted NA"] += pc.equal(column.text, "NA").true_count
         coded = pc.is_in(values, pa.array(list(codes), pa.string()))
@@ -152,8 +155,9 @@ class Profile:
             rows["nearly"] += column.rows(nearly)
             rows["with comma"] += column.rows(matches(others, r"^[-+]?\d*,\d+$"))
             rows["elapsed"] += column.rows(matches(others, ELAPSED))
-            if len(seen.words) <= 20:
-                seen.words.update(others.filter(pc.invert(nearly))[:21].to_pylist())
+            if len(seen.words) <= _MOST_LEVELS:
+                words = others.filter(pc.invert(nearly))[: _MOST_LEVELS + 1].to_pylist()
+                seen.words.update(unicodedata.normalize("NFC", word) for word in words)
         if rows["number"] + rows["nearly"]:
             if len(seen.figures) <= 20:
                 seen.figures.update(values.filter(number)[:21].to_pylist())
@@ -236,6 +240,11 @@ class Profile:
     def is_dated(self, name: str) -> bool:
         rows = self.columns[name].rows
         return 2 * sum(rows[k] for k in ("date", NAIVE, ZONED, "named zone")) > rows["present"]
+
+    def respellings(self, name: str) -> tuple[str, str] | None:
+        """Two of a category's levels that look like one."""
+        levels = self.columns[name].words
+        return same_but_spelling(sorted(levels)) if len(levels) <= _MOST_LEVELS else None
 
     def is_counter(self, name: str) -> bool:
         rows = self.columns[name].rows

@@ -1,5 +1,6 @@
 """What every reader gives: batches of named columns, not yet interpreted."""
 
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,7 +31,7 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 class Broken(NamedTuple):
     """A record that does not split into columns."""
 
-    number: int
+    number: int | str
     text: str
     problem: str
 
@@ -83,7 +84,7 @@ def from_rows(names: Sequence[str], rows: Sequence[Sequence[Any]], **facts: Any)
     """Each row is its number, then a text or None for each name."""
     numbers, *cells = zip(*rows, strict=True) if rows else [()] * (len(names) + 1)
     columns = {n: trimmed(pa.array(c, pa.string())) for n, c in zip(names, cells, strict=True)}
-    return RawTable(columns, pa.array(numbers, pa.int64()), untyped=True, **facts)
+    return RawTable(columns, pa.array(numbers, None if rows else pa.int64()), untyped=True, **facts)
 
 
 class Text(NamedTuple):
@@ -165,6 +166,15 @@ def spelled(found: Collection[str], names: Collection[str]) -> list[str]:
         wanted[fold] if fold in wanted and folded.count(fold) == 1 and name not in names else name
         for name, fold in zip(found, folded, strict=True)
     ]
+
+
+def same_but_spelling(names: Iterable[str]) -> tuple[str, str] | None:
+    first: dict[str, str] = {}
+    for name in names:
+        plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split()).rstrip(".?:")
+        if first.setdefault(plain, name) != name:
+            return first[plain], name
+    return None
 
 
 def find_header(rows: Sequence[Sequence[str]], keys: Collection[str]) -> int | None:

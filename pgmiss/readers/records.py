@@ -37,12 +37,14 @@ _DECODER = json.JSONDecoder(
 
 
 def read(path: Path, encoding: str) -> Iterator[Record]:
-    """Each line; or each item of a document that is a list, or else the document itself."""
+    """Each line, or else the whole document. A list gives its items."""
     with raw.open_text(path, encoding) as opened:
         if raw.ending(path) in LINE_ENDINGS:
             for number, line in enumerate(iter(lambda: _within(opened.file.readline), ""), 1):
                 if text := line.strip("\ufeff\x1a \t\r\n"):
-                    yield Record(number, _parsed(number, text), opened.done)
+                    found = _parsed(number, text)
+                    for item in found if isinstance(found, list) else [found]:
+                        yield Record(number, item, opened.done)
             return
         if opened.size > _MAX_DOCUMENT:
             raise _too_long()
@@ -73,7 +75,7 @@ def _parsed(number: int, text: str) -> Any:
         raise too_deep(number) from None
 
 
-def too_deep(number: int) -> InputError:
+def too_deep(number: int | str) -> InputError:
     return InputError(f"Record {number} is nested over {MAX_DEPTH} deep. Flatten it.")
 
 
@@ -85,6 +87,8 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         if isinstance(record.content, dict):
             found |= _flat(record.content, record.number)
             raw.check_width(len(found), raw.MAX_FILE_COLUMNS)
+    if not found:
+        raise InputError(f"{path} has no JSON object. It needs one for each row.")
     names, records = raw.check_names(list(found)), read(path, encoding)
     while part := list(islice(records, raw.BATCH_CELLS // max(len(names), 10))):
         rows, broken = [], []

@@ -30,10 +30,15 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
 
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
     found = (Readings if options["kind"] == "readings" else Answers)(options)
-    for number, resource, done in _resources(path, options):
+    for place, resource, done in _resources(path, options):
         if isinstance(resource, Broken):
             found.broken.append(resource)
             continue
+        number = (
+            f"{place} ({resource['resourceType']!a:.40} {resource.get('id', '')!a:.70})".replace(
+                "'", ""
+            )
+        )
         rows = len(found.rows)
         try:
             found.add(number, resource)

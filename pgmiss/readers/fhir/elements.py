@@ -38,7 +38,7 @@ def subject(resource: dict[str, Any]) -> str | None:
 
 
 def text(value: Any) -> str | None:
-    if value is not None and not isinstance(value, str):
+    if value is not None and (not isinstance(value, str) or "\0" in value):
         raise TypeError
     return value
 
@@ -50,7 +50,7 @@ def name_of(concept: dict[str, Any]) -> tuple[str, str | None]:
     loinc = [each for each in codings if each.get("system") == _LOINC]
     known = [each for each in loinc if each["code"] in _NAMES]
     if not (chosen := next(iter(known or loinc or codings), None)):
-        return column_name(concept["text"].lower()), concept["text"]
+        return column_name(concept["text"].lower()), text(concept["text"])
     label = text(chosen.get("display") or concept.get("text"))
     if known:
         return _NAMES[chosen["code"]], label
@@ -60,7 +60,7 @@ def name_of(concept: dict[str, Any]) -> tuple[str, str | None]:
 
 def column_name(*parts: str) -> str:
     name = "_".join(filter(None, (part.strip(" /") for part in parts)))
-    if len(name.encode()) <= MAX_NAME_BYTES - len("_imputed"):
+    if len(str(text(name)).encode()) <= MAX_NAME_BYTES - len("_imputed"):
         return name
     return f"{name.encode()[:46].decode(errors='ignore')}_{zlib.crc32(name.encode()):08x}"
 

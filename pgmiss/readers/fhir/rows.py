@@ -13,6 +13,7 @@ from pgmiss.readers.fhir import elements
 from pgmiss.readers.raw import DAY_END, WITHDRAWN, Broken, Described, RawTable
 
 _VOID = ("entered-in-error", "cancelled")
+_OTHERS = "neither Observation nor QuestionnaireResponse"
 _CODES = {"asked-declined": "refused_codes", "asked-unknown": "dont_know_codes"}
 _PLAIN = ("Decimal", "Integer", "String", "Date", "DateTime", "Time", "Uri")
 
@@ -79,10 +80,10 @@ class Readings(_Rows):
         WITHDRAWN,
     )
 
-    def add(self, number: int, resource: dict[str, Any]) -> None:
+    def add(self, number: str, resource: dict[str, Any]) -> None:
         if (kind := resource["resourceType"]) != "Observation":
-            if kind == "QuestionnaireResponse":
-                self._leave_out("QuestionnaireResponse, which --kind surveys reads")
+            asked = kind == "QuestionnaireResponse"
+            self._leave_out(f"{kind}, which --kind surveys reads" if asked else _OTHERS)
             return
         start, end = self._effective(resource)
         if start == end and not elements.is_date(end):
@@ -123,9 +124,10 @@ class Readings(_Rows):
 class Answers(_Rows):
     columns = ("subject", "time", "question", "answer")
 
-    def add(self, number: int, resource: dict[str, Any]) -> None:
+    def add(self, number: str, resource: dict[str, Any]) -> None:
         kind = resource["resourceType"]
         if kind not in ("Observation", "QuestionnaireResponse"):
+            self._leave_out(_OTHERS)
             return
         if resource.get("status") in _VOID:
             self._leave_out(f"status {resource['status']}")
@@ -154,7 +156,7 @@ class Answers(_Rows):
                 self._leave_out("Observation of a measurement, which --kind readings reads")
 
     def _items(
-        self, parent: dict[str, Any], form: str, repeat: str, number: int, depth: int
+        self, parent: dict[str, Any], form: str, repeat: str, number: str, depth: int
     ) -> Iterator[tuple[str, str | None]]:
         """Questionnaires share linkIds such as 1, so a question's name has its questionnaire's."""
         if depth > records.MAX_DEPTH:

@@ -8,7 +8,7 @@ from pgmiss.errors import InputError
 from pgmiss.readers import raw
 from pgmiss.readers.raw import RawTable
 from pgmiss.readers.redcap import dictionary
-from pgmiss.readers.redcap.project import Project
+from pgmiss.readers.redcap.project import STRUCTURE, Project
 
 _MAX_CELLS = 50_000_000
 
@@ -32,8 +32,9 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
     """The export is held whole, since a row's meaning depends on its record's other rows."""
     fields, parts, cells = _fields(options), [], 0
+    names = {*keys, *STRUCTURE, *(n for f in fields for n in (*f.columns, f"{f.form}_complete"))}
     for part in dictionary.table_reader(path).batches(path, (), options):
-        parts.append(raw.respelled(part, [n for f in fields for n in f.columns] + list(keys)))
+        parts.append(raw.respelled(part, names))
         if (cells := cells + len(part) * len(part.columns)) > _MAX_CELLS:
             raise InputError(f"The export has over {_MAX_CELLS:,} cells. Export fewer instruments.")
     if options["subject"] not in parts[0].columns:

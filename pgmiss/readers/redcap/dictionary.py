@@ -122,4 +122,4 @@ def read(path: Path, encoding: str) -> list[Field]:
         raw.check_width(len(fields), raw.MAX_FILE_COLUMNS)
     if not fields:
         raise InputError(f"{path} has no field. Download it from the project again.")
-    return [field for field in fields if field.type != "descriptive"] or fields
+    return [field for field in fields if field.name and field.type != "descriptive"] or fields

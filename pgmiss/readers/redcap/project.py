@@ -16,6 +16,7 @@ from pgmiss.readers.redcap.branching import EVENT, Gate, UnsupportedError
 from pgmiss.readers.redcap.dictionary import Field, box
 
 _INSTRUMENT, _INSTANCE = "redcap_repeat_instrument", "redcap_repeat_instance"
+STRUCTURE = (EVENT, _INSTRUMENT, _INSTANCE)
 # The missing data codes that REDCap offers, which are HL7's null flavours.
 _NULL_FLAVOURS = "NI INV UNK NASK ASKU NAV MSK NA NAVU NP QS QI TRC UNC DER PINF NINF OTH".split()  # noqa: SIM905
 _MAX_CONDITION = 1500
@@ -39,6 +40,13 @@ class Project:
                 f"There is no instrument {unknown.pop()!r}. Use: {', '.join(sorted(forms))}."
             )
         self._forms = set(options.get("forms", forms))
+        for field in self._fields:
+            # As pandas saves a column with gaps.
+            for name in {
+                *(field.columns if field.choices else ()),
+                f"{field.form}_complete",
+            } & self._cells.keys():
+                self._cells[name] = self._cells[name].str.removesuffix(".0")
         self._described, self._remarks = Described(), Counter[str]()
         self._conditions: dict[str, list[str]] = {}
         self._events, self._repeated = self._get(EVENT).fillna(""), self._get(_INSTRUMENT).notna()
@@ -196,7 +204,7 @@ class Project:
         names, days = self._options["time_fields"], self._options.get("events")
         events = ", ".join(self._get(EVENT).dropna().unique()[:60])
         if days:
-            if unknown := sorted(set(self._events) - days.keys()):
+            if unknown := sorted(set(self._events) - days.keys() - {""}):
                 raise InputError(
                     f"Event {unknown[0]!r} has no time. Give each in --event: {events}."
                 )
