@@ -2,13 +2,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test stress lint bench
 
 demo: .venv/installed
 	$(BIN)/pgmiss demo
 
 test: .venv/installed
 	$(BIN)/pytest -n auto --maxprocesses 4
+
+# The long forms of the tests of faults, load, random writes and fuzzing. The load runs alone.
+stress: .venv/installed
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 tests/test_faults.py tests/test_incremental.py tests/test_fuzz.py tests/test_access.py
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/test_under_load.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -26,9 +26,9 @@ def command(database, *arguments):
             [sys.executable, "-c", _MEASURED, *arguments],
             env={**os.environ, "PGMISS_DATABASE_URL": database.url},
             capture_output=True,
-            check=True,
         )
     )
+    assert not done.returncode, done.stderr.decode()
     return f"{seconds:.2f} ({int(done.stderr.split()[-1]) // 1024:,} MB)"
 
 

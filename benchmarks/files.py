@@ -47,7 +47,7 @@ def write_until(path, frame, size):
     with path.open("wb") as file:
         while file.tell() < size:
             options = csv.WriteOptions(include_header=not file.tell())
-            csv.write_csv(pa.table(frame), file, options)
+            csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file, options)
             frame = frame.assign(id=frame["id"] + frame["id"].nunique())
     return path
 

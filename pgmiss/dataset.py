@@ -237,6 +237,11 @@ class Dataset:
     def revoke_read(self, role: str) -> None:
         self.database.call("pgmiss.revoke_read", self.name, role)
 
+    def forget(self, subject: object) -> str:
+        """Remove a subject from all that pgmiss stores, models included. Says what is left to
+        do."""
+        return str(self.database.call("pgmiss.forget", self.name, str(subject)))
+
     def detach(self) -> None:
         """Drop the views and fills, so that the source can be altered. `attach` undoes it."""
         self.database.call("pgmiss.detach", self.name)

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import islice
 from typing import Any, Literal
 
 import numpy as np
@@ -20,6 +21,7 @@ from pgmiss.panel import Floats, Ints, Panel, Variable, arrange, check_finite, e
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]
 
+_MOST_VARIABLES = 1000
 _DAY = pd.Timedelta(days=1)
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
@@ -161,7 +163,12 @@ class Roles:
             if named.count(name) > 1:
                 raise InputError(f"Column {name!r} is given two roles. Give it one.")
         others = [name for name in frame if name not in (self.subject, self.time, *self.carry)]
-        columns = {name: each for name in others if (each := self._variable(frame[name]))}
+        variables = ((name, each) for name in others if (each := self._variable(frame[name])))
+        if len(columns := dict(islice(variables, _MOST_VARIABLES + 1))) > _MOST_VARIABLES:
+            raise InputError(
+                f"There are over {_MOST_VARIABLES:,} variables, which is the limit. Keep those you "
+                "need, or name the others in carry."
+            )
         if not columns:
             raise InputError("There is no column to fill. Add one of numbers or categories.")
         return Layout(self.subject, self.time, _times(frame[self.time])[1], columns)

@@ -175,6 +175,7 @@ class Model:
         return storage.save(description, sections)
 
     @classmethod
+    @storage.reading()
     def from_bytes(cls, data: bytes) -> Self:
         described, tensors = storage.load(data)
         settings, options = Settings(**described["settings"]), described["options"]
@@ -184,7 +185,10 @@ class Model:
         drawer = described.get("draws") and Drawer.restore(
             described["draws"], section(tensors, "draws.")
         )
-        return cls(method, options, variables, section(tensors, "model."), drawer)
+        model = cls(method, options, variables, section(tensors, "model."), drawer)
+        if model._usable.any():
+            method.check(list(compress(variables, model._usable)))
+        return model
 
     @property
     def recipe(self) -> tuple[str, Settings, dict[str, Any]]:

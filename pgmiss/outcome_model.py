@@ -89,6 +89,7 @@ class OutcomeModel:
         return storage.save(description, {"model": self.learned, **states})
 
     @classmethod
+    @storage.reading()
     def from_bytes(cls, data: bytes) -> Self:
         described, tensors = storage.load(data)
         seed, options = described["seed"], described["options"]

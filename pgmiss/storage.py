@@ -1,14 +1,15 @@
 """A model as bytes: one safetensors file, with a JSON description as one of its tensors."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from pgmiss.errors import PgmissError
+from pgmiss.errors import DatabaseError, PgmissError
 from pgmiss.panel import Variable
 
 FORMAT = 1
@@ -31,6 +32,22 @@ def load(data: bytes) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     if described["format"] > FORMAT:
         raise PgmissError("This model was saved by a newer pgmiss. Upgrade this one.")
     return described, tensors
+
+
+@contextmanager
+def reading() -> Iterator[None]:
+    """Whatever goes wrong in making a model of bytes, they are not as `save` left them."""
+    try:
+        yield
+    except Exception as error:
+        if "newer pgmiss" in str(error):
+            raise
+        raise DatabaseError("A stored model is damaged. Train again.", "PM005") from None
+
+
+def require(sound: object) -> None:
+    if not sound:
+        raise ValueError
 
 
 def as_array(text: str) -> NDArray[np.uint8]:

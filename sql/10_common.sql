@@ -68,11 +68,25 @@ end $$;
 
 -- Held by whatever changes a dataset's settings, views or fills. It works before the row exists.
 create or replace function pgmiss_private.lock_name(name text)
-returns void language sql set search_path = pg_catalog, pg_temp as $$
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    patience text := current_setting('lock_timeout');
+begin
     -- Tells pgmiss.wait that a job could be held up by this very transaction.
-    select set_config('pgmiss.holding', 'on', true);
-    select pg_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name));
-$$;
+    perform set_config('pgmiss.holding', 'on', true);
+    while not pg_try_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name)) loop
+        perform pgmiss_private.end_lost_attempts();
+        begin
+            perform set_config('lock_timeout', case patience when '0' then '1500ms' else patience end, true);
+            perform pg_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(name));
+            perform set_config('lock_timeout', patience, true);
+        exception when lock_not_available then
+            if patience <> '0' then
+                raise;
+            end if;
+        end;
+    end loop;
+end $$;
 
 create or replace function pgmiss_private.lock(name text)
 returns pgmiss_private.dataset language plpgsql set search_path = pg_catalog, pg_temp as $$

@@ -36,6 +36,40 @@ begin
         coalesce(zones[greatest(width_bucket(tick::date, days), 1)], m.zone) zone, timezone(zone, tick) moment;
 end $$;
 
+create or replace function pgmiss_private.is_one_era(r pgmiss_private.readings, m pgmiss_private.merging)
+returns boolean language sql immutable parallel safe as $$
+    select greatest(r.last_start, r.last_end) - r.earliest <= 2e6 * m.width and abs(r.earliest) < 1e15 * m.width
+$$;
+
+-- A subject's readings, whole unless they span over 2 million periods, as after a mistyped year. They
+-- are then cut where `gap` periods pass with none, so that the views go on. Load and train refuse them.
+create or replace function pgmiss_private.eras(r pgmiss_private.readings, m pgmiss_private.merging, gap float8 default 1e5)
+returns setof pgmiss_private.readings language plpgsql immutable parallel safe rows 1 as $$
+begin
+    if gap < 10 or pgmiss_private.is_one_era(r, m) then
+        return next r;
+        return;
+    end if;
+    return query
+    select era.* from (
+        select (array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x), array_agg(version),
+            case when r.zones is not null then array_agg(zone) end, min(start), max(start), max(finish))::pgmiss_private.readings as part
+        from (
+            select *, count(*) filter (where start - before > gap * m.width) over (order by start) as number from (
+                select *, max(greatest(start, finish)) over (order by start rows between unbounded preceding and 1 preceding) as before
+                from (
+                    select variable, start, case when sound then finish end as finish, device, version, zone,
+                        case when sound then x else 'NaN' end as x
+                    from unnest(r.variables, r.starts, r.ends, r.devices, r.numbers, r.versions, r.zones)
+                        given (variable, start, finish, device, x, version, zone),
+                        lateral (select (finish - start > 1e5 * m.width) is not true) span (sound)
+                    where abs(start) < 1e15 * m.width
+                ) usable
+            ) ordered
+        ) numbered group by number
+    ) parts, pgmiss_private.eras(part, m, gap / 100) era;
+end $$;
+
 -- From the subject's first period to its last. One of whole days is labelled by its local date.
 create or replace function pgmiss_private.grid_of(r pgmiss_private.readings, m pgmiss_private.merging)
 returns pgmiss_private.grid language plpgsql stable parallel safe as $$
@@ -45,10 +79,6 @@ declare
     shift numeric := 0;
     g pgmiss_private.grid;
 begin
-    if (latest - r.earliest) / m.width > 2e6 then
-        perform pgmiss_private.fail('bad rows', 'A subject''s readings span over 2 million periods.',
-            'Look for a wrong time in the source, or choose a longer step.');
-    end if;
     if not by_wall and 3600 % m.width = 0 then
         -- Hours start on the half hour of UTC in some zones.
         shift := extract(epoch from timezone(coalesce(r.zones[1], m.zone), to_timestamp(r.earliest))

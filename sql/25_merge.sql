@@ -100,19 +100,14 @@ returns float8 language sql immutable parallel safe as $$
         then round(x * 1e6::float8) / 1e6::float8 else x end
 $$;
 
-create or replace function pgmiss_private.merge(r pgmiss_private.readings, m pgmiss_private.merging)
-returns setof pgmiss_private.period language plpgsql stable parallel safe security definer rows 100
-set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
-set work_mem = '64MB' as $$
+create or replace function pgmiss_private.merge_era(r pgmiss_private.readings, m pgmiss_private.merging)
+returns setof pgmiss_private.period language plpgsql stable parallel safe as $$
 declare
     g pgmiss_private.grid;
     -- The variables whose rule is no weighted mean.
     ranked integer[] := array(select place from generate_subscripts(m.rules, 1) place
         where m.rules[place] not in ('mean', 'learned'));
 begin
-    if r.earliest is null then
-        return;
-    end if;
     g := pgmiss_private.grid_of(r, m);
     return query
     with own as materialized (
@@ -165,6 +160,19 @@ begin
     ) gridded group by period order by period;
 end $$;
 
+create or replace function pgmiss_private.merge(r pgmiss_private.readings, m pgmiss_private.merging)
+returns setof pgmiss_private.period language plpgsql stable parallel safe security definer rows 100
+set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
+set work_mem = '64MB' as $$
+begin
+    -- The usual case is spared a copy of its arrays.
+    if pgmiss_private.is_one_era(r, m) then
+        return query select * from pgmiss_private.merge_era(r, m);
+    elsif r.earliest is not null then
+        return query select p.* from pgmiss_private.eras(r, m) era, pgmiss_private.merge_era(era, m) p;
+    end if;
+end $$;
+
 -- For each period and pair of devices, the first's value minus the second's, over the time that
 -- both cover.
 create or replace function pgmiss_private.differences(r pgmiss_private.readings, m pgmiss_private.merging)
@@ -177,11 +185,11 @@ begin
     return query
     select variable, one.device, other.device, sum(one.x - other.x)
     from (
-        select variable, period, array_agg(device) as devices, array_agg(x) as numbers
-        from pgmiss_private.device_values(r, m, pgmiss_private.grid_of(r, m))
+        select earliest, variable, period, array_agg(device) as devices, array_agg(x) as numbers
+        from pgmiss_private.eras(r, m) era, pgmiss_private.device_values(era, m, pgmiss_private.grid_of(era, m))
         where x <> 'NaN' and variable <> all (m.categories)
-        group by variable, period, stretch having count(*) > 1
+        group by earliest, variable, period, stretch having count(*) > 1
     ) together, unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)
     where one.device < other.device collate "C"
-    group by variable, period, one.device, other.device;
+    group by earliest, variable, period, one.device, other.device;
 end $$;

@@ -56,6 +56,24 @@ begin
     end loop;
 end $$;
 
+-- A log that no refresh empties is cut down to one entry for each subject. They are new entries, so
+-- that a running job, which removes those that it has seen, leaves them.
+create or replace function pgmiss_private.compact_logs(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    log regclass;
+    repeats bigint;
+begin
+    for log in select relation from unnest('{changes,unmerged}'::text[]) part, to_regclass(pgmiss_private.object(part, d.id)) relation
+        where relation is not null
+    loop
+        execute format('select count(*) - count(distinct subject) from (select subject from %s limit 100000) head', log) into repeats;
+        if repeats > 10000 and pg_try_advisory_xact_lock(hashtext('pgmiss.dataset'), hashtext(d.name)) then
+            execute format('with old as (delete from %1$s returning subject) insert into %1$s (subject) select distinct subject from old', log);
+        end if;
+    end loop;
+end $$;
+
 -- The subjects to fill again, with their hashes now: NULL for one that is gone.
 create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset, everyone boolean)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$

@@ -100,6 +100,30 @@ begin
             array_to_string(parts, ' union all '), pgmiss_private.object('source', d.id)));
 end $$;
 
+-- SQL for a table of outcomes' column of subjects, in the dataset's type. An id that cannot be one
+-- of the dataset's must not take the views down.
+create or replace function pgmiss_private.outcome_subject(dataset_id integer, given text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format(case
+        when storage = 'number' then '(case when %1$I::text ~ ''^-?\d{1,18}(\.\d+)?$'' then %1$I::numeric end)'
+        when sql_type = 'uuid' then '(case when %1$I::text ~* ''^([0-9a-f]-?){31}[0-9a-f]$'' then %1$I::text end)::uuid'
+        else '%I::' || sql_type end, coalesce(given, name))
+    from pgmiss_private.columns(dataset_id) where type = 'subject'
+$$;
+
+-- The table that load made of a file of outcomes follows the source's policies, in pg_stats too.
+create or replace function pgmiss_private.guard_outcomes(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    outcomes regclass := pgmiss_private.loaded_outcomes(d);
+begin
+    if outcomes is not null and not exists (select from pg_policy where (polrelid, polname) = (outcomes, 'visible_in_source')) then
+        execute format('alter table %1$s enable row level security; create policy visible_in_source on %1$s using (%2$s in (select subject from %3$s))',
+            outcomes, pgmiss_private.outcome_subject(d.id, (select name from pgmiss_private.relation_columns(outcomes) limit 1)),
+            pgmiss_private.object('source', d.id));
+    end if;
+end $$;
+
 -- One row for each subject that has an outcome of its own. Answers that disagree give NULL.
 create or replace function pgmiss_private.build_subject_outcomes(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -111,14 +135,14 @@ begin
     execute format($sql$
         create or replace view %s with (security_invoker) as
         select subject, case when min(answer) = max(answer) then min(answer) end as answer, min(answer) <> max(answer) as conflict
-        from (select %s::%s as subject, %s::text as answer from %s) answers
+        from (select %s as subject, %s::text as answer from %s) answers
         where answer <> all (%L::text[]) group by 1 $sql$,
         pgmiss_private.object('outcomes', d.id),
-        -- An id that cannot be one of the dataset's must not take the views down.
-        format(case when outcome.place is not null then 'subject'
-            when keys.storage = 'number' then '(case when %1$I::text ~ ''^-?\d{1,18}(\.\d+)?$'' then %1$I::numeric end)'
-            when keys.sql_type = 'uuid' then '(case when %1$I::text ~* ''^([0-9a-f]-?){31}[0-9a-f]$'' then %1$I::text end)'
-            else '%I' end, keys.name), case keys.storage when 'number' then 'numeric' else keys.sql_type end,
+        -- The table that load made has the subject first, whatever the dataset has come to call it.
+        case when outcome.place is null then pgmiss_private.outcome_subject(d.id, (
+            select name from pgmiss_private.relation_columns(to_regclass(d.outcome ->> 'table'))
+            where to_regclass(d.outcome ->> 'table') = pgmiss_private.loaded_outcomes(d) limit 1))
+            else 'subject::' || case keys.storage when 'number' then 'numeric' else keys.sql_type end end,
         format(case outcome.storage when 'number' then '%I::float8' else '%I' end, coalesce('c' || outcome.place, outcome.name)),
         coalesce(d.outcome ->> 'table', pgmiss_private.object('rows', d.id)),
         '{"",NaN}'::text[] || pgmiss_private.listed(d.outcome, 'codes'));

@@ -81,6 +81,9 @@ begin
     loop
         execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
     end loop;
+    if pgmiss_private.loaded_outcomes(d) is not null then
+        execute format('drop policy if exists visible_in_source on %s', pgmiss_private.loaded_outcomes(d));
+    end if;
     for object in select * from pgmiss_private.objects(d) loop
         if object.relation = to_regclass(pgmiss_private.object('merged', d.id))
             and pgmiss_private.own_functions(d.id) is not null then
@@ -102,6 +105,7 @@ create or replace function pgmiss_private.build_once(d pgmiss_private.dataset, a
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     granted record;
+    stored regclass;
     before regclass[] := array(select relation from pgmiss_private.objects(d));
 begin
     -- The one place that names the source and its columns. It follows renames, and a restore.
@@ -120,12 +124,16 @@ begin
     perform pgmiss_private.build_missingness(d), pgmiss_private.build_summaries(d);
     perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d) where d.kind = 'readings';
     if d.outcome is not null then
-        perform pgmiss_private.build_predicted(d);
+        perform pgmiss_private.build_predicted(d), pgmiss_private.guard_outcomes(d);
     elsif to_regclass(pgmiss_private.object('predictions', d.id)) is not null then
         raise invalid_table_definition;  -- The views of an outcome that is gone.
     end if;
     perform pgmiss_private.build_forecast(d) where d.kind = 'readings' or d.outcome is not null;
     perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
+    -- Giving back empty pages takes a lock that stops readers, and the next version needs them anyway.
+    for stored in select relation from pgmiss_private.objects(d) join pg_class on oid = relation where not is_view and reloptions is null loop
+        execute format('alter table %s set (vacuum_truncate = false)', stored);
+    end loop;
     for granted in
         select to_regclass(pair ->> 0) as relation, coalesce(pair ->> 1, 'public') as role
         from pgmiss_private.dataset, jsonb_array_elements(grants) pair
@@ -157,15 +165,29 @@ create or replace function pgmiss_private.build(dataset_id integer, alias_query 
 returns void language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$
 declare
     d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
+    patience text;
 begin
     alias_query := coalesce(alias_query,
         pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
     perform pgmiss_private.check_measures(d);
-    begin
-        perform pgmiss_private.build_once(d, alias_query);
-    exception when invalid_table_definition or datatype_mismatch then
-        perform pgmiss_private.tear_down(d);
-        perform pgmiss_private.build_once(d, alias_query);
-    end;
+    -- A reader locks the views from the outside in, and this from the inside out. Giving way before
+    -- PostgreSQL looks for a deadlock spares the reader an error.
+    foreach patience in array '{50ms,50ms,50ms,100ms,100ms,200ms,200ms,400ms,400ms,4s}'::text[] loop
+        perform set_config('lock_timeout', patience, true);
+        begin
+            begin
+                perform pgmiss_private.build_once(d, alias_query);
+            exception when invalid_table_definition or datatype_mismatch then
+                perform pgmiss_private.tear_down(d);
+                perform pgmiss_private.build_once(d, alias_query);
+            end;
+            exit;
+        exception when lock_not_available or deadlock_detected then
+            if patience = '4s' then
+                raise;
+            end if;
+        end;
+    end loop;
+    perform set_config('lock_timeout', '5s', true);
     perform pgmiss_private.withdraw_if_outdated(d.id);
 end $$;

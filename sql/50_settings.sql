@@ -156,7 +156,7 @@ begin
         perform pgmiss_private.change_outcome(d.id, about_outcome, reset);
         perform pgmiss_private.build(d.id);
     end if;
-    perform pgmiss_private.check_spans(name) where new_periods and d.kind = 'readings';
+    perform pgmiss_private.check_spans(name) where new_periods;
     perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);
     perform pgmiss_private.check_measures(pgmiss_private.find(name));
     perform pgmiss_private.fail('invalid', format('keep_models cannot be %s.', keep_models), 'Use 1 or more.')
@@ -223,6 +223,7 @@ begin
         refused_codes as refused_codes, dont_know_codes as dont_know_codes, skip_if as skip_if) given;
     perform pgmiss_private.check_variables(d.id);
     perform pgmiss_private.build(d.id);
+    perform pgmiss_private.check_levels(d, array[variable]) where type is not null;
 end $$;
 comment on function pgmiss.set_variable is
     'Change a variable''s settings. NULL leaves one as it is, and reset clears those that it names.';

@@ -182,26 +182,6 @@ begin
     end) checked (problem) where problem is not null;
 end $$;
 
--- One wrong year would give a subject millions of empty periods. Of a loaded table, only the
--- subjects that changed are read.
-create or replace function pgmiss_private.check_spans(name text)
-returns void language plpgsql set search_path = pg_catalog, pg_temp set jit = off as $$
-declare
-    d pgmiss_private.dataset := pgmiss_private.find(name);
-    problem text;
-begin
-    execute format($query$
-        select format('Subject %%s, from %%s to %%s.', subject, "time", finish) from (
-            select subject, min("time") as "time", greatest(max("time"), %s) as finish from %s %s group by 1
-        ) spans where %s - %s > $1 limit 1 $query$,
-        case when d.reading_columns ? 'finish' then 'max(finish)' else 'null' end, pgmiss_private.object('source', d.id),
-        case when d.loaded then format('where subject in (select subject from %s)', pgmiss_private.object('unmerged', d.id)) end,
-        replace(pgmiss_private.as_number(d.id, 'time'), '"time"', 'finish'), pgmiss_private.as_number(d.id, 'time'))
-    into problem using 2e6 * pgmiss_private.step_width(d);
-    perform pgmiss_private.fail('bad rows', 'A subject''s readings span over 2 million periods.',
-        'Look for a wrong time, or choose a longer step.', problem) where problem is not null;
-end $$;
-
 create or replace function pgmiss_private.check_readings(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare

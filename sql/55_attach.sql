@@ -229,11 +229,15 @@ begin
     perform pgmiss_private.build(d.id, alias_query);
     perform pgmiss.set_dataset(name, keep_fresh => (options -> 'keep_fresh')::boolean, keep_models => (options -> 'keep_models')::integer)
     where options ?| '{keep_fresh,keep_models}';
+    d := pgmiss_private.find(name);
+    perform pgmiss_private.check_levels(d, array(select c.name from pgmiss_private.measured(d.id) c)),
+        pgmiss_private.check_codes(d, options);
+    perform pgmiss_private.check_spans(name) where d.kind <> 'readings';
     -- Load has checked its rows already, and could name their lines.
     if not loaded and d.kind = 'readings' then
-        perform pgmiss_private.check_readings(pgmiss_private.find(name));
+        perform pgmiss_private.check_readings(d);
     elsif not loaded then
-        perform pgmiss_private.check_rows(pgmiss_private.find(name));
+        perform pgmiss_private.check_rows(d);
     end if;
 end $$;
 

@@ -40,7 +40,7 @@ declare
 begin
     select min(id) as id, jsonb_object_agg(key, id) filter (where usable) as arguments into m from (
         select distinct on (is_predictor) id, case when is_predictor then 'predictor_id' else 'model_id' end as key,
-            pgmiss_private.definition_for(d.id, is_predictor) @> definition as usable
+            pgmiss_private.definition_for(d.id, is_predictor) @> definition and octet_length(state) > 0 as usable
         from pgmiss_private.model
         where dataset_id = d.id and case when wanted is not null then id = wanted else published_at is not null
             and (id < case when is_predictor then d.predictor_id else d.model_id end) is not false end
@@ -51,7 +51,7 @@ begin
             'The view pgmiss.models lists those that are kept.');
     elsif m.arguments is null or (d.model_id is null and not m.arguments ? 'model_id') then
         perform pgmiss_private.fail('not ready',
-            format('Model %s was trained under other settings than %L has now.', m.id, name),
+            format('Model %s was trained under other settings than %L has now, or was erased.', m.id, name),
             'Change them back first, or train again.');
     end if;
     return m.arguments;

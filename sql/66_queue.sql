@@ -33,8 +33,32 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     where lease = held and status = 'running'
 $$;
 
+-- Marks a transaction as the work of one attempt.
+create or replace function pgmiss_private.hold(held uuid)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pg_advisory_xact_lock_shared(hashtext('pgmiss.attempt'), hashtext(held::text))
+$$;
+
+-- A process that froze, or vanished from the network, may have left a transaction open, whose locks
+-- would keep the next attempt from publishing.
+create or replace function pgmiss_private.end_lost_attempts()
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    perform pg_stat_clear_snapshot();
+    perform pg_terminate_backend(pid) from pg_locks l join pg_stat_activity a using (pid)
+    where locktype = 'advisory' and classid = hashtext('pgmiss.attempt')::oid and objsubid = 2
+        and datname = current_database() and pid <> pg_backend_pid()
+        -- One that has just committed holds its locks a moment longer.
+        and state_change < clock_timestamp() - interval '2 seconds'
+        and not exists (select from pgmiss_private.job
+            where hashtext(lease::text)::oid = l.objid and lease_until > clock_timestamp());
+exception when insufficient_privilege then
+    -- It is another role's. That role's own workers will end it.
+end $$;
+
 create or replace function pgmiss_private.reap()
 returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.end_lost_attempts();
     select pgmiss_private.fail_job(lease,
         format('%s stopped answering. See that it is running and can reach the database.', worker), true)
     from (select lease, worker from pgmiss_private.job
@@ -87,6 +111,7 @@ create or replace function pgmiss_private.renew(
     held uuid, lease_length interval default null, new_stage text default null, share real default null
 ) returns boolean language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
+    perform pgmiss_private.hold(held);
     update pgmiss_private.job
     set lease_until = coalesce(clock_timestamp() + lease_length, lease_until),
         stage = coalesce(new_stage, stage), progress = coalesce(share, progress)
@@ -128,6 +153,7 @@ declare
     changed boolean := d.refreshed_at is null;
     trained boolean := exists (select from pgmiss_private.model where dataset_id = d.id and published_at is not null);
 begin
+    perform pgmiss_private.compact_logs(d);
     if not d.keep_fresh or standing.source is null
         -- A bad row would fail the same way each time, and whoever cancelled a job meant it.
         or (select finished_at is null or (status <> 'succeeded' and finished_at > now() - interval '2 minutes')

@@ -13,6 +13,8 @@ where pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_pri
 create or replace function pgmiss_private.standing(dataset_id integer, out source text, out current boolean)
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.source_of(d.id)::text, m.definition = pgmiss_private.definition(d.id)
+        and not exists (select from pgmiss_private.model erased
+            where erased.id in (d.model_id, d.predictor_id) and octet_length(erased.state) = 0)
     from pgmiss_private.dataset d left join pgmiss_private.model m on m.id = d.model_id
     where d.id = standing.dataset_id
 $$;

@@ -1,11 +1,19 @@
 """Real PostgreSQL for every test that needs one: a server a run, and a cloned database a test.
 
 PGMISS_TEST_PROGRAMS names the bin folder of another PostgreSQL to run in place of the bundled one.
+PGMISS_TEST_POOLER=1 puts PgBouncer between pgmiss and it. PGMISS_TEST_LONG=1 runs the long forms.
 """
 
 import itertools
 import os
+import shutil
+import signal
+import socket
+import subprocess
 import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -21,6 +29,8 @@ ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
 PGMISS = [sys.executable, "-m", "pgmiss"]
 KEYS = {"kind": "visits", "subject": "id", "time": "day"}
+LONG = bool(os.environ.get("PGMISS_TEST_LONG"))
+PROGRAMS = Path(folder) if (folder := os.environ.get("PGMISS_TEST_PROGRAMS")) else None
 _numbers = itertools.count()
 
 
@@ -62,8 +72,7 @@ def _no_real_database(monkeypatch, tmp_path):
 @pytest.fixture(scope="session")
 def admin(tmp_path_factory):
     """The superuser, who only makes roles and databases. `owner` has no special right."""
-    programs = os.environ.get("PGMISS_TEST_PROGRAMS")
-    server = EmbeddedServer(tmp_path_factory.mktemp("server"), programs and Path(programs))
+    server = EmbeddedServer(tmp_path_factory.mktemp("server"), PROGRAMS)
     server.connect().close()
     try:
         sql = Sql(server.url(admin=True))
@@ -94,9 +103,55 @@ def new_database(admin):
         admin(f"drop database {name} with (force)")
 
 
+@contextmanager
+def pgbouncer(url):
+    """Gives a function from a URL to that through the pooler, which wipes a session after each
+    transaction, so that anything that leans on one fails at once."""
+    if not (
+        program := shutil.which("pgbouncer", path=f"{os.defpath}:/usr/sbin:{os.environ['PATH']}")
+    ):
+        pytest.skip("PgBouncer is not installed")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    with tempfile.TemporaryDirectory() as name:
+        (folder := Path(name)).chmod(0o755)
+        (folder / "users").write_text(
+            "".join(f'"{role}" "secret"\n' for role in ("owner", "reader", "stranger"))
+        )
+        (folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={urlsplit(url).port}\n[pgbouncer]\n"
+            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = transaction\n"
+            f"auth_type = scram-sha-256\nauth_file = {folder}/users\nserver_reset_query_always = 1\n"
+        )
+        account = ["--user=nobody"] if os.geteuid() == 0 else []
+        process = subprocess.Popen([program, "--quiet", *account, folder / "pgbouncer.ini"])
+        try:
+            until(
+                lambda: f"0100007F:{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
+            )
+            yield lambda url: url.replace(f":{urlsplit(url).port}/", f":{port}/")
+        finally:
+            process.kill()
+            process.wait()
+
+
+@pytest.fixture(scope="session")
+def pooled(admin):
+    if not os.environ.get("PGMISS_TEST_POOLER"):
+        yield lambda url: url
+        return
+    with pgbouncer(admin.url) as through:
+        yield through
+
+
 @pytest.fixture
-def url(new_database):
+def direct_url(new_database):
     return new_database()
+
+
+@pytest.fixture
+def url(direct_url, pooled):
+    return pooled(direct_url)
 
 
 @pytest.fixture
@@ -105,11 +160,11 @@ def db(url):
 
 
 @pytest.fixture
-def login(url):
+def login(direct_url):
     """Opens one more session on the test's database."""
     opened = []
 
-    def open_session(user=None, database=url):
+    def open_session(user=None, database=direct_url):
         opened.append(Sql(with_login(database, user)))
         return opened[-1]
 
@@ -164,6 +219,105 @@ def clinic(request, db, sql, visits):
     dataset.train("med_impute", alpha=0.5, half_life=700)
     dataset.table = table
     return dataset
+
+
+def until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+    return result
+
+
+def job_process(worker):
+    children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
+    return next(
+        int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
+    )
+
+
+@pytest.fixture
+def start(url, tmp_path):
+    started = []
+
+    def start_worker(*options, database=url):
+        log = tmp_path / f"worker{len(started)}.log"
+        with log.open("w") as output:
+            command = [*PGMISS, "worker", "--check-every=0.2", *map(str, options)]
+            environment = {**os.environ, "PGMISS_DATABASE_URL": database}
+            started.append(
+                subprocess.Popen(command, stderr=output, env=environment, start_new_session=True)
+            )
+        started[-1].log = log.read_text
+        until(lambda: "started" in log.read_text())
+        return started[-1]
+
+    yield start_worker
+    for worker in started:
+        with suppress(ProcessLookupError):
+            os.killpg(worker.pid, signal.SIGKILL)
+        worker.wait()
+
+
+@pytest.fixture
+def everything(db, sql):
+    """A small trained dataset of each sort, by name, with the table that holds its rows in `.table`.
+    Their subjects are the numbers in `id`."""
+    visits = pgmiss.make_cohort(30, 5).rename(columns={"patient": "id", "seen_on": "day"})
+    visits = visits[["id", "day", "sex", "bmi", "glucose", "smoking"]]
+    diary = pgmiss.make_surveys(10, 25).rename(columns={"athlete": "id", "date": "day"})
+    diary = diary[["id", "day", "condition", "fatigue", "mood"]].assign(
+        id=lambda rows: rows["id"].factorize()[0] + 1
+    )
+    feed = pgmiss.make_readings(5, 20).rename(columns={"person": "id", "at": "day"})
+    feed = feed[feed["variable"].isin(["weight", "sleep_minutes"])]
+    deaths = visits[["id"]].drop_duplicates().assign(died=lambda rows: rows["id"] % 3 == 0)
+    readings = KEYS | {"kind": "readings", "timezone": "UTC", "level": ["*"]}
+    made = {
+        "visits": db.load(
+            "visits", visits, **KEYS, outcome="died", outcome_file=deaths, until="3000 days"
+        ),
+        "diary": db.load(
+            "diary",
+            diary,
+            **KEYS | {"kind": "surveys"},
+            step="1 day",
+            outcome="condition",
+            horizon="1 day",
+        ),
+        "feed": db.load("feed", feed, **readings),
+    }
+    for name, dataset in made.items():
+        dataset.table = f"pgmiss_data.{name}"
+    sql(
+        "create table own_visits as table pgmiss_data.visits; create table own_feed as table pgmiss_data.feed"
+    )
+    for name, options in (
+        ("own_visits", KEYS),
+        ("own_feed", readings | {"version_column": "entry"}),
+    ):
+        made[name] = db.attach(name, name, **options)
+        made[name].table = f"public.{name}"
+    made["visits"].train("med_impute", alpha=0.5, half_life=700, predictor="last", draws=2)
+    made["diary"].train("linear", predictor="logistic")
+    made["feed"].train("knn")
+    made["own_visits"].train("auto")
+    made["own_feed"].train("last")
+    return made
+
+
+def views_of(sql, name):
+    return [
+        row[0]
+        for row in sql(
+            "select viewname from pg_views where schemaname = 'pgmiss' and starts_with(viewname, %s) order by 1",
+            f"{name}_",
+        )
+    ]
+
+
+def contents(sql, view, where="true"):
+    return sql(f"select t::text from pgmiss.{view} t where {where} order by 1")
 
 
 def pytest_collection_modifyitems(items):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 import sqlalchemy
 import yaml
-from conftest import KEYS, ROOT, with_login
+from conftest import KEYS, ROOT, contents, pgbouncer, views_of, with_login
 
 import pgmiss
 from pgmiss.db import embedded
@@ -60,6 +60,66 @@ def test_composes_owner_script_makes_a_database_that_init_accepts(admin):
     script = ["-f", ROOT / "docker/owner.sql", admin.url]
     subprocess.check_output([*psql, *script], env={"PGMISS_PASSWORD": "secret"})
     assert pgmiss.connect(with_login(admin.url, "health", "health")).install()
+
+
+def test_everything_survives_a_dump_and_a_restore_under_another_owner(
+    everything, sql, direct_url, new_database, login, admin
+):
+    programs, copy = (
+        admin.server.programs or embedded.binaries(),
+        new_database("template0", "stranger"),
+    )
+    dump = subprocess.check_output([programs / "pg_dump", "--format=custom", direct_url])
+    subprocess.run(
+        [programs / "pg_restore", "--no-owner", "--exit-on-error", "-d", copy],
+        input=dump,
+        check=True,
+    )
+    there = login(database=copy)
+    for name, dataset in everything.items():
+        restored = pgmiss.connect(copy).dataset(name)
+        for view in views_of(sql, name):
+            assert contents(there, view) == contents(sql, view)
+        assert restored.status()["state"] == "fresh"
+        for each, session in ((dataset, sql), (restored, there)):
+            session(
+                f"delete from {dataset.table} where id = 1 and day = (select min(day) from {dataset.table} where id = 1)"
+            )
+            assert each.refresh().subjects == 1
+        assert contents(there, f"{name}_cells") == contents(sql, f"{name}_cells")
+        assert restored.train(force=True).published
+
+
+def test_renamed_tables_and_columns_keep_working_or_say_how_to_reattach(everything, db, sql, csv):
+    for name, dataset in everything.items():
+        value = {"diary": "mood", "feed": "value", "own_feed": "value"}.get(name, "bmi")
+        before, table = contents(sql, f"{name}_cells"), f"{dataset.table}_2"
+        sql(f"""
+            alter table {dataset.table} rename to {name}_2; alter table {table} rename id to who;
+            alter table {table} rename {value} to other""")
+        assert contents(sql, f"{name}_cells") == before
+        sql(f"update {table} set other = other + 1 where who = 1")
+        assert dataset.refresh().subjects == 1
+        dataset.set(estimate="median")
+        assert dataset.train().published
+        dataset.forget(2)
+        if not name.startswith("own"):
+            with pytest.raises(pgmiss.InputError, match="was renamed"):
+                db.load(name, csv(f"id,day,{value}\n1,2031-01-01,1\n"), append=True)
+        db.attach(name, table, subject="who", **{"value": "other"} if value == "value" else {})
+        assert dataset.train().published
+        assert dataset.imputed().columns[0] == "who"
+
+
+def test_it_works_through_pgbouncer(admin, new_database, visits, start):
+    with pgbouncer(admin.url) as through:
+        db = pgmiss.connect(url := through(new_database("template0")))
+        db.install()
+        dataset = db.load("d", visits[:200], **KEYS)
+        start(database=url)
+        db.wait(dataset.queue_train("linear"))
+        db.load("d", visits[200:], append=True).refresh()
+        assert dataset.imputed().notna().all(axis=None)
 
 
 def test_a_read_only_role_can_reflect_and_query_the_views(clinic, sql, url):

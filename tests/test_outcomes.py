@@ -61,7 +61,7 @@ def test_the_model_sees_the_features_that_sql_shows(db, surveys, step):
         **KEYS,
         **GOOD,
         step=step,
-        refused_codes=[5],
+        variables={name: {"refused_codes": [5]} for name in surveys.columns[2:]},
         skip_if={"fatigue": "in_pain = 1"},
     )
     cases = model_s_cases(db)

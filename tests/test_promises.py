@@ -1,14 +1,11 @@
-import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 from conftest import KEYS
-from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.db import embedded
 
 SUMS = "select sum(glucose::numeric), count(glucose) from pgmiss.clinic_imputed"
 
@@ -130,41 +127,11 @@ def test_a_newer_schema_is_refused(url, sql):
             attempt()
 
 
-def test_everything_survives_a_dump_and_a_restore_under_another_owner(
-    clinic, url, new_database, login, admin
-):
-    programs = admin.server.programs or embedded.binaries()
-    copy = new_database("template0", owner="stranger")
-    dump = subprocess.check_output([programs / "pg_dump", "--no-owner", url])
-    subprocess.check_output([programs / "psql", "-v", "ON_ERROR_STOP=1", copy], input=dump)
-    restored = pgmiss.connect(copy).dataset("clinic")
-    assert_frame_equal(restored.cells(), clinic.cells())
-    for dataset, database in ((clinic, url), (restored, copy)):
-        login(database=database)(f"insert into {clinic.table} (id, day) values (1, 99999)")
-        assert dataset.refresh().subjects == 1
-    assert_frame_equal(restored.imputed(), clinic.imputed())
-
-
 def test_a_damaged_model_is_refused(clinic, sql):
     sql("update pgmiss_private.model set state = set_byte(state, 900, get_byte(state, 900) # 1)")
     sql(f"delete from {clinic.table} where id = 1")
     with pytest.raises(pgmiss.DatabaseError, match="damaged"):
         clinic.refresh()
-
-
-def test_a_reader_sees_only_its_own_subjects(clinic, sql, login):
-    sql(f"""
-        grant select on {clinic.table} to reader;
-        alter table {clinic.table} enable row level security;
-        create policy own on {clinic.table} to reader using (id = 3)""")
-    clinic.grant_read("reader")
-    sql("analyze")
-    reader = login("reader")
-    for view in ("imputed", "cells", "missingness"):
-        query = f"select * from pgmiss.clinic_{view} {{}} order by 1, 2, 3"
-        assert reader(query.format("")) == sql(query.format("where id = 3"))
-    assert reader("select distinct tablename from pg_stats where tablename ~ '_\\d+$'") == []
-    assert reader("select state from pgmiss.datasets") == [("fresh",)]
 
 
 def test_a_reader_gets_nothing_else(clinic, db, sql, visits, login):

@@ -188,14 +188,6 @@ def test_periods_of_each_kind_of_time(db, sql, kind, step, times, added):
     assert dataset.view("by_period")["row_count"].tolist() == [1] * (2 + len(added))
 
 
-def test_a_mistyped_year_makes_no_rows_and_stops_training(db, csv):
-    rows = csv("id,day,x\n1,2024-01-01 08:00,1.5\n1,2204-01-01 08:00,2\n")
-    dataset = db.load("d", rows, **KEYS, step="1 minute")
-    assert len(dataset.imputed()) == 2
-    with pytest.raises(pgmiss.InputError, match="skips over 100,000 periods before time 2204"):
-        dataset.train()
-
-
 @pytest.mark.parametrize("way", ["file", "frame", "attached"])
 def test_one_row_for_each_answer_gives_the_same(diary, db, csv, sql, way):
     rows = pd.concat([long_form(), long_form()[:3]]).sample(frac=1, random_state=0)

@@ -3,48 +3,18 @@
 import os
 import signal
 import socket
-import subprocess
-import time
 import urllib.error
 import urllib.request
 from pathlib import Path
 
 import psycopg
 import pytest
-from conftest import KEYS, PGMISS
+from conftest import KEYS, job_process, until
 
 import pgmiss
 
 # Options with which a train of `visits` goes on for minutes.
 SLOW = {"tolerance": 0, "max_rounds": 10_000, "restarts": 1000}
-
-
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return result
-
-
-@pytest.fixture
-def start(url, tmp_path):
-    started = []
-
-    def start_worker(*options, database=url):
-        log = tmp_path / f"worker{len(started)}.log"
-        with log.open("w") as output:
-            command = [*PGMISS, "worker", "--check-every=0.2", *map(str, options)]
-            environment = {**os.environ, "PGMISS_DATABASE_URL": database}
-            started.append(subprocess.Popen(command, stderr=output, env=environment))
-        started[-1].log = log.read_text
-        until(lambda: "started" in log.read_text())
-        return started[-1]
-
-    yield start_worker
-    for worker in started:
-        worker.kill()
-        worker.wait()
 
 
 @pytest.fixture
@@ -63,13 +33,6 @@ def busy(d, job, **options):
     number = d.queue_train("opt_impute", **SLOW | options)
     until(lambda: job(number, "stage") == ("Scoring on hidden cells",))
     return number
-
-
-def job_process(worker):
-    children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
-    return next(
-        int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
-    )
 
 
 def test_everything_from_sql_with_a_users_view_on_top(d, sql, start):

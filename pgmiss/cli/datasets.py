@@ -278,6 +278,17 @@ def grant(name: str, role: str, revoke: bool) -> None:
 
 @main.command()
 @click.argument("name")
+@click.argument("subject")
+def forget(name: str, subject: str) -> None:
+    """Remove SUBJECT from the rows, fills, forecasts and models of NAME.
+
+    An attached source is yours to clean: do that first.
+    """
+    click.echo(dataset(name).forget(subject))
+
+
+@main.command()
+@click.argument("name")
 def detach(name: str) -> None:
     """Drop the views and fills of NAME, so that its source can be altered.
 

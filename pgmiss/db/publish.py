@@ -36,11 +36,13 @@ def store_model(
         """
         insert into pgmiss_private.model (
             dataset_id, method, options, seed, definition, parameters, summary, versions, verdict,
-            fingerprint, row_count, subject_count, state, state_sha256, is_predictor, draws, shift)
+            fingerprint, row_count, subject_count, state, state_sha256, is_predictor, draws, shift,
+            subject_keys)
         values (
             %(dataset)s, %(method)s, %(options)s, %(seed)s, %(definition)s, %(parameters)s,
             %(summary)s, %(versions)s, %(verdict)s, %(fingerprint)s, %(rows)s, %(subjects)s,
-            %(state)b, sha256(%(state)b), %(is_predictor)s, %(draws)s, %(shift)s)
+            %(state)b, sha256(%(state)b), %(is_predictor)s, %(draws)s, %(shift)s,
+            array(select pgmiss_private.subject_key(s) from unnest(%(ids)b::text[]) s))
         returning id
         """,
         {
@@ -53,6 +55,7 @@ def store_model(
             "rows": len(snapshot.panel),
             "subjects": len(snapshot.panel.subjects),
             "state": state,
+            "ids": snapshot.panel.subjects.tolist(),
         },
     ).id
     if rows := [{"model_id": model_id, **score} for score in scores]:
@@ -66,6 +69,11 @@ def load_model(cursor: Cursor, model_id: int) -> bytes:
     if not intact:
         raise DatabaseError(
             f"Model {model_id} is damaged: its checksum is wrong. Train again.", "PM005"
+        )
+    if not state:
+        raise DatabaseError(
+            f"Model {model_id} was erased, since it held a forgotten subject. Run: pgmiss train",
+            "PM005",
         )
     return bytes(state)
 
@@ -109,7 +117,7 @@ def publish(
         write("predictions", results.prediction_rows(snapshot, fills.predictions, predictor_id))
     for table in written.values() if snapshot.everyone or dataset.refreshed_at is None else ():
         # Until autovacuum comes by, the planner would take the new table for an empty one.
-        cursor.execute(sql.SQL('analyze {} (subject, "time")').format(table))
+        cursor.execute(sql.SQL('analyze (skip_locked) {} (subject, "time")').format(table))
     if fills.predictions:
         subjects = None if snapshot.everyone else snapshot.panel.subjects.tolist()
         call(cursor, "pgmiss_private.issue_forecasts", dataset.name, subjects)

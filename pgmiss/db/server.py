@@ -42,6 +42,7 @@ _REMEDIES = {
     "55P03": "Another session is using this dataset. Nothing was changed: try again.",
     "42501": "Connect as a role with that right, or have the owner grant it.",
     "42P01": "Check the name. One with capitals needs double quotes, as in SQL.",
+    "53100": "The server's disk is full. Nothing was changed: free some space, and try again.",
     "2BP01": "Drop the objects that depend on it first.",
 }
 
@@ -49,12 +50,21 @@ _REMEDIES = {
 class Server:
     """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server.
 
-    With `persistent`, each thread keeps its connection, and the schema is checked each time.
+    With `persistent`, each thread keeps its connection, and the schema is checked each time. With
+    `idle_seconds`, the server ends a transaction that a frozen process leaves open so long.
     """
 
     def __init__(
-        self, target: "str | Engine | EmbeddedServer | None" = None, persistent: bool = False
+        self,
+        target: "str | Engine | EmbeddedServer | None" = None,
+        persistent: bool = False,
+        idle_seconds: float = 0,
     ) -> None:
+        self._settings = _SETTINGS
+        if idle_seconds:
+            self._settings += (
+                f"; set local idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"
+            )
         self._kept: dict[int, psycopg.Connection[Any]] | None = {} if persistent else None
         if target is None:
             target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
@@ -86,7 +96,7 @@ class Server:
                 self._checked = self._kept is None
             level = "repeatable read, read only" if snapshot else "read committed"
             with connection.transaction(), connection.cursor(row_factory=namedtuple_row) as cursor:
-                cursor.execute(f"set transaction isolation level {level}; {_SETTINGS}")
+                cursor.execute(f"set transaction isolation level {level}; {self._settings}")
                 yield cursor
 
     @contextmanager

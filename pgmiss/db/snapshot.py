@@ -16,8 +16,6 @@ from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
 from pgmiss.panel import Floats, Panel, Variable, arrange, check_finite, encode
 
-_MOST_SKIPPED = 100_000
-
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -104,7 +102,7 @@ def read(cursor: Cursor, dataset: Any, everyone: bool) -> Snapshot:
             sql.SQL(" or subject_key is null" if hashes["subject"].null_count else ""),
         )
     panel, times = _to_panel(copy_out(cursor, query, types), keys, variables)
-    if dataset.period and dataset.kind != "readings":
+    if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
     if dataset.target and dataset.target["until"] is not None:
@@ -117,11 +115,12 @@ def read(cursor: Cursor, dataset: Any, everyone: bool) -> Snapshot:
 
 
 def _check_gaps(panel: Panel, times: pa.Array, period: float) -> None:
-    long = np.flatnonzero(np.isfinite(panel.steps) & (panel.steps > _MOST_SKIPPED * period))
+    """Every period has a row, unless the views have declined to make so many."""
+    long = np.flatnonzero(np.isfinite(panel.steps) & (panel.steps > 10 * period))
     if len(long):
         raise InputError(
-            f"Subject {panel.subjects[panel.subject_of_row[long[0]]]} skips over "
-            f"{_MOST_SKIPPED:,} periods before time {times[long[0]]}. Look for a wrong time, or "
+            f"Subject {panel.subjects[panel.subject_of_row[long[0]]]} skips too many "
+            f"periods before time {times[long[0]]}. Look for a wrong time, or "
             "choose a longer step."
         )
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
-from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -75,6 +75,9 @@ class Method(ABC):
 
     @abstractmethod
     def transform(self, panel: Panel) -> Estimates: ...
+
+    def check(self, variables: Sequence[Variable]) -> None:  # noqa: B027
+        """Raise if a state that was read back could lead a kernel astray."""
 
     def makers(self) -> list[str] | None:
         """For a method that picks among others, the name of what fills each variable."""

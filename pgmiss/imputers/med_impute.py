@@ -4,7 +4,7 @@ After "Imputation of Clinical Covariates in Time Series"; docs/methods.md has th
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any, ClassVar
@@ -18,7 +18,8 @@ from pgmiss.imputers.base import Estimates, Method, check_whole
 from pgmiss.imputers.descent import Descent, Donors, Parameters
 from pgmiss.imputers.tuning import tune_alpha, tune_decay
 from pgmiss.kernels.neighbours import Rows
-from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.panel import Floats, Mask, Panel, Variable
+from pgmiss.storage import require
 
 PerVariable = float | Mapping[str, float] | None
 
@@ -89,6 +90,20 @@ class OptImpute(Method):
             for name, cells in vars(self._read(descent)).items():
                 getattr(result, name)[:, rows] = cells
         return result
+
+    def check(self, variables: Sequence[Variable]) -> None:
+        state, count = self.state, len(variables)
+        for name in ("centre", "spread", "alpha", "half_life", "start_alpha"):
+            require(state[name].shape == (count,) and not np.isnan(state[name]).any())
+        require(((state["alpha"] >= 0) & (state["alpha"] <= 1) & (state["spread"] > 0)).all())
+        require(len(state["shares"]) == count and state["outcome"][0] <= self.max_rounds)
+        require(state["donors"].shape == (count, len(state["time"])) and len(state["time"]))
+        require(np.isfinite(state["donors"]).all() and np.isfinite(state["centre"]).all())
+        require(state["starts"][-1] == len(state["time"]) and (np.diff(state["starts"]) > 0).all())
+        for variable, codes in zip(variables, state["donors"], strict=True):
+            require(
+                not variable.categorical or 0 <= codes.min() <= codes.max() < len(variable.levels)
+            )
 
     def summary(self) -> dict[str, Any]:
         rounds, converged = self.state["outcome"].tolist()

@@ -106,6 +106,8 @@ def own_series(
 @kernel
 def regress(inputs: Singles, slopes: Singles) -> Floats:
     """Row p of `slopes` is for the rows that have just the inputs whose bits are set in p."""
+    assert slopes.shape[1] == len(inputs)
+    assert len(slopes) & (len(slopes) - 1) == 0 < len(slopes)
     patterns, result = np.zeros(inputs.shape[1], np.int64), np.zeros(inputs.shape[1])
     for at in range(len(inputs)):
         if 1 << at < len(slopes):
@@ -124,6 +126,7 @@ def like_rows(
 ) -> Singles:
     """The mean of the subject's `NEIGHBOURHOOD` values on each side, by how alike their rows are
     in `related`; and the weight behind it. NaN where the row has none of those."""
+    assert len(weights) >= len(related)
     result = np.full((2, len(rows)), np.nan, np.float32)
     seen = np.flatnonzero(~np.isnan(column))
     known, values = related[:, seen].copy(), column[seen].astype(np.float32)

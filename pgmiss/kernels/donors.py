@@ -13,6 +13,8 @@ def donor_means(rows: Floats, donors: Floats, usable: Ints, k: int) -> Floats:
     Distance is the mean squared difference over the channels that both have. Row i may use the
     first `usable[i]` donors, and of two that tie, the earlier. With no donor a gap stays NaN.
     """
+    assert len(donors) == len(rows)
+    assert (usable <= donors.shape[1]).all()
     filled = rows.copy()
     nearest, values = np.empty(k), np.empty(k)
     for row in range(rows.shape[1]):

@@ -55,6 +55,7 @@ def forward(
     `inputs` is the gates' share of the layer below. `kept` scales the candidate. `hidden` and
     `cell` are the state, which is moved on in place.
     """
+    assert inputs.shape[1] == 4 * len(hidden)
     gates = np.empty_like(inputs)
     outputs, squashed = np.empty_like(kept), np.empty_like(kept)
     hiddens, cells = np.empty_like(kept), np.empty_like(kept)

@@ -19,7 +19,10 @@ _THREAD_NAME = "pgmiss-kernel"
 
 
 def kernel(function: Function) -> Function:
-    """Compile without the GIL, and cache the machine code on disk."""
+    """Compile without the GIL, and cache the machine code on disk.
+
+    No index is checked, so a kernel asserts the shapes of arrays that come from a stored model.
+    """
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     try:
         compiled.enable_caching()

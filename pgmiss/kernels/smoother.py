@@ -16,6 +16,7 @@ _LEAST_VARIANCE = 1e-6
 def _filter(column: Floats, steps: Floats, model: Floats) -> Floats:
     """For each row, given the earlier ones: its mean, its variance, its covariance with each of
     the three states, and how much of each drift is left from the row before."""
+    assert len(model) == 6
     result = np.empty((len(column), 7))
     level, slow, fast, noise = model[0], model[1], model[2], model[3]
     a0 = a1 = a2 = p00 = p01 = p02 = p11 = p12 = p22 = k1 = k2 = 0.0
@@ -98,6 +99,7 @@ def whiten(columns: Floats, steps: Floats, model: Floats) -> Floats:
 @kernel
 def simulate(luck: Floats, steps: Floats, model: Floats) -> Floats:
     """A series from the model, with `luck`'s standard normal numbers as its errors."""
+    assert len(model) == 6
     result, level, slow, fast, step = np.empty(len(steps)), 0.0, 0.0, 0.0, -1.0
     k1 = k2 = new1 = new2 = 0.0
     for row in range(len(steps)):

@@ -26,8 +26,11 @@ def evaluate(
     `splits` is (trees, splits, 3): the feature, the leaves that stay if a row goes right, and
     whether NaN goes right. `leaves` is (trees, leaves), from left to right.
     """
+    assert splits.shape == (len(leaves), leaves.shape[1] - 1, 3)
+    assert thresholds.shape == splits.shape[:2]
+    assert (splits[:, :, 0] < len(features)).all()
     result, reachable = np.zeros(features.shape[1]), np.empty(_BLOCK, np.uint32)
-    everywhere = np.uint32(0xFFFFFFFF)
+    everywhere, last = np.uint32(0xFFFFFFFF), np.uint32(1 << min(leaves.shape[1] - 1, 31))
     for first in range(0, len(result), _BLOCK):
         size = min(_BLOCK, len(result) - first)
         sums = result[first : first + size]
@@ -44,5 +47,5 @@ def evaluate(
                         reachable[row] &= right if values[row] > threshold else everywhere
             own = leaves[tree]
             for row in range(size):
-                sums[row] += own[trailing_zeros(reachable[row])]
+                sums[row] += own[trailing_zeros(reachable[row] | last)]
     return result

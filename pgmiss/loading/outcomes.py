@@ -62,10 +62,14 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
         added = tables.definitions({column: types[column]})
         cursor.execute(sql.SQL("alter table {} add {}").format(table, added))
     cursor.execute(
-        sql.SQL("update {0} set {2} = null where %s or {1} = any (%s)").format(
-            table, sql.Identifier(subject), sql.Identifier(outcome)
-        ),
-        [replace, rows[subject].to_pylist()],
+        # Literals, since the driver would take a % in a name for a parameter.
+        sql.SQL("update {0} set {2} = null where {3} or {1} = any ({4}::text[])").format(
+            table,
+            sql.Identifier(subject),
+            sql.Identifier(outcome),
+            replace,
+            rows[subject].to_pylist(),
+        )
     )
     # A row may still hold an earlier outcome of another name.
     emptied = sql.SQL("delete from {} t where jsonb_strip_nulls(to_jsonb(t)) - %s = '{{}}'")

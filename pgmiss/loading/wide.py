@@ -38,6 +38,10 @@ _ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
 def load(request: Request) -> Loaded:
     request.refuse("map", "device_name", "duration")
     cursor, known, rows = request.cursor, request.known, _Rows(request)
+    if request.append and (lost := known.roles.keys() - known.types.keys()):
+        raise InputError(
+            f"Column {min(lost)!r} of {known.source} was renamed. Run attach again, naming it."
+        )
     types = rows.study()
     new = {name: kind for name, kind in types.items() if request.append and name not in known.types}
     if new and not request.options.get("add_columns"):
@@ -68,6 +72,8 @@ def load(request: Request) -> Loaded:
         cursor.execute(f"analyze {stored_in}")
     if new or not request.append or _changes_settings(request, rows.settings):
         call(cursor, "pgmiss_private.attach", request.name, stored_in, True, Jsonb(rows.settings))
+    elif known.step:
+        call(cursor, "pgmiss_private.check_spans", request.name, True)
     if not request.append:
         update = "update pgmiss_private.dataset set answer_columns = %s where name = %s"
         cursor.execute(update, [rows.answer_columns, request.name])

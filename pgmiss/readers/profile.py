@@ -25,7 +25,7 @@ ELAPSED = (
 )
 # These mean missing in any column of a file. The others below may be answers in a column of text.
 BLANKS = pa.array(["n/a", "N/A", "#N/A", "NaN", "NULL", "<NA>", "."])
-_MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "."])
+_MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "."])
 _MOST_LEVELS = 50
 _SORTS = {
     "boolean": r"(?i)^(true|false)$",

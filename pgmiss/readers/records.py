@@ -13,10 +13,7 @@ from pgmiss.readers.raw import Broken, RawTable
 LINE_ENDINGS = (".jsonl", ".ndjson")
 MAX_DEPTH = 32
 _MAX_DOCUMENT = 500_000_000
-
-
-class Number(str):
-    """As it was written, so that no digit is lost."""
+_KEPT_CELLS = 2_000_000
 
 
 class Record(NamedTuple):
@@ -31,8 +28,9 @@ def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+# Numbers stay as they were written, so that no digit is lost.
 _DECODER = json.JSONDecoder(
-    parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_once_each
+    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_once_each
 )
 
 
@@ -40,11 +38,13 @@ def read(path: Path, encoding: str) -> Iterator[Record]:
     """Each line, or else the whole document. A list gives its items."""
     with raw.open_text(path, encoding) as opened:
         if raw.ending(path) in LINE_ENDINGS:
+            done = 0.0
             for number, line in enumerate(iter(lambda: _within(opened.file.readline), ""), 1):
+                done = opened.done if number % 1000 == 1 else done
                 if text := line.strip("\ufeff\x1a \t\r\n"):
                     found = _parsed(number, text)
                     for item in found if isinstance(found, list) else [found]:
-                        yield Record(number, item, opened.done)
+                        yield Record(number, item, done)
             return
         if opened.size > _MAX_DOCUMENT:
             raise _too_long()
@@ -81,15 +81,18 @@ def too_deep(number: int | str) -> InputError:
 
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
     """A nested object gives columns such as vitals.pulse. A list stays text."""
-    encoding, found = options.get("encoding", "utf-8"), dict[str, Any]()
+    encoding, found, kept = options.get("encoding", "utf-8"), dict[str, Any](), list[Record]()
     # Any record may be the first to have a column.
-    for record in read(path, encoding):
+    for at, record in enumerate(read(path, encoding)):
         if isinstance(record.content, dict):
             found |= _flat(record.content, record.number)
             raw.check_width(len(found), raw.MAX_FILE_COLUMNS)
+        kept.append(record)
+        if not (small := at * max(len(found), 10) < _KEPT_CELLS):
+            kept.clear()
     if not found:
         raise InputError(f"{path} has no JSON object. It needs one for each row.")
-    names, records = raw.check_names(list(found)), read(path, encoding)
+    names, records = raw.check_names(list(found)), iter(kept) if small else read(path, encoding)
     while part := list(islice(records, raw.BATCH_CELLS // max(len(names), 10))):
         rows, broken = [], []
         for number, content, _ in part:
@@ -105,6 +108,8 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
 def _flat(record: dict[str, Any], number: int, prefix: str = "", depth: int = 0) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise too_deep(number)
+    if not prefix and {*map(type, record.values())} <= {str, type(None)}:
+        return record
     cells: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):

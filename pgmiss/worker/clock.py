@@ -85,7 +85,7 @@ class Clock:
         self._queue(f"on the {task} schedule of {dataset}", "pgmiss_private.fire", dataset, task)
 
     def _keep_fresh(self) -> None:
-        for (name,) in self._server.rows("select name from pgmiss.datasets where keep_fresh"):
+        for (name,) in self._server.rows("select name from pgmiss.datasets"):
             began = time.monotonic()
             if began >= self._next_check.get(name, began):
                 self._queue(f"to keep {name} fresh", "pgmiss_private.keep_fresh", name)

@@ -60,6 +60,13 @@ class Lease:
             held = call(cursor, "pgmiss_private.renew", self.job.token, None, stage, str(progress))
         self._require(held)
 
+    @contextmanager
+    def transaction(self, snapshot: bool = False) -> Iterator[Cursor]:
+        """One that the next attempt can end, should this process freeze in it."""
+        with self.server.transaction(snapshot) as cursor:
+            call(cursor, "pgmiss_private.hold", self.job.token)
+            yield cursor
+
     def finish(self, cursor: Cursor, outcome: Outcome) -> Outcome:
         """Last in the transaction that publishes, which this undoes if the lease is lost."""
         finish = ("pgmiss_private.finish_job", self.job.token, outcome.model_id, outcome.message)

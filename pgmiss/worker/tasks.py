@@ -27,7 +27,7 @@ Stored = TypeVar("Stored", Model, OutcomeModel)
 
 
 def run(lease: Lease) -> Outcome:
-    with lease.server.transaction() as cursor:
+    with lease.transaction() as cursor:
         if snapshot.find(cursor, lease.job.dataset).unmerged:
             call(cursor, "pgmiss_private.catch_up", lease.job.dataset)
     return {"train": train, "refresh": refresh, "rollback": rollback}[lease.job.task](lease)
@@ -56,7 +56,7 @@ def run_here(
 def train(lease: Lease) -> Outcome:
     lease.stage("Reading")
     force = lease.job.arguments.get("force", False)
-    with lease.server.transaction(snapshot=True) as cursor:
+    with lease.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, lease.job.dataset)
         # A wrong option fails before a long read.
         recipe = Recipe.read(cursor, dataset, lease.job.arguments)
@@ -83,10 +83,10 @@ def train(lease: Lease) -> Outcome:
     shown = data
     if not verdict.publish and not course:
         # The night's new rows still get their fills, from the model that stays.
-        with lease.server.transaction(snapshot=True) as cursor:
+        with lease.transaction(snapshot=True) as cursor:
             shown = snapshot.read(cursor, dataset, everyone=False)
     fills = _fill(lease, model, predictor, shown)
-    with lease.server.transaction() as cursor:
+    with lease.transaction() as cursor:
         publish.lock(cursor, dataset)
         new_id = _store(cursor, data, trained.model, trained.scores, verdict)
         news: dict[str, Any] = {"trained_model_id": new_id, "verdict": verdict.reason}
@@ -112,21 +112,21 @@ def _learn_outcome(
 def refresh(lease: Lease, changes: snapshot.Snapshot | None = None) -> Outcome:
     """`changes` were read before the lease was taken, and are used if they still apply."""
     lease.stage("Reading")
-    with lease.server.transaction(snapshot=True) as cursor:
+    with lease.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, lease.job.dataset)
         if changes is None or changes.dataset != dataset:
             changes = _read_changes(cursor, dataset)
         ids = dataset.model_id, dataset.predictor_id
         states = _states(cursor, *ids) if changes else []
     if changes is None:
-        with lease.server.transaction() as cursor:
+        with lease.transaction() as cursor:
             return lease.finish(cursor, Outcome(dataset.model_id))
     return _fill_and_publish(lease, states, changes, *ids)
 
 
 def rollback(lease: Lease) -> Outcome:
     lease.stage("Reading")
-    with lease.server.transaction(snapshot=True) as cursor:
+    with lease.transaction(snapshot=True) as cursor:
         dataset = snapshot.find(cursor, lease.job.dataset)
         chosen = {"model_id": dataset.model_id, "predictor_id": dataset.predictor_id}
         for wanted in lease.job.arguments.values():
@@ -202,7 +202,7 @@ def _fill_and_publish(
 ) -> Outcome:
     predictor = OutcomeModel.from_bytes(states[1]) if predictor_id else None
     fills = _fill(lease, Model.from_bytes(states[0]), predictor, data)
-    with lease.server.transaction() as cursor:
+    with lease.transaction() as cursor:
         publish.lock(cursor, data.dataset)
         return lease.finish(cursor, _publish(cursor, data, fills, model_id, predictor_id))
 
