@@ -23,6 +23,15 @@ SCORER = Path(os.environ.get("PGMISS_BENCH_SCORER", DATA.parent / "yardstick"))
 KEYS = {"subject": "subject", "time": "time"}
 
 
+def scorer():
+    sys.dont_write_bytecode = True
+    sys.path.insert(0, str(SCORER))
+    import panels
+    import peers
+
+    return panels, peers
+
+
 def trust(data, holed, hidden):
     """The share of hidden numbers within their interval, and each variable's bias in standard
     errors, which are clustered by subject."""
@@ -45,11 +54,7 @@ def main():
     if not SCORER.exists():
         print("Skipped: there is no scorer in PGMISS_BENCH_SCORER.")
         return
-    sys.dont_write_bytecode = True
-    sys.path.insert(0, str(SCORER))
-    import panels
-    import peers
-
+    panels, peers = scorer()
     seed, live = (
         int(os.environ.get("PGMISS_BENCH_SEED", 0)),
         os.environ.get("PGMISS_BENCH_PEERS") != "0",

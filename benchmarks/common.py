@@ -1,6 +1,8 @@
 """Timing, tables, and the data that benchmarks share."""
 
 import os
+import subprocess
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -13,6 +15,14 @@ import pgmiss
 
 ROOT = Path(__file__).resolve().parents[1]
 DATA = Path(os.environ.get("PGMISS_BENCH_DATA", ROOT.parent / "shared/data"))
+
+# The peak of the child alone: getrusage would count what it inherited from this process.
+_MEASURED = """
+import atexit, re, runpy, sys
+peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+atexit.register(lambda: print(peak(), file=sys.stderr))
+runpy.run_module("pgmiss", run_name="__main__")
+"""
 
 
 def timed(work, repeats=1):
@@ -58,6 +68,18 @@ def scratch_database():
             yield database
         finally:
             server.stop()
+
+
+def command(database, *arguments):
+    seconds, done = timed(
+        lambda: subprocess.run(
+            [sys.executable, "-c", _MEASURED, *arguments],
+            env={**os.environ, "PGMISS_DATABASE_URL": database.url},
+            capture_output=True,
+        )
+    )
+    assert not done.returncode, done.stderr.decode()
+    return f"{seconds:.2f} ({int(done.stderr.split()[-1]) // 1024:,} MB)"
 
 
 def cohort(subjects, visits):

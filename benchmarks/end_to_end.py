@@ -1,68 +1,51 @@
-"""Each step from file to view, through the CLI, Python and SQL, at three sizes."""
+"""Each feature through the CLI, Python and SQL, on panels of five shapes."""
 
-import os
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import psycopg
 
 import pgmiss
-from benchmarks.common import cohort, hide, scratch_database, table, timed
-
-# The peak of the child alone: getrusage would count what it inherited from this process.
-_MEASURED = """
-import atexit, re, runpy, sys
-peak = lambda: re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
-atexit.register(lambda: print(peak(), file=sys.stderr))
-runpy.run_module("pgmiss", run_name="__main__")
-"""
+from benchmarks.common import command, scratch_database, table, timed
+from benchmarks.shapes import SHAPES
 
 
-def command(database, *arguments):
-    seconds, done = timed(
-        lambda: subprocess.run(
-            [sys.executable, "-c", _MEASURED, *arguments],
-            env={**os.environ, "PGMISS_DATABASE_URL": database.url},
-            capture_output=True,
-        )
-    )
-    assert not done.returncode, done.stderr.decode()
-    return f"{seconds:.2f} ({int(done.stderr.split()[-1]) // 1024:,} MB)"
-
-
-def steps(database, folder, subjects):
-    truth, categorical = cohort(subjects, 10)
-    frame, name = hide(truth, 0.2).astype({"id": int, "day": int}), f"v{subjects}"
-    frame.to_csv(folder / "visits.csv", index=False)
-    keys = ("--kind=visits", "--subject=id", "--time=day", f"--categorical={','.join(categorical)}")
-    yield "`pgmiss load`", command(database, "load", name, folder / "visits.csv", *keys)
-    yield "`pgmiss train`", command(database, "train", name)
-    yield "`pgmiss export`", command(database, "export", name, "-o", folder / "out.csv")
-    yield "Python: `imputed()`", timed(database.dataset(name).imputed)[0]
-    yield (
-        "Python: `impute`",
-        timed(lambda: pgmiss.impute(frame, subject="id", time="day", categorical=categorical))[0],
-    )
+def steps(database, folder, frame):
+    frame.to_csv(file := folder / "rows.csv", index=False)
+    run, keys = partial(command, database), ("--kind=visits", "--subject=id", "--time=day")
+    yield "`pgmiss load`", run("load", "d", file, *keys)
+    yield "`pgmiss train`", run("train", "d")
     with psycopg.connect(database.url, autocommit=True) as connection:
         connection.execute("vacuum analyze")
         for label, query in {
-            "SQL: a mean over the source": f"select avg(bmi) from pgmiss_data.{name}",
-            "SQL: a mean over `_imputed`": f"select avg(bmi) from pgmiss.{name}_imputed",
-            "SQL: one subject of `_cells`": f"select * from pgmiss.{name}_cells where id = 77",
+            "SQL: a mean over the source": "select avg(x0) from pgmiss_data.d",
+            "SQL: a mean over `_imputed`": "select avg(x0) from pgmiss.d_imputed",
+            "SQL: one row of `_cells`": f"select * from pgmiss.d_cells where (id, day) = (1, "
+            f"{frame['day'][0]})",
+            "SQL: `_by_question`": "table pgmiss.d_by_question",
         }.items():
             yield label, timed(lambda query=query: connection.execute(query).fetchall(), 3)[0]
+        connection.execute("update pgmiss_data.d set x0 = 50 where id = 1 and day < 20")
+    yield "`pgmiss refresh`, one subject", run("refresh", "d")
+    yield "`pgmiss export`", run("export", "d", "-o", folder / "out.csv")
+    yield "`pgmiss report`", run("report", "d", "-o", folder / "report.html")
+    yield "`pgmiss status`", run("status", "d")
+    yield "Python: `imputed()`", timed(database.dataset("d").imputed)[0]
+    for method in ("auto", "med_impute"):
+        fill = partial(pgmiss.impute, frame, subject="id", time="day", method=method)
+        yield f"Python: `impute`, {method}", timed(fill)[0]
+    database.dataset("d").drop()
 
 
 def main():
-    pgmiss.impute(pgmiss.make_cohort(50), subject="patient", time="seen_on")
+    for method in ("auto", "med_impute"):
+        pgmiss.impute(pgmiss.make_cohort(50), subject="patient", time="seen_on", method=method)
     with scratch_database() as database, tempfile.TemporaryDirectory() as folder:
-        sizes = {
-            f"{10 * subjects:,} rows": dict(steps(database, Path(folder), subjects))
-            for subjects in (1000, 10_000, 100_000)
+        shapes = {
+            name: dict(steps(database, Path(folder), make())) for name, make in SHAPES.items()
         }
     table(
-        {"Seconds": step} | {size: results[step] for size, results in sizes.items()}
-        for step in sizes["10,000 rows"]
+        {"Seconds": step} | {name: results[step] for name, results in shapes.items()}
+        for step in next(iter(shapes.values()))
     )

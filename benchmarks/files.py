@@ -9,8 +9,7 @@ import pyreadstat
 import sqlalchemy
 from pyarrow import csv
 
-from benchmarks.common import cohort, hide, scratch_database, table, timed
-from benchmarks.end_to_end import command
+from benchmarks.common import cohort, command, hide, scratch_database, table, timed
 
 _KEYS = {"kind": "visits", "subject": "id", "time": "day"}
 _FORMATS = {

@@ -10,8 +10,7 @@ import psycopg
 import sqlalchemy
 from pyarrow import Table, csv
 
-from benchmarks.common import scratch_database, table, timed
-from benchmarks.end_to_end import command
+from benchmarks.common import command, scratch_database, table, timed
 
 _ZONE = "America/New_York"
 _OPTIONS = {"kind": "readings", "subject": "id", "time": "at", "timezone": _ZONE}

@@ -94,6 +94,7 @@ class Dataset:
         shift: dict[str, float] | None = None,
         predictor: str | None = None,
         predictor_options: dict[str, Any] | None = None,
+        cluster: str | None = None,
         on_stage: OnStage = lambda stage: None,
         **options: Any,
     ) -> Outcome:
@@ -101,21 +102,28 @@ class Dataset:
 
         `options` go to the method. With no method, it and its options are the last model's;
         and so for the `predictor` of an outcome, and for the number of `draws` and their `shift`.
+        `cluster` is the address of a Dask scheduler, for the batches and the folds.
         """
         given = {"method": method, "options": options or None, "seed": seed, "force": force or None}
         given |= {"predictor": predictor, "predictor_options": predictor_options or None}
         given |= {"draws": draws, "shift": shift or None}
-        return self._run("train", given, on_stage)
+        return self._run("train", given, on_stage, cluster)
 
-    def refresh(self, *, on_stage: OnStage = lambda stage: None) -> Outcome:
+    def refresh(
+        self, *, cluster: str | None = None, on_stage: OnStage = lambda stage: None
+    ) -> Outcome:
         """Fill the subjects that changed, with the published model."""
-        return self._run("refresh", {}, on_stage)
+        return self._run("refresh", {}, on_stage, cluster)
 
     def rollback(
-        self, model_id: int | None = None, *, on_stage: OnStage = lambda stage: None
+        self,
+        model_id: int | None = None,
+        *,
+        cluster: str | None = None,
+        on_stage: OnStage = lambda stage: None,
     ) -> Outcome:
         """Publish a stored model: by default, the one before."""
-        return self._run("rollback", {"model_id": model_id}, on_stage)
+        return self._run("rollback", {"model_id": model_id}, on_stage, cluster)
 
     def queue_train(
         self,
@@ -250,11 +258,15 @@ class Dataset:
         """Remove the dataset and its models, and its table if `load` made it."""
         self.database.call("pgmiss.drop_dataset", self.name)
 
-    def _run(self, task: str, given: dict[str, Any], on_stage: OnStage) -> Outcome:
+    def _run(
+        self, task: str, given: dict[str, Any], on_stage: OnStage, cluster: str | None
+    ) -> Outcome:
         from pgmiss.worker import tasks
 
         arguments = {name: value for name, value in given.items() if value is not None}
-        return tasks.run_here(self.database.server, self.name, task, as_json(arguments), on_stage)
+        return tasks.run_here(
+            self.database.server, self.name, task, as_json(arguments), on_stage, cluster
+        )
 
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":
         query = sql.SQL("select * from {} where dataset = {} order by {}")

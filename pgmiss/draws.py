@@ -35,16 +35,20 @@ class Drawer:
     state: Arrays
 
     @staticmethod
-    def check(panel: Panel, count: int, shift: Mapping[str, float], settings: Settings) -> None:
+    def check(
+        panel: Panel, count: int, shift: Mapping[str, float], settings: Settings, rows: int
+    ) -> None:
+        """`panel` is a sample of so many `rows`."""
+        gaps = int(panel.gaps.sum() * rows / max(len(panel), 1))
         check_whole("draws", count, 2, _MOST_DRAWS)
         if settings.past:
             raise InputError(
                 "Draws read a subject's whole record, and this dataset's direction is past. Train "
                 "with --draws 0, or attach the source under another name with direction both."
             )
-        if count * panel.gaps.sum() > _MOST_DRAWN_CELLS:
+        if count * gaps > _MOST_DRAWN_CELLS:
             raise InputError(
-                f"{count} draws of {panel.gaps.sum():,} gaps pass the limit of "
+                f"{count} draws of {gaps:,} gaps pass the limit of "
                 f"{_MOST_DRAWN_CELLS:,} cells. Ask for fewer, or carry variables you do not need."
             )
         numbers = [
@@ -90,6 +94,7 @@ class Drawer:
                 panel = panel.with_variable(variable, np.full(len(panel), np.nan))
         panel = spread_constants(panel.aligned(self.variables), False)
         places = {each.name: at for at, each in enumerate(self.variables)}
+        certain, known = fills.certain[fills.filled], fills.values[fills.filled]
 
         def one(draw: int) -> Floats:
             models, values = section(self.state, f"chain{draw}."), panel.values.copy()
@@ -104,7 +109,7 @@ class Drawer:
             ]
             drawn = np.concatenate([np.empty(0), *cells])
             # What its subject is known to have is not drawn, nor shifted.
-            return np.where(fills.certain[fills.filled], fills.values[fills.filled], drawn)
+            return np.where(certain, known, drawn)
 
         return tuple(parallel_map(one, range(self.count)))
 

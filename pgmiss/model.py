@@ -1,6 +1,6 @@
 """A fitted method, with the rules that hold for every method's fills."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from enum import IntEnum
 from itertools import compress
@@ -75,13 +75,7 @@ class Model:
             method.fit(model._spread_constants(panel).only(model._usable))
         return model
 
-    def fill(
-        self,
-        panel: Panel,
-        *,
-        limit_gaps: bool = True,
-        on_progress: Callable[[float], None] = lambda done: None,
-    ) -> Fills:
+    def fill(self, panel: Panel, *, limit_gaps: bool = True) -> Fills:
         """Fill the model's variables. Each subject's result depends on its own rows alone."""
         panel = panel.aligned(self.variables)
         fills = Fills(
@@ -89,12 +83,11 @@ class Model:
             panel.values.copy(),
             np.zeros(panel.values.shape, np.uint8),
             np.full(panel.values.shape, np.nan, np.float32),
-            self._origins,
+            self.origins,
             bounds=np.full((2, *panel.values.shape), np.nan) if self._spreads else None,
         )
         for rows in self._batches(panel):
             part = slice(rows[0], rows[-1] + 1)
-            on_progress(rows[0] / len(panel))
             cells = self._fill_batch(batch := panel.take(rows), limit_gaps)
             if fills.bounds is not None:
                 self._bound(batch, cells[0], fills.bounds[:, :, part])
@@ -203,7 +196,7 @@ class Model:
         return section(self.learned, "intervals.")
 
     @property
-    def _origins(self) -> tuple[Origin, ...]:
+    def origins(self) -> tuple[Origin, ...]:
         origins = {
             _Source.OBSERVED: Origin("observed"),
             _Source.METHOD: Origin("imputed", self.method.name),
@@ -228,7 +221,7 @@ class Model:
         sources[panel.gaps] = _Source.NEVER_OBSERVED
         if self._usable.any():
             estimates = self.method.transform(panel.only(self._usable))
-            makers, origins = self.method.makers(), self._origins
+            makers, origins = self.method.makers(), self.origins
             for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
                 gaps = panel.gaps[at]
                 values[at, gaps] = self._constrain(panel, at, estimates.values[line])[gaps]

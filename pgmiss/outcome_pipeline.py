@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -14,6 +15,7 @@ from pgmiss.evaluation.calibration import calibrate, quantiles
 from pgmiss.evaluation.comparison import Verdict, beyond_chance
 from pgmiss.evaluation.metrics import Score
 from pgmiss.evaluation.outcomes import FOLDS, Split
+from pgmiss.executors import spread
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
 from pgmiss.predictors import leaks
@@ -202,7 +204,7 @@ def _test(model: OutcomeModel, table: Table, names: list[str], splits: list[Spli
         return _fit_one(model, table, name, split.learned).predict(table, split.tested)
 
     kinds = [predictors.create(name, model.seed, model.options) for name in names]
-    results = side_by_side(kinds, test, product(names, splits))
+    results = spread(partial(side_by_side, kinds, test), product(names, splits))
     return [np.array(results[at :: len(splits)]) for at in range(len(splits))]
 
 

@@ -220,6 +220,14 @@ returns regtype language sql stable set search_path = pg_catalog, pg_temp as $$
     where name = alias
 $$;
 
+-- SQL for a column of the source as a number: seconds, if it is a time.
+create or replace function pgmiss_private.as_number(dataset_id integer, alias text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format(case when base is null then 'null::float8'
+        when pgmiss_private.storage(base) = 'time' then 'date_part(''epoch'', %I)' else '%I::float8' end, alias)
+    from pgmiss_private.source_type(dataset_id, alias) base
+$$;
+
 create or replace function pgmiss_private.measured(dataset_id integer)
 returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
     select * from pgmiss_private.dataset_column c

@@ -56,6 +56,18 @@ begin
     end loop;
 end $$;
 
+-- NAME_imputed reads the log, but never for a role under row-level security.
+create or replace function pgmiss_private.guard_log(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    log regclass := to_regclass(pgmiss_private.object('changes', d.id));
+begin
+    if log is not null and not exists (select from pg_policy where polrelid = log) then
+        execute format('alter table %1$s enable row level security; create policy unrestricted on %1$s '
+            'for select using (not (select row_security_active(%2$L::regclass)))', log, pgmiss_private.source_of(d.id));
+    end if;
+end $$;
+
 -- A log that no refresh empties is cut down to one entry for each subject. They are new entries, so
 -- that a running job, which removes those that it has seen, leaves them.
 create or replace function pgmiss_private.compact_logs(d pgmiss_private.dataset)
@@ -74,26 +86,41 @@ begin
     end loop;
 end $$;
 
--- The subjects to fill again, with their hashes now: NULL for one that is gone.
-create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset, everyone boolean)
+-- SQL on `input_query` for a row's hash. A subject's is their sum.
+create or replace function pgmiss_private.row_hash(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     -- The seed is not 0, with which a zero hashes as NULL does. A row's hash is linear in its
     -- cells, so it is hashed again: a plain sum would miss two rows that swap values.
+    select format('hashfloat8extended(hash_record_extended(row("time"%s), 1)::float8, 1)',
+        string_agg(concat(', c', position, case when skip_if is not null then ', n' || position end), '' order by position))
+    from pgmiss_private.measured(dataset_id)
+$$;
+
+-- The subjects to fill again, each with its number of rows as `size`: NULL for one that is gone.
+create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format($query$
-        select subject, live.hash from (
-            select subject_key as subject,
-                sum(hashfloat8extended(hash_record_extended(row("time"%s), 1)::float8, 1)) as hash
-            from (%s) input %s group by 1
+        select subject, size from (
+            select subject_key as subject, sum(%s) as hash, count(*) as size from (%s) input %s group by 1
         ) live
         full join (select * from %s %s) filled using (subject)
-        where %L or live.hash is distinct from filled.hash $query$,
-        (select string_agg(concat(', c', position, case when skip_if is not null then ', n' || position end), '' order by position)
-            from pgmiss_private.measured(d.id)),
-        pgmiss_private.input_query(d.id), replace(logged, '@', 'subject_key'),
-        pgmiss_private.object('subjects', d.id), replace(logged, '@', 'subject'), everyone)
-    from concat(case when d.refreshed_at is not null and not everyone then
+        where live.hash is distinct from filled.hash $query$,
+        pgmiss_private.row_hash(d.id), pgmiss_private.input_query(d.id), replace(logged, '@', 'subject_key'),
+        pgmiss_private.object('subjects', d.id), replace(logged, '@', 'subject'))
+    from concat(case when d.refreshed_at is not null then
         'where @ = any (array(select distinct subject from '
             || to_regclass(pgmiss_private.object('changes', d.id))::text || '))' end) logged
+$$;
+
+-- Every subject, with about its number of rows as `size`. It merges no readings.
+create or replace function pgmiss_private.census_query(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('select subject, %s::bigint as size from %s %s group by 1',
+        case when d.step is null then 'count(*)' else format('greatest(least((%s - %s) / %s, 2e6) + 1, %s)',
+            replace(moment, '"time"', 'max("time")'), replace(moment, '"time"', 'min("time")'), pgmiss_private.step_width(d),
+            case d.kind when 'readings' then '1' else 'count(*)' end) end,
+        pgmiss_private.object('source', d.id), case when d.kind = 'readings' then 'where subject is not null' end)
+    from pgmiss_private.as_number(d.id, 'time') moment
 $$;
 
 -- For the catalog, whose readers may see only part of the source: all they learn is one count.
@@ -103,7 +130,7 @@ declare
     changed bigint;
 begin
     execute format('select count(*) from (%s) changed', (
-        select pgmiss_private.changed_query(d, false)
+        select pgmiss_private.changed_query(d)
         from pgmiss_private.dataset d where id = dataset_id))
     into changed;
     return changed;

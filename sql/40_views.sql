@@ -58,9 +58,24 @@ begin
 end $$;
 
 create or replace function pgmiss_private.rows_with_fills(dataset_id integer)
-returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"',
-        pgmiss_private.object('rows', dataset_id), pgmiss_private.object('fills', dataset_id))
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"', pgmiss_private.object('rows', d.id),
+        -- A value with no origin was observed, and is no fill should its cell become a gap.
+        case when d.loaded then format('(select subject, "time", model_id, %s from %s)', (
+            select string_agg(concat(format('case when o%1$s is not null then f%1$s end as f%1$s, o%1$s', position),
+                case when type = 'categorical' then ', p' || position end), ', ') from pgmiss_private.measured(d.id)), fills)
+        else fills end)
+    from pgmiss_private.dataset d, pgmiss_private.object('fills', d.id) fills where d.id = dataset_id
+$$;
+
+-- Whether the fills hold observed values too, so that NAME_imputed can do without a join. It takes a
+-- log of changes, and types that pass through a model exactly. A condition may name any column.
+create or replace function pgmiss_private.has_whole_rows(d pgmiss_private.dataset)
+returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
+    select to_regclass(pgmiss_private.object('changes', d.id)) is not null and d.keyed
+        and not exists (select from pgmiss_private.measured(d.id) where skip_if is not null)
+        and not exists (select from pgmiss_private.columns(d.id) where is_variable and filled_type <> all (
+            '{double precision,bigint,text,boolean}'::text[]))
 $$;
 
 -- True where a variable's cell is a gap now, and applies. A fill counts only there.
@@ -99,12 +114,46 @@ returns pgmiss_private.view_column[] language sql set search_path = pg_catalog, 
     ) pair (side, name, expression, comment)
 $$;
 
+-- Where the fills are whole rows, they stand for the subjects that have not changed since. They do
+-- not until the table `whole` has a row, nor for a role under row-level security.
 create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
-returns void language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.create_view(d.name || '_imputed',
-        'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.',
-        pgmiss_private.filled_columns(d), pgmiss_private.rows_with_fills(d.id))
-$$;
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    columns pgmiss_private.view_column[] := pgmiss_private.filled_columns(d);
+    source text := pgmiss_private.rows_with_fills(d.id);
+begin
+    if pgmiss_private.has_whole_rows(d) then
+        select format($query$(
+            select * from (
+                select true as stored, subject, "time", %1$s from %2$s
+                union all
+                select false, r.subject, r."time", %3$s from %4$s
+                where %5$s and (select exists (select from %6$s)) and r.subject = any (array(select distinct subject from %6$s))
+                union all
+                select false, r.subject, r."time", %3$s from %4$s where not %5$s
+            ) parts where not stored or (%5$s and ((select not exists (select from %6$s)) or subject not in (select distinct subject from %6$s)))
+            ) r %7$s $query$,
+            string_agg(format('f%1$s as v%1$s, o%1$s is not null and f%1$s is not null as i%1$s', place), ', ' order by place),
+            pgmiss_private.object('fills', d.id),
+            string_agg(format('%s, %s and f.f%s is not null', pgmiss_private.filled_value(d.id, place, filled_type),
+                pgmiss_private.is_gap(d.id, place), place), ', ' order by place), source,
+            format('(select exists (select from %s) and not row_security_active(%L::regclass))',
+                pgmiss_private.object('whole', d.id), pgmiss_private.source_of(d.id)),
+            pgmiss_private.object('changes', d.id),
+            -- The planner leaves this out unless a carried column is read.
+            case when d.kind <> 'readings' then format('left join %s s on (s.subject, s."time") = (r.subject, r."time")',
+                pgmiss_private.object('source', d.id)) end)
+        into source from pgmiss_private.columns(d.id) where is_variable;
+        columns := pgmiss_private.key_columns(d.id) || array(
+            select (c.name, case when live.type = 'carried' then format('s.%I::%s', alias, sql_type)
+                when live.name = c.name then 'r.v' || place else 'r.i' || place end, c.comment)::pgmiss_private.view_column
+            from unnest(columns[3:]) with ordinality c join pgmiss_private.columns(d.id) live
+                on c.name = live.name or (is_variable and c.name = pgmiss_private.suffixed(live.name, '_imputed', place))
+            order by ordinality);
+    end if;
+    perform pgmiss_private.create_view(d.name || '_imputed',
+        'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.', columns, source);
+end $$;
 
 create or replace function pgmiss_private.build_cells(d pgmiss_private.dataset)
 returns void language sql set search_path = pg_catalog, pg_temp as $$

@@ -27,13 +27,6 @@ set intervalstyle = iso_8601 set extra_float_digits = 1 as $$
     group by clock
 $$;
 
-create or replace function pgmiss_private.as_number(dataset_id integer, alias text)
-returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format(case when base is null then 'null::float8'
-        when pgmiss_private.storage(base) = 'time' then 'date_part(''epoch'', %I)' else '%I::float8' end, alias)
-    from pgmiss_private.source_type(dataset_id, alias) base
-$$;
-
 -- A reading's value: NULL if it is missing, and NaN if it cannot be used.
 create or replace function pgmiss_private.reading_value(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$

@@ -4,13 +4,13 @@
 create or replace function pgmiss_private.objects(d pgmiss_private.dataset)
 returns table (relation regclass, is_view boolean, for_readers boolean)
 language sql stable set search_path = pg_catalog, pg_temp as $$
-    select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.(subjects|changes)_'
+    select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.subjects_'
     from unnest(
         array(select format('pgmiss.%I', d.name || '_' || suffix)
             from unnest('{imputed,cells,draws,missingness,by_question,by_subject,by_period,patterns,predicted,issued,forecast}'::text[]
                 || case when d.kind = 'readings' then '{dedup,dedup_cells,agreement}'::text[] end) suffix)
         || array(select pgmiss_private.object(part, d.id)
-            from unnest('{fills,bounds,draws,drawn,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
+            from unnest('{fills,bounds,draws,drawn,whole,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
     ) with ordinality listed (name, place)
     join pg_class c on c.oid = to_regclass(listed.name)
     order by place
@@ -30,6 +30,7 @@ begin
         ('bounds', 'subject, "time"', 'subject, "time"'),
         ('draws', 'subject, "time", 0 as draw', 'subject, "time", draw'),
         ('drawn', '0 as draw', 'draw'),
+        ('whole', 'true as stands', 'stands'),
         ('subjects', 'subject, 0::numeric as hash', 'subject')) tables (part, columns, key)
     loop
         if to_regclass(t.name) is null then
@@ -118,7 +119,8 @@ begin
         case d.kind when 'readings' then pgmiss_private.wide_query(d) else pgmiss_private.rows_query(d) end);
     perform pgmiss_private.check_conditions(d.id), pgmiss_private.check_outcome(d);
     perform pgmiss_private.build_tables(d);
-    perform pgmiss_private.track_changes(d);
+    execute format('delete from %s', pgmiss_private.object('whole', d.id));
+    perform pgmiss_private.track_changes(d), pgmiss_private.guard_log(d);
     perform pgmiss_private.build_imputed(d), pgmiss_private.build_draws(d);
     perform pgmiss_private.build_cells(d);
     perform pgmiss_private.build_missingness(d), pgmiss_private.build_summaries(d);
@@ -149,7 +151,7 @@ begin
     for granted in
         select relation, coalesce(nullif(grantee, 0)::regrole::text, 'public') as role
         from (select relation from pgmiss_private.objects(d) where for_readers and relation <> all (before)
-            union all select pgmiss_private.loaded_outcomes(d)) new, pg_class, aclexplode(relacl)
+            union all select unnest(array[pgmiss_private.loaded_outcomes(d), to_regclass(pgmiss_private.object('changes', d.id))])) new, pg_class, aclexplode(relacl)
         where oid = pgmiss_private.object('rows', d.id)::regclass and privilege_type = 'SELECT' and grantee <> relowner
             and relation is not null
     loop

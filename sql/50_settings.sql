@@ -24,7 +24,7 @@ create or replace function pgmiss_private.clear_fills(dataset_id integer)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute (select string_agg('delete from ' || relation::text, '; ')
-        from unnest('{fills,bounds,draws,drawn,subjects,forecasts,predictions}'::text[]) part,
+        from unnest('{fills,bounds,draws,drawn,whole,subjects,forecasts,predictions}'::text[]) part,
             to_regclass(pgmiss_private.object(part, dataset_id)) relation);
     update pgmiss_private.dataset set refreshed_at = null, revision = revision + 1 where id = dataset_id;
 end $$;

@@ -30,11 +30,19 @@ begin
     return d;
 end $$;
 
--- Make way for the fills of `subjects`, which the caller then copies in. `entries` are the rows of
--- the change log that its snapshot saw: a later one must stay, whatever its number.
+-- Each table of results, with its columns' types.
+create or replace function pgmiss_private.result_types(dataset_id integer)
+returns json language sql stable set search_path = pg_catalog, pg_temp as $$
+    select json_object_agg(part, (select json_object_agg(attname, atttypid::regtype) from pg_attribute
+        where attrelid = to_regclass(pgmiss_private.object(part, dataset_id)) and attnum > 0 and not attisdropped))
+    from unnest('{fills,bounds,draws,subjects,forecasts,predictions}'::text[]) part
+$$;
+
+-- Make way for the fills of `subjects`, or with NULL everyone's, which the caller then copies in.
+-- `entries` are the rows of the change log that its snapshot saw: a later one must stay, whatever its
+-- number. With `whole`, it will copy in every row, with every variable.
 create or replace function pgmiss_private.open_publication(
-    d pgmiss_private.dataset, model_id bigint, predictor_id bigint, everyone boolean, subjects text[],
-    hashes numeric[], entries bigint[]
+    d pgmiss_private.dataset, model_id bigint, predictor_id bigint, subjects text[], entries bigint[], whole boolean
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
@@ -43,13 +51,13 @@ declare
 begin
     foreach part in array '{fills,bounds,draws,subjects,forecasts,predictions}'::text[] loop
         continue when to_regclass(pgmiss_private.object(part, d.id)) is null;
-        execute format('delete from %s where $2 or subject = any ($1::%s[])',
+        execute format('delete from %s where $1 is null or subject = any ($1::%s[])',
             pgmiss_private.object(part, d.id), subject_type)
-        using subjects, everyone;
+        using subjects;
     end loop;
-    execute format('insert into %s select subject::%s, hash from unnest($1, $2) t (subject, hash) '
-        'where hash is not null', pgmiss_private.object('subjects', d.id), subject_type)
-    using subjects, hashes;
+    if subjects is null then
+        execute format('delete from %1$s; insert into %1$s select true where $1', pgmiss_private.object('whole', d.id)) using whole;
+    end if;
     execute format('delete from %1$s where draw > $1; insert into %1$s select generate_series(1, $1) on conflict do nothing',
         pgmiss_private.object('drawn', d.id)) using (select draws from pgmiss_private.model m where m.id = model_id);
     if cardinality(entries) > 0 then

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import pgmiss
 from pgmiss import defaults
-from pgmiss.db import snapshot
+from pgmiss.db import plan, snapshot
 from pgmiss.worker.recipe import Recipe
 
 KEYS = {"kind": "surveys", "subject": "athlete", "time": "date"}
@@ -47,8 +47,8 @@ def stays():
 
 def model_s_cases(db):
     with db.server.transaction(snapshot=True) as cursor:
-        dataset = snapshot.find(cursor, "d")
-        data = snapshot.read(cursor, dataset, everyone=True)
+        dataset = plan.find(cursor, "d")
+        data = snapshot.read(cursor, plan.make(cursor, dataset, True).layout)
         return Recipe.read(cursor, dataset, {}).course(data).table.cases
 
 

@@ -11,7 +11,8 @@ alter table pgmiss_private.model
     add subject_keys bigint[];
 alter table pgmiss_private.model alter subject_keys set storage external;
 
-drop function if exists pgmiss_private.check_spans;
+drop function if exists pgmiss_private.check_spans, pgmiss_private.changed_query,
+    pgmiss_private.open_publication;
 """
 
 

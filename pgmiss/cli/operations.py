@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from pgmiss.cli.common import Command, Group, database, dataset, main
-from pgmiss.cli.training import method_options
+from pgmiss.cli.training import cluster_option, method_options
 
 _TASK = click.Choice(["train", "refresh"])
 
@@ -28,6 +28,7 @@ def _seconds(flag: str, default: float, least: float, help: str) -> Callable[[Co
 @click.option(
     "--metrics-host", default="127.0.0.1", show_default=True, help="The address for those."
 )
+@cluster_option
 def worker(**options: Any) -> None:
     """Run jobs and schedules, and keep datasets fresh. Any number can run at once."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")

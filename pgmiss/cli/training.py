@@ -68,6 +68,15 @@ method_options = together(
 _queue_option = click.option(
     "--queue", is_flag=True, help="Leave it to a worker; print the job's id."
 )
+cluster_option = click.option(
+    "--cluster", metavar="ADDRESS", help="A Dask scheduler, to run batches and tuning folds."
+)
+
+
+def _queued(queue: bool, cluster: str | None) -> bool:
+    if queue and cluster:
+        raise click.UsageError("A queued job runs on its worker's cluster: give that --cluster.")
+    return queue
 
 
 @main.command()
@@ -84,43 +93,54 @@ _queue_option = click.option(
 @click.option("--seed", type=int, help="For hiding cells and for the method. Default: 0.")
 @click.option("--force", is_flag=True, help="Publish even if it is worse than the published model.")
 @_queue_option
+@cluster_option
 def train(
-    name: str, method: str | None, options: dict[str, Any], queue: bool, **flags: Any
+    name: str,
+    method: str | None,
+    options: dict[str, Any],
+    queue: bool,
+    cluster: str | None,
+    **flags: Any,
 ) -> None:
     """Fit a model for NAME, score it beside the baselines, and publish its fills."""
     from pgmiss.cli import display
 
     trained = dataset(name)
-    if queue:
+    if _queued(queue, cluster):
         click.echo(trained.queue_train(method, **flags | options))
         return
     with display.stages() as on_stage:
-        outcome = trained.train(method, on_stage=on_stage, **flags | options)
+        outcome = trained.train(method, on_stage=on_stage, cluster=cluster, **flags | options)
     display.show_training(trained, outcome)
 
 
 @main.command()
 @click.argument("name")
 @_queue_option
-def refresh(name: str, queue: bool) -> None:
+@cluster_option
+def refresh(name: str, queue: bool, cluster: str | None) -> None:
     """Fill the subjects of NAME that changed, with the published model."""
     from pgmiss.cli import display
 
     refreshed = dataset(name)
+    if _queued(queue, cluster):
+        click.echo(refreshed.queue_refresh())
+        return
     with display.stages() as on_stage:
-        said = refreshed.queue_refresh() if queue else refreshed.refresh(on_stage=on_stage).message
-    click.echo(said)
+        outcome = refreshed.refresh(on_stage=on_stage, cluster=cluster)
+    click.echo(outcome.message)
 
 
 @main.command()
 @click.argument("name")
 @click.argument("model", type=int, required=False)
-def rollback(name: str, model: int | None) -> None:
+@cluster_option
+def rollback(name: str, model: int | None, cluster: str | None) -> None:
     """Publish a stored MODEL of NAME: by default, the one before."""
     from pgmiss.cli import display
 
     with display.stages() as on_stage:
-        outcome = dataset(name).rollback(model, on_stage=on_stage)
+        outcome = dataset(name).rollback(model, on_stage=on_stage, cluster=cluster)
     click.echo(outcome.message)
 
 

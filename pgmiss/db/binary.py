@@ -1,38 +1,50 @@
 """COPY in PostgreSQL's binary format, which spares the server the parsing of times and numbers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from psycopg import sql
-
-from pgmiss.db.server import Cursor
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
 _YEAR_2000 = 946_684_800_000_000
 _DAYS_TO_2000 = 10_957
-BINARY_TYPES = {"bigint", "double precision", "text", "boolean", "date", "interval"}
-BINARY_TYPES |= {"timestamp without time zone", "timestamp with time zone"}
+_TYPES = {
+    "smallint": pa.int16(),
+    "integer": pa.int32(),
+    "bigint": pa.int64(),
+    "real": pa.float32(),
+    "double precision": pa.float64(),
+    "boolean": pa.bool_(),
+    "text": pa.string(),
+    "character varying": pa.string(),
+    "date": pa.date32(),
+    "timestamp without time zone": pa.timestamp("us"),
+    "timestamp with time zone": pa.timestamp("us", "UTC"),
+    "interval": pa.duration("us"),
+}
 
 
-def copy_binary(
-    cursor: Cursor, table: str, columns: Sequence[str], batches: Iterable[pa.Table]
-) -> int:
-    """The batches' types must be the columns', each one of BINARY_TYPES."""
-    names = sql.SQL(", ").join(map(sql.Identifier, columns))
-    statement = sql.SQL("copy {} ({}) from stdin (format binary)").format(sql.SQL(table), names)
-    count = pa.scalar(len(columns).to_bytes(2, "big"), pa.large_binary())
-    with cursor.copy(statement) as copy:
-        copy.write(_HEADER)
-        for batch in filter(len, batches):
-            fields = [_fields(column.combine_chunks()) for column in batch.columns]
-            rows = pc.binary_join_element_wise(count, *fields, pa.scalar(b"", pa.large_binary()))
-            _, ends, data = rows.buffers()
-            copy.write(memoryview(data)[: np.frombuffer(ends, np.int64)[len(rows)]])
-        copy.write(_TRAILER)
-    return cursor.rowcount
+def cast(rows: pa.Table, types: Mapping[str, str]) -> pa.Table | None:
+    """With each column as its SQL type is sent. None if one of them cannot be."""
+    kinds = {name: _TYPES.get(types[name]) for name in rows.column_names}
+    try:
+        return rows.cast(pa.schema(kinds)) if _TYPES.keys() >= {types[n] for n in kinds} else None
+    except pa.ArrowException:
+        return None
+
+
+def stream(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
+    """The batches' types must be those that `cast` gives."""
+    yield _HEADER
+    for batch in filter(len, batches):
+        count = pa.scalar(batch.num_columns.to_bytes(2, "big"), pa.large_binary())
+        fields = [_fields(column.combine_chunks()) for column in batch.columns]
+        rows = pc.binary_join_element_wise(count, *fields, pa.scalar(b"", pa.large_binary()))
+        _, ends, data = rows.buffers()
+        yield memoryview(data)[: np.frombuffer(ends, np.int64)[len(rows)]]
+    yield _TRAILER
 
 
 def _fields(column: pa.Array) -> pa.Array | pa.Scalar:

@@ -5,10 +5,8 @@ from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from psycopg import sql
 
-from pgmiss.db.binary import BINARY_TYPES, copy_binary
 from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.transfer import copy_in, copy_out
 from pgmiss.errors import InputError
@@ -118,14 +116,7 @@ class Staging:
         rows = {self.aliases[name]: column for name, column in columns.items()}
         rows |= {"row": numbers.cast(pa.string()), "entry": np.arange(len(numbers)) + self.rows + 1}
         self.rows += len(numbers)
-        if all(self._types[alias] in BINARY_TYPES for alias in rows):
-            copy_binary(self._cursor, "pg_temp.pgmiss_staged", list(rows), [pa.table(rows)])
-            return
-        for alias, column in rows.items():
-            if self._types[alias] == "interval":
-                micros = column.cast(pa.int64()).cast(pa.string())
-                rows[alias] = pc.binary_join_element_wise(micros, "microseconds", " ")
-        copy_in(self._cursor, sql.Identifier("pg_temp", "pgmiss_staged"), pa.table(rows))
+        copy_in(self._cursor, "pg_temp.pgmiss_staged", pa.table(rows), self._types)
 
     def close(self) -> None:
         """No more rows come, nor any from other writers, which the check for conflicts would

@@ -1,19 +1,50 @@
 """Storing models, and publishing fills. Each function joins the caller's transaction."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from tempfile import SpooledTemporaryFile
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
-from psycopg import sql
 from psycopg.types.json import Jsonb
 
-from pgmiss.db import results
+from pgmiss.db.plan import Plan
 from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.snapshot import Snapshot
-from pgmiss.db.transfer import copy_in
+from pgmiss.db.transfer import Payload, copy_in, write
 from pgmiss.errors import DatabaseError
-from pgmiss.fills import Fills
+
+_IN_MEMORY = 256 << 20
+
+
+class Spool:
+    """Results that wait to be published, so that no lock is held while they are computed. Past a
+    size they go to a temporary file that has no name."""
+
+    def __init__(self) -> None:
+        self._file = SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
+        self._index: list[tuple[Payload, int]] = []
+
+    def add(self, payloads: Iterable[Payload]) -> None:
+        for each in payloads:
+            self._index.append((each._replace(data=b""), self._file.write(each.data)))
+
+    def __iter__(self) -> Iterator[Payload]:
+        self._file.seek(0)
+        return (each._replace(data=self._file.read(size)) for each, size in self._index)
+
+    @property
+    def tables(self) -> set[str]:
+        return {each.table for each, _ in self._index}
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def new_model_id(cursor: Cursor) -> int:
+    """Taken ahead, since each fill names its model."""
+    return int(
+        one(cursor, "select nextval(pg_get_serial_sequence('pgmiss_private.model', 'id'))")[0]
+    )
 
 
 def lock(cursor: Cursor, dataset: Any) -> None:
@@ -27,23 +58,22 @@ def store_model(
     state: bytes,
     facts: Mapping[str, Any],
     scores: Iterable[Mapping[str, Any]],
-) -> int:
-    """`facts` has the model's method, options, seed, parameters, summary, versions and verdict,
+) -> None:
+    """`facts` has the model's id, its rows and subjects, method, options, seed, parameters,
+    summary, versions and verdict,
     its draws and shift, and whether it is_predictor."""
-    dataset = snapshot.dataset
-    model_id: int = one(
-        cursor,
+    dataset = snapshot.layout.dataset
+    cursor.execute(
         """
         insert into pgmiss_private.model (
             dataset_id, method, options, seed, definition, parameters, summary, versions, verdict,
             fingerprint, row_count, subject_count, state, state_sha256, is_predictor, draws, shift,
-            subject_keys)
-        values (
+            subject_keys, id)
+        overriding system value values (
             %(dataset)s, %(method)s, %(options)s, %(seed)s, %(definition)s, %(parameters)s,
             %(summary)s, %(versions)s, %(verdict)s, %(fingerprint)s, %(rows)s, %(subjects)s,
             %(state)b, sha256(%(state)b), %(is_predictor)s, %(draws)s, %(shift)s,
-            array(select pgmiss_private.subject_key(s) from unnest(%(ids)b::text[]) s))
-        returning id
+            array(select pgmiss_private.subject_key(s) from unnest(%(ids)b::text[]) s), %(id)s)
         """,
         {
             **{key: Jsonb(each) if isinstance(each, dict) else each for key, each in facts.items()},
@@ -52,15 +82,12 @@ def store_model(
             if facts["is_predictor"]
             else dataset.definition,
             "fingerprint": snapshot.fingerprint,
-            "rows": len(snapshot.panel),
-            "subjects": len(snapshot.panel.subjects),
             "state": state,
             "ids": snapshot.panel.subjects.tolist(),
         },
-    ).id
-    if rows := [{"model_id": model_id, **score} for score in scores]:
-        copy_in(cursor, sql.Identifier("pgmiss_private", "score"), pa.Table.from_pylist(rows))
-    return model_id
+    )
+    if rows := [{"model_id": facts["id"], **score} for score in scores]:
+        copy_in(cursor, "pgmiss_private.score", pa.Table.from_pylist(rows))
 
 
 def load_model(cursor: Cursor, model_id: int) -> bytes:
@@ -79,45 +106,21 @@ def load_model(cursor: Cursor, model_id: int) -> bytes:
 
 
 def publish(
-    cursor: Cursor, snapshot: Snapshot, fills: Fills, model_id: int, predictor_id: int | None
+    cursor: Cursor, plan: Plan, spool: Spool, ids: tuple[int, int | None], variables: Iterable[str]
 ) -> None:
-    """Replace the fills, forecasts and predictions of the snapshot's subjects."""
-    dataset = snapshot.dataset
+    """Replace the results of the plan's subjects with those of the model and predictor `ids`.
+    `variables` are the model's."""
+    layout, subjects = plan.layout, None if plan.everyone else plan.subjects + plan.gone
+    whole = layout.whole_rows and layout.columns.keys() <= set(variables)
     cursor.execute(
-        """
-        select pgmiss_private.open_publication(
-            pgmiss_private.find(%s), %s, %s, %s,
-            %b::text[], %b::text[]::numeric[], %b::bigint[])
-        """,
-        [
-            dataset.name,
-            model_id,
-            predictor_id,
-            snapshot.everyone,
-            snapshot.hashes["subject"].to_pylist(),
-            snapshot.hashes["hash"].to_pylist(),
-            snapshot.entries,
-        ],
+        "select pgmiss_private.open_publication(pgmiss_private.find(%s), %s, %s, %b::text[], "
+        "%b::bigint[], %s)",
+        [layout.dataset.name, *ids, subjects, plan.entries, whole],
     )
-    codes = [call(cursor, "pgmiss_private.origin_code", *origin) for origin in fills.origins]
-    written: dict[str, sql.Identifier] = {}
-
-    def write(part: str, rows: pa.Table) -> None:
-        written[part] = sql.Identifier("pgmiss_private", f"{part}_{dataset.id}")
-        copy_in(cursor, written[part], rows)
-
-    write("fills", results.fill_rows(snapshot, fills, model_id, np.array(codes, np.int16)))
-    if fills.bounds is not None:
-        write("bounds", results.bound_rows(snapshot, fills, fills.bounds))
-    for rows in results.draw_rows(snapshot, fills):
-        write("draws", rows)
-    if fills.forecasts:
-        write("forecasts", results.forecast_rows(snapshot, fills.forecasts, model_id))
-    if fills.predictions and predictor_id:
-        write("predictions", results.prediction_rows(snapshot, fills.predictions, predictor_id))
-    for table in written.values() if snapshot.everyone or dataset.refreshed_at is None else ():
+    for payload in spool:
+        write(cursor, payload)
+    for table in spool.tables - {layout.table("subjects")} if plan.everyone else ():
         # Until autovacuum comes by, the planner would take the new table for an empty one.
-        cursor.execute(sql.SQL('analyze (skip_locked) {} (subject, "time")').format(table))
-    if fills.predictions:
-        subjects = None if snapshot.everyone else snapshot.panel.subjects.tolist()
-        call(cursor, "pgmiss_private.issue_forecasts", dataset.name, subjects)
+        cursor.execute(f'analyze (skip_locked) {table} (subject, "time")')
+    if layout.table("predictions") in spool.tables:
+        call(cursor, "pgmiss_private.issue_forecasts", layout.dataset.name, subjects)

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from pgmiss.db import load
-from pgmiss.db.binary import copy_binary
+from pgmiss.db import binary, load
 from pgmiss.db.server import Cursor, call, one
+from pgmiss.db.transfer import stream_in
 from pgmiss.errors import InputError
 
 # Each role's column, unless the first file has another name for it.
@@ -96,7 +96,7 @@ def copy(cursor: Cursor, table: str, names: Mapping[str, str], batches: Iterable
             )
             entry += len(batch)
 
-    return copy_binary(cursor, table, list(names.values()), numbered())
+    return stream_in(cursor, table, list(names.values()), "binary", binary.stream(numbered()))
 
 
 def append(

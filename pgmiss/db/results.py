@@ -9,8 +9,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.db.snapshot import Snapshot
+from pgmiss.errors import InputError
 from pgmiss.fills import Fills, Forecasts, Predictions
 from pgmiss.panel import Floats, Variable
+
+
+def tables(
+    snapshot: Snapshot, fills: Fills, model_id: int, predictor_id: int | None, codes: Sequence[int]
+) -> Iterator[tuple[str, pa.Table]]:
+    """Each table's part of the name, and rows for it. `codes` are those of the fills' origins."""
+    high, low = np.add.reduceat(snapshot.hashes, snapshot.panel.starts[:-1], axis=1).tolist()
+    hashes = [str((one << 32) + other) for one, other in zip(high, low, strict=True)]
+    yield "subjects", pa.table({"subject": snapshot.panel.subjects, "hash": hashes})
+    yield "fills", _fill_rows(snapshot, fills, model_id, np.array(codes, np.int16))
+    if fills.bounds is not None:
+        yield "bounds", _bound_rows(snapshot, fills, fills.bounds)
+    yield from (("draws", rows) for rows in _draw_rows(snapshot, fills))
+    if fills.forecasts:
+        yield "forecasts", _forecast_rows(snapshot, fills.forecasts, model_id)
+    if fills.predictions and predictor_id:
+        yield "predictions", _prediction_rows(snapshot, fills.predictions, predictor_id)
 
 
 def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int | None = None) -> dict[str, Any]:
@@ -21,11 +39,11 @@ def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int | None = None) -> 
     } | ({"model_id": np.full(len(rows), model_id)} if model_id else {})
 
 
-def forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: int) -> pa.Table:
+def _forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: int) -> pa.Table:
     parts = pa.concat_tables(
         pa.table(
             {
-                "place": np.full(len(each.rows), snapshot.columns[each.variable].place),
+                "place": np.full(len(each.rows), snapshot.layout.columns[each.variable].place),
                 "steps_ahead": np.full(len(each.rows), each.steps_ahead),
                 "periods_ahead": np.full(len(each.rows), each.periods_ahead),
                 "value": each.value,
@@ -39,14 +57,17 @@ def forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: 
     return pa.table(keys | dict(zip(parts.column_names, parts.columns, strict=True)))
 
 
-def prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa.Table:
+def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa.Table:
     owners = snapshot.panel.subject_of_row[made.rows]
     columns = _keys(snapshot, made.rows, model_id)
     columns |= {"trained_on": made.trained_on, "latest": np.diff(owners, append=-1) != 0}
     if not made.levels:
         ends = {"value": made.value, "lower": made.lower, "upper": made.upper}
         return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in ends.items()})
-    in_words, chances = snapshot.dataset.target["value_type"] == "text", made.chances.astype("f4")
+    in_words, chances = (
+        snapshot.layout.dataset.target["value_type"] == "text",
+        made.chances.astype("f4"),
+    )
     columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
         made.value.astype(int)
     )
@@ -60,13 +81,14 @@ def prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa.
     return pa.table(columns | {"probability": chances.max(axis=1), "probabilities": listed})
 
 
-def fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
-    """The panel's rows that have a gap, with a value in the gaps only."""
-    rows = np.flatnonzero(fills.sources.any(axis=0))
+def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
+    """The panel's rows that have a gap, with a value in the gaps only; or all, whole."""
+    whole = snapshot.layout.whole_rows
+    rows = np.flatnonzero(fills.sources.any(axis=0) | whole)
     columns = _keys(snapshot, rows, model_id)
     for at, variable in enumerate(fills.variables):
-        column, sources = snapshot.columns[variable.name], fills.sources[at, rows]
-        values = np.where(fills.filled[at, rows], fills.values[at, rows], np.nan)
+        column, sources = snapshot.layout.columns[variable.name], fills.sources[at, rows]
+        values = np.where(fills.filled[at, rows] | whole, fills.values[at, rows], np.nan)
         columns[f"f{column.place}"] = _typed(variable, column.filled_type, values)
         columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)
         if variable.categorical:
@@ -74,25 +96,25 @@ def fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray
     return pa.table(columns)
 
 
-def bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
+def _bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
     known = ~np.isnan(bounds[0]) & fills.filled
     rows = np.flatnonzero(known.any(axis=0))
     columns = _keys(snapshot, rows)
     for at in np.flatnonzero(known.any(axis=1)):
-        place = snapshot.columns[fills.variables[at].name].place
+        place = snapshot.layout.columns[fills.variables[at].name].place
         for prefix, ends in zip("lu", bounds[:, at], strict=True):
             columns[f"{prefix}{place}"] = pa.array(ends[rows], mask=~known[at, rows])
     return pa.table(columns)
 
 
-def draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
+def _draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
     rows = np.flatnonzero(fills.filled.any(axis=0))
     for draw, cells in enumerate(fills.draws, 1):
         values = np.full((len(fills.variables), len(rows)), np.nan)
         values[fills.filled[:, rows]] = cells
         columns = _keys(snapshot, rows) | {"draw": np.full(len(rows), draw)}
         for variable, line in zip(fills.variables, values, strict=True):
-            column = snapshot.columns[variable.name]
+            column = snapshot.layout.columns[variable.name]
             columns[f"f{column.place}"] = _typed(variable, column.filled_type, line)
         yield pa.table(columns)
 
@@ -103,6 +125,10 @@ def _typed(variable: Variable, kind: str, values: Floats) -> pa.Array:
         picks = pa.array(np.nan_to_num(values).astype(np.int32), mask=empty)
         return pa.array(variable.levels, pa.string()).take(picks)
     if kind in ("smallint", "integer", "bigint"):
+        if (np.abs(values) >= 2**53).any():
+            raise InputError(
+                f"Column {variable.name!r} is too large for an ordinal. Change its type."
+            )
         return pa.array(np.nan_to_num(values).astype(np.int64), mask=empty)
     # PostgreSQL refuses a double that is too small for a real.
     return pa.array(values.astype("f4" if kind == "real" else "f8"), mask=empty)

@@ -78,6 +78,10 @@ class Server:
             self._url = _plain_url(target.url.render_as_string(hide_password=False))
             self._engine = target if target.driver == "psycopg" else None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another machine gets the URL."""
+        return Server, (self.url,)
+
     @property
     def url(self) -> str:
         """With the password. The embedded server is started, so that the URL works."""
@@ -87,8 +91,9 @@ class Server:
             return self.embedded.url()
 
     @contextmanager
-    def transaction(self, snapshot: bool = False) -> Iterator[Cursor]:
-        """A transaction on an up-to-date schema. With `snapshot`, read-only and of one moment."""
+    def transaction(self, snapshot: bool | str = False) -> Iterator[Cursor]:
+        """A transaction on an up-to-date schema. With `snapshot`, read-only and of one
+        moment: now, or that of the exported snapshot which it names."""
         with self.connection() as connection:
             if not self._checked:
                 with connection.transaction():
@@ -96,7 +101,11 @@ class Server:
                 self._checked = self._kept is None
             level = "repeatable read, read only" if snapshot else "read committed"
             with connection.transaction(), connection.cursor(row_factory=namedtuple_row) as cursor:
-                cursor.execute(f"set transaction isolation level {level}; {self._settings}")
+                shared = sql.quote(snapshot) if isinstance(snapshot, str) else ""
+                cursor.execute(
+                    f"set transaction isolation level {level}; "
+                    f"{shared and f'set transaction snapshot {shared}; '}{self._settings}"
+                )
                 yield cursor
 
     @contextmanager

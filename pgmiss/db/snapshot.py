@@ -1,7 +1,7 @@
-"""Reading a dataset as a Panel, with all that publishing its fills will need."""
+"""Reading some of a dataset's subjects as a Panel, with all that publishing their fills needs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -11,29 +11,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from pgmiss.db.server import Cursor, one
+from pgmiss.db.plan import Layout, Plan
+from pgmiss.db.server import Cursor
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
-from pgmiss.panel import Floats, Panel, Variable, arrange, check_finite, encode
+from pgmiss.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
+
+# So many subjects are added to a sample for each variable that it lacks.
+_RARE_SUBJECTS = 200
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """Some subjects' rows at one moment."""
 
-    dataset: Any  # its catalog row
-    columns: dict[str, Any]  # each variable's catalog row
-    everyone: bool
+    layout: Layout
     panel: Panel
     with_outcome: Panel  # the same, with a subject's one outcome on each of its rows
     times: pa.Array  # each panel row's time, as PostgreSQL writes it
-    hashes: pa.Table  # subject and hash, which is null for a subject that is gone
-    entries: list[int]  # of the change log
-
-    @property
-    def empty(self) -> bool:
-        """Publishing it would change nothing."""
-        return not len(self.hashes) and not self.entries
+    hashes: Ints  # (2, rows) the high and the low half of each row's hash, which add up exactly
 
     @property
     def fingerprint(self) -> str:
@@ -43,75 +39,66 @@ class Snapshot:
             digest.update(array.data)
         return digest.hexdigest()[:32]
 
-
-def find(cursor: Cursor, name: str) -> Any:
-    """The catalog row of an attached dataset."""
-    return one(
-        cursor,
-        """
-        select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged,
-            (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
-            pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
-            case when outcome is not null then to_jsonb(pgmiss_private.outcome_of(d)) end as target
-        from pgmiss_private.find(%s) d
-        """,
-        [name],
-    )
+    def take(self, rows: Ints) -> "Snapshot":
+        panel = self.panel.take(rows)
+        with_outcome = panel if self.with_outcome is self.panel else self.with_outcome.take(rows)
+        return Snapshot(
+            self.layout, panel, with_outcome, self.times.take(rows), self.hashes[:, rows]
+        )
 
 
-def read(cursor: Cursor, dataset: Any, everyone: bool) -> Snapshot:
-    """Everyone, or the subjects that have changed. `cursor` must be in a snapshot."""
-    # A policy that hid rows from us would give a model of part of the data. This makes it an error.
+def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None = None) -> Snapshot:
+    """Those subjects, or all."""
     cursor.execute("set local row_security = off")
-    queries = one(
-        cursor,
-        """
-        select pgmiss_private.changed_query(d, %s) as changed,
-            pgmiss_private.input_query(d.id) as input,
-            to_regclass(pgmiss_private.object('changes', d.id))::text as log
-        from pgmiss_private.find(%s) d
-        """,
-        [everyone, dataset.name],
-    )
-    columns = cursor.execute(
-        """
-        select live.*, c.constant, c.lower, c.upper, c.skip_if
-        from pgmiss_private.columns(%(id)s) live
-        join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
-        where live.type <> 'carried' order by live.place
-        """,
-        {"id": dataset.id},
-    ).fetchall()
-    keys = {each.type: each for each in columns if not each.is_variable}
-    variables = [each for each in columns if each.is_variable]
-
-    hashes = copy_out(
-        cursor, sql.SQL(queries.changed), {"subject": pa.string(), "hash": pa.string()}
-    )
+    dataset, variables = layout.dataset, list(layout.columns.values())
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
     types |= {f"n{each.place}": pa.bool_() for each in variables if each.skip_if}
-    query: sql.Composable = sql.SQL("select {} from ({}) input").format(
-        sql.SQL(", ").join(map(sql.Identifier, types)), sql.SQL(queries.input)
+    query = sql.SQL("select {}, {} from ({}) input").format(
+        sql.SQL(", ").join(map(sql.Identifier, types)),
+        sql.SQL(layout.row_hash),
+        sql.SQL(layout.query),
     )
-    if not everyone and dataset.refreshed_at is not None:
+    if subjects is not None:
         query += sql.SQL(" where subject_key = any ({}::text[]::{}[]){}").format(
-            hashes["subject"].to_pylist(),
-            sql.SQL(keys["subject"].sql_type),
-            sql.SQL(" or subject_key is null" if hashes["subject"].null_count else ""),
+            list(subjects),
+            sql.SQL(layout.keys["subject"].sql_type),
+            sql.SQL(" or subject_key is null" if None in subjects else ""),
         )
-    panel, times = _to_panel(copy_out(cursor, query, types), keys, variables)
+    table = copy_out(cursor, query, types | {"hash": pa.int64()})
+    panel, times, hashes = _to_panel(table, layout.keys, variables)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
     if dataset.target and dataset.target["until"] is not None:
-        with_outcome = _join_outcomes(cursor, dataset, panel, keys["subject"])
-    entries = []
-    if queries.log:
-        entries = one(cursor, f"select array(select entry from {queries.log})")[0]
-    by_name = {each.name: each for each in variables}
-    return Snapshot(dataset, by_name, everyone, panel, with_outcome, times, hashes, entries)
+        with_outcome = _join_outcomes(cursor, dataset, panel, layout.keys["subject"])
+    return Snapshot(layout, panel, with_outcome, times, hashes)
+
+
+def read_sample(cursor: Cursor, plan: Plan, cells: int, seed: int) -> tuple[Snapshot, bool]:
+    """At most about that many cells, with a value of every variable that has one; and whether that
+    is all of them."""
+    layout, subjects = plan.layout, plan.sample(cells, seed)
+    rows = read(cursor, layout, subjects)
+    lacking = [
+        c for c, gaps in zip(layout.columns.values(), rows.panel.gaps, strict=True) if gaps.all()
+    ]
+    if subjects is None or not lacking:
+        return rows, subjects is None
+    query = sql.SQL("""
+        select distinct subject from (
+            select subject, row_number() over (partition by place order by subject) from (
+                select distinct subject_key::text as subject,
+                    unnest(array_remove(array[{}], null)) as place
+                from ({}) input) owners
+        ) ranked where row_number <= {}
+    """).format(
+        sql.SQL(", ".join(f"case when {c.alias} is not null then {c.place} end" for c in lacking)),
+        sql.SQL(layout.query),
+        _RARE_SUBJECTS,
+    )
+    rare = [row.subject for row in cursor.execute(query)]
+    return read(cursor, layout, [*subjects, *rare]) if rare else rows, False
 
 
 def _check_gaps(panel: Panel, times: pa.Array, period: float) -> None:
@@ -165,7 +152,9 @@ def _has_levels(column: Any) -> bool:
     return bool(column.type == "categorical" or column.storage != "number")
 
 
-def _to_panel(table: pa.Table, keys: dict[str, Any], columns: list[Any]) -> tuple[Panel, pa.Array]:
+def _to_panel(
+    table: pa.Table, keys: dict[str, Any], columns: list[Any]
+) -> tuple[Panel, pa.Array, Ints]:
     def where(row: int) -> str:
         subject, time = (table[key][row].as_py() for key in ("subject", "time_key"))
         return f"subject {'NULL' if subject is None else subject} at time {time or 'NULL'}"
@@ -192,7 +181,10 @@ def _to_panel(table: pa.Table, keys: dict[str, Any], columns: list[Any]) -> tupl
         for line, gaps, c in zip(skipped, panel.gaps, columns, strict=True):
             line[:] = gaps & table[f"n{c.place}"].to_numpy()[rows] if c.skip_if else False
         panel = replace(panel, skipped=skipped)
-    return panel, table["time_key"].combine_chunks().take(rows)
+    hashes, halves = table["hash"].to_numpy(), np.zeros((2, len(panel)), np.int64)
+    for total, half in zip(halves, (hashes >> 32, hashes & 0xFFFFFFFF), strict=True):
+        np.add.at(total, places, half)
+    return panel, table["time_key"].combine_chunks().take(rows), halves
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:

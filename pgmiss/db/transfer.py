@@ -1,9 +1,9 @@
 """Rows in bulk: COPY to and from Arrow tables and DataFrames."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 from psycopg import sql
 from pyarrow import csv
 
+from pgmiss.db import binary
 from pgmiss.db.server import Cursor
 
-_ROWS_A_WRITE = 20_000
 _ARROW_TYPES = {
     "bool": pa.bool_(),
     "int2": pa.int64(),
@@ -28,15 +28,52 @@ _ARROW_TYPES = {
 }
 
 
-def copy_in(cursor: Cursor, target: sql.Composable, table: pa.Table) -> None:
-    """Append `table` to the columns of the same names."""
-    columns = sql.SQL(", ").join(map(sql.Identifier, table.column_names))
-    statement = sql.SQL("copy {} ({}) from stdin (format csv)").format(target, columns)
-    with cursor.copy(statement) as copy:
-        for batch in table.to_batches(_ROWS_A_WRITE):
-            text = pa.BufferOutputStream()
-            csv.write_csv(batch, text, csv.WriteOptions(include_header=False))
-            copy.write(memoryview(text.getvalue()))
+class Payload(NamedTuple):
+    """Rows as COPY takes them."""
+
+    table: str
+    columns: list[str]
+    format: str
+    data: bytes | memoryview
+
+
+def encode(table: str, rows: pa.Table, types: Mapping[str, str] | None = None) -> Payload:
+    """In binary, which the server reads several times faster, if the columns' `types` allow."""
+    if types and (typed := binary.cast(rows, types)) is not None:
+        return Payload(table, rows.column_names, "binary", b"".join(binary.stream([typed])))
+    for at, column in enumerate(rows.columns):
+        if pa.types.is_duration(column.type):
+            text = pc.binary_join_element_wise(column.cast(pa.int64()).cast(pa.string()), "us", " ")
+            rows = rows.set_column(at, rows.column_names[at], text)
+    sink = pa.BufferOutputStream()
+    csv.write_csv(rows, sink, csv.WriteOptions(include_header=False))
+    return Payload(table, rows.column_names, "csv", sink.getvalue().to_pybytes())
+
+
+def write(cursor: Cursor, payload: Payload) -> None:
+    stream_in(cursor, payload.table, payload.columns, payload.format, [payload.data])
+
+
+def stream_in(
+    cursor: Cursor,
+    table: str,
+    columns: Sequence[str],
+    form: str,
+    data: Iterable[bytes | memoryview],
+) -> int:
+    names = sql.SQL(", ").join(map(sql.Identifier, columns))
+    statement = sql.SQL("copy {} ({}) from stdin (format {})")
+    with cursor.copy(statement.format(sql.SQL(table), names, sql.SQL(form))) as copy:
+        for piece in data:
+            copy.write(memoryview(piece))
+    return cursor.rowcount
+
+
+def copy_in(
+    cursor: Cursor, table: str, rows: pa.Table, types: Mapping[str, str] | None = None
+) -> None:
+    """Append `rows` to the columns of the same names."""
+    write(cursor, encode(table, rows, types))
 
 
 def copy_csv(cursor: Cursor, query: sql.Composable, output: IO[bytes]) -> None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from pgmiss.evaluation.hiding import hide_in_runs
 from pgmiss.evaluation.metrics import cell_errors
+from pgmiss.executors import spread
 from pgmiss.imputers.descent import Parameters
 from pgmiss.kernels.decay import decay_factors, leave_one_out_errors, shrunk_means
 from pgmiss.kernels.runtime import parallel_map
@@ -97,7 +99,7 @@ def tune_alpha(
         guesses = fill(panel.without(hidden), replace(given, alpha=alpha))
         return [float(np.sum(error**2)) for error in cell_errors(panel, guesses, hidden)]
 
-    loss = np.array(parallel_map(losses, product(tried, folds)))
+    loss = np.array(spread(partial(parallel_map, losses), product(tried, folds)))
     # Errors change smoothly with the balance, so a curve through a few trials finds the best.
     finer = np.geomspace(_BALANCES[0], _BALANCES[-1], 25)
     curve = np.polyfit(np.log(_BALANCES), loss.reshape(len(tried), len(folds), -1).sum(axis=1), 3)

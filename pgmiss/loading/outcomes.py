@@ -74,7 +74,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     # A row may still hold an earlier outcome of another name.
     emptied = sql.SQL("delete from {} t where jsonb_strip_nulls(to_jsonb(t)) - %s = '{{}}'")
     cursor.execute(emptied.format(table), [subject])
-    copy_in(cursor, table, rows)
+    copy_in(cursor, table.as_string(), rows)
     options["outcome_table"] = table.as_string()
 
 

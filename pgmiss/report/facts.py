@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from psycopg import sql
 
-from pgmiss.db import snapshot
+from pgmiss.db import plan
 from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.transfer import read_frame
 from pgmiss.errors import InputError
@@ -21,7 +21,7 @@ _FEWEST_SHARING = 3
 class Facts:
     def __init__(self, cursor: Cursor, name: str, subject: object) -> None:
         self._cursor, self._name, self.subject = cursor, name, subject
-        snapshot.find(cursor, name)
+        plan.find(cursor, name)
         self.about = one(cursor, "select *, now() from pgmiss.datasets where name = %s", [name])
 
     @cached_property

@@ -25,10 +25,10 @@ class Failure:
 class Child:
     """Started before its job is known, so that its imports are done by then."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, cluster: str | None) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(url, theirs), daemon=True)
+        self.process = context.Process(target=_serve, args=(url, cluster, theirs), daemon=True)
         self.process.start()
         theirs.close()
 
@@ -61,7 +61,7 @@ class Child:
         self._pipe.close()
 
 
-def _serve(url: str, pipe: Connection) -> None:
+def _serve(url: str, cluster: str | None, pipe: Connection) -> None:
     # A terminal or a service manager signals the whole group, but the worker decides when we stop.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
@@ -73,7 +73,7 @@ def _serve(url: str, pipe: Connection) -> None:
 
     job = pipe.recv()
     try:
-        tasks.run(Lease(Server(url, persistent=True), job))
+        tasks.run(Lease(Server(url, persistent=True), job), cluster)
     except Exception as error:
         frames = [] if isinstance(error, PgmissError) else traceback.format_tb(error.__traceback__)
         pipe.send(Failure(*explain(error), "\n".join([type(error).__name__, *frames])))

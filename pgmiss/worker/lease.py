@@ -28,8 +28,6 @@ _STAGES = {
     "Learning to draw": 0.42,
     "Learning the outcome": 0.45,
     "Filling": 0.55,
-    "Drawing": 0.9,
-    "Predicting": 0.9,
     "Publishing": 0.9,
 }
 # Classes of SQLSTATE that a second attempt would meet again: data, access, syntax, our own.

@@ -33,6 +33,7 @@ class WorkerOptions:
     check_every: float = 5
     metrics_host: str = "127.0.0.1"
     metrics_port: int | None = None
+    cluster: str | None = None
 
 
 class Worker:
@@ -75,14 +76,14 @@ class Worker:
 
     def _serve_one(self) -> bool:
         """Wait for a job and run it. False if there will be none."""
-        child = Child(self._url)
+        child = Child(self._url, self._options.cluster)
         try:
             job = self._next_job()
             if job is None:
                 return False
             if not child.process.is_alive():
                 child.close()
-                child = Child(self._url)
+                child = Child(self._url, self._options.cluster)
             log.info("Job %d: %s %s, attempt %d.", job.id, job.task, job.dataset, job.attempt)
             began = time.monotonic()
             outcome = self._attend(job, child)

@@ -50,9 +50,9 @@ class Recipe:
 
     def course(self, data: Snapshot) -> outcome_pipeline.Course | None:
         """None with no outcome."""
-        if (target := target_of(data.dataset)) is None:
+        if (target := target_of(data.layout.dataset)) is None:
             return None
-        seed, confirmed = self.imputer[1].seed, data.dataset.outcome.get("confirm", ())
+        seed, confirmed = self.imputer[1].seed, data.layout.dataset.outcome.get("confirm", ())
         return outcome_pipeline.prepare(data.with_outcome, target, *self.predictor, seed, confirmed)
 
 

@@ -1,0 +1,130 @@
+"""What a job is to do: how a dataset is read and its results are written, and for which
+subjects."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg import sql
+
+from pgmiss.db.server import Cursor, one
+from pgmiss.db.transfer import Payload, copy_out, encode
+from pgmiss.panel import Ints
+
+
+@dataclass(frozen=True)
+class Layout:
+    dataset: Any  # its catalog row
+    keys: dict[str, Any]  # the subject's and the time's catalog rows, by role
+    columns: dict[str, Any]  # each variable's, by name
+    query: str  # its rows, as methods read them
+    row_hash: str
+    whole_rows: bool  # the fills hold observed values too
+    result_types: dict[str, dict[str, str]]  # of each table of results
+
+    def table(self, part: str) -> str:
+        return f"pgmiss_private.{part}_{self.dataset.id}"
+
+    def payload(self, part: str, rows: pa.Table) -> Payload:
+        return encode(self.table(part), rows, self.result_types[part])
+
+
+@dataclass(frozen=True)
+class Plan:
+    layout: Layout
+    everyone: bool
+    subjects: list[str]  # to fill; None among them stands for rows that have none
+    sizes: Ints  # about how many rows each has
+    gone: list[str]
+    entries: list[int]  # of the change log
+
+    @property
+    def empty(self) -> bool:
+        """Publishing it would change nothing."""
+        return not (self.subjects or self.gone or self.entries)
+
+    @property
+    def rows(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def cells(self) -> int:
+        return self.rows * len(self.layout.columns)
+
+    def batches(self, rows: int) -> Iterator[list[str]]:
+        cuts = np.unique((np.cumsum(self.sizes) - self.sizes) // rows, return_index=True)[1]
+        for first, end in pairwise([*cuts.tolist(), len(self.subjects)]):
+            yield self.subjects[first:end]
+
+    def sample(self, cells: int, seed: int) -> list[str] | None:
+        """Random subjects with about that many cells, and much the same ones each night. None if
+        all fit."""
+        if self.cells <= cells:
+            return None
+        names = np.array([each or "" for each in self.subjects], object)
+        order = np.argsort(pd.util.hash_array(names, hash_key=f"{seed:016}", categorize=False))
+        before = (np.cumsum(self.sizes[order]) - self.sizes[order]) * len(self.layout.columns)
+        return [self.subjects[at] for at in np.sort(order[before < cells])]
+
+
+def find(cursor: Cursor, name: str) -> Any:
+    """The catalog row of an attached dataset."""
+    return one(
+        cursor,
+        """
+        select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
+            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged,
+            (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
+            pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
+            case when outcome is not null then to_jsonb(pgmiss_private.outcome_of(d)) end as target
+        from pgmiss_private.find(%s) d
+        """,
+        [name],
+    )
+
+
+def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
+    """For everyone, or the subjects that have changed. `cursor` must be in a snapshot."""
+    # A policy that hid rows from us would give a model of part of the data. This makes it an error.
+    cursor.execute("set local row_security = off")
+    everyone = everyone or dataset.refreshed_at is None
+    about = one(
+        cursor,
+        """
+        select case when %s then pgmiss_private.census_query(d)
+                else pgmiss_private.changed_query(d) end as listing,
+            pgmiss_private.input_query(d.id) as input, pgmiss_private.row_hash(d.id) as row_hash,
+            pgmiss_private.has_whole_rows(d) as whole_rows,
+            pgmiss_private.result_types(d.id) as types,
+            to_regclass(pgmiss_private.object('changes', d.id))::text as log
+        from pgmiss_private.find(%s) d
+        """,
+        [everyone, dataset.name],
+    )
+    columns = cursor.execute(
+        """
+        select live.*, c.constant, c.lower, c.upper, c.skip_if
+        from pgmiss_private.columns(%(id)s) live
+        join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
+        where live.type <> 'carried' order by live.place
+        """,
+        {"id": dataset.id},
+    ).fetchall()
+    keys = {each.type: each for each in columns if not each.is_variable}
+    variables = {each.name: each for each in columns if each.is_variable}
+    layout = Layout(
+        dataset, keys, variables, about.input, about.row_hash, about.whole_rows, about.types
+    )
+    query = sql.SQL("select subject::text, size from ({}) listed order by listed.subject")
+    listed = copy_out(
+        cursor, query.format(sql.SQL(about.listing)), {"subject": pa.string(), "size": pa.int64()}
+    )
+    present, gone = (listed.filter(test(listed["size"])) for test in (pc.is_valid, pc.is_null))
+    entries = one(cursor, f"select array(select entry from {about.log})")[0] if about.log else []
+    subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
+    return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries)

@@ -1,0 +1,144 @@
+"""Where batches of subjects and tuning folds run: on this machine's threads, or on Dask."""
+
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from pgmiss import __version__
+from pgmiss.errors import InputError, PgmissError
+from pgmiss.kernels.runtime import Item, Result, thread_count
+
+# Each holds a batch in memory and a connection. Within a batch, kernels use every thread.
+_MOST_LANES = 4
+
+
+class Local:
+    remote = False
+
+    @property
+    def lanes(self) -> int:
+        return min(thread_count(), _MOST_LANES)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """In order, with few results waiting at a time."""
+        with ThreadPoolExecutor(self.lanes) as pool:
+            yield from _in_order(lambda item: pool.submit(function, item), items, self.lanes + 1)
+
+
+class Cluster:
+    remote = True
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    @property
+    def lanes(self) -> int:
+        return max(len(self._client.nthreads()), 1)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """If a worker dies, Dask runs its tasks again, and sends `function` anew."""
+        import cloudpickle
+        from distributed import KilledWorker
+
+        def submit(item: Item) -> Any:
+            return self._client.submit(_call, shared, _Sealed(cloudpickle.dumps(item)), pure=False)
+
+        with warnings.catch_warnings():
+            # It advises scatter, whose data is lost with the worker that holds it.
+            warnings.filterwarnings("ignore", "Sending large graph")
+            shared = self._client.submit(_same, _Sealed(cloudpickle.dumps(function)), pure=False)
+        try:
+            for result, error in _in_order(submit, items, 2 * self.lanes):
+                if error is not None:
+                    raise error
+                yield result
+        except (KilledWorker, OSError) as error:
+            raise PgmissError(
+                f"The Dask cluster failed: {error} Nothing was published. Check its workers' logs "
+                "and memory."
+            ) from None
+
+
+@dataclass(frozen=True)
+class _Sealed:
+    """Dask logs a task's arguments when it fails, and these hold a password and patients' rows."""
+
+    content: bytes = field(repr=False)
+    version: str = __version__
+
+
+def _same(sealed: _Sealed) -> _Sealed:
+    return sealed
+
+
+def _call(function: _Sealed, item: _Sealed) -> tuple[Any, Exception | None]:
+    """An error is handed back and not raised, since it may name a subject."""
+    import cloudpickle
+
+    try:
+        if function.version != __version__:
+            raise InputError(f"A Dask worker has pgmiss {__version__}. Install {function.version}.")
+        return cloudpickle.loads(function.content)(cloudpickle.loads(item.content)), None
+    except Exception as error:
+        return None, error
+
+
+def _in_order(submit: Callable[[Item], Any], items: Iterable[Item], ahead: int) -> Iterator[Any]:
+    waiting = map(submit, items)
+    running = deque(islice(waiting, ahead))
+    try:
+        while running:
+            result = running[0].result()
+            running.popleft()
+            running.extend(islice(waiting, 1))
+            yield result
+    finally:
+        for future in running:
+            future.cancel()
+
+
+_CURRENT: ContextVar[Local | Cluster | None] = ContextVar("executor", default=None)
+
+
+def current() -> Local | Cluster:
+    return _CURRENT.get() or Local()
+
+
+@contextmanager
+def using(address: str | None) -> Iterator[None]:
+    """The Dask cluster whose scheduler is at `address`; or with None, this machine."""
+    if address is None:
+        yield
+        return
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A cluster needs Dask. Install pgmiss with its extra [dask].") from None
+    try:
+        client: Any = Client(address, set_as_default=False, timeout=20)
+    except (OSError, ValueError):
+        raise PgmissError(f"No Dask scheduler answers at {address}. Check the address.") from None
+    with client:
+        try:
+            client.wait_for_workers(1, timeout=60)
+        except OSError:
+            raise PgmissError(f"The cluster at {address} has no worker. Start one.") from None
+        token = _CURRENT.set(Cluster(client))
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+
+def spread(run: Callable[[Sequence[Item]], list[Result]], folds: Iterable[Item]) -> list[Result]:
+    """`run` takes any number of folds. Here it gets all, and on a cluster one at a time."""
+    executor = current()
+    if not executor.remote:
+        return run(list(folds))
+    return list(chain.from_iterable(executor.map(run, ([fold] for fold in folds))))

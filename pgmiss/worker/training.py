@@ -1,0 +1,162 @@
+"""A train job's own part: fitting on a sample of subjects, judging the result, and storing it."""
+
+import platform
+from dataclasses import asdict, dataclass, replace
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+from pgmiss import __version__, outcome_pipeline, pipeline
+from pgmiss.db import plan as plans
+from pgmiss.db import publish, snapshot
+from pgmiss.db.server import Cursor, as_json
+from pgmiss.draws import Drawer
+from pgmiss.errors import PgmissError
+from pgmiss.evaluation.comparison import Verdict
+from pgmiss.evaluation.metrics import Score
+from pgmiss.model import Model
+from pgmiss.outcome_model import OutcomeModel
+from pgmiss.results import Outcome
+from pgmiss.worker.filling import Models, Tally
+from pgmiss.worker.lease import Lease
+from pgmiss.worker.recipe import Recipe
+
+Stored = TypeVar("Stored", Model, OutcomeModel)
+
+# As much as any method learns from. Outcomes can be scarce, so a predictor gets more.
+_CELLS, _CELLS_WITH_OUTCOME = 8_000_000, 40_000_000
+
+
+def sample_cells(dataset: Any) -> int:
+    return _CELLS_WITH_OUTCOME if dataset.outcome else _CELLS
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    id: int
+    model: Model | OutcomeModel
+    state: bytes
+    scores: list[Score]
+    verdict: Verdict
+
+
+class Training:
+    def __init__(self, lease: Lease) -> None:
+        self._lease, force = lease, lease.job.arguments.get("force", False)
+        with lease.transaction(snapshot=True) as cursor:
+            self._dataset = dataset = plans.find(cursor, lease.job.dataset)
+            # A wrong option fails before a long read.
+            self._recipe = Recipe.read(cursor, dataset, lease.job.arguments)
+            self.plan, seed = plans.make(cursor, dataset, True), self._recipe.imputer[1].seed
+            self._data, whole = snapshot.read_sample(cursor, self.plan, sample_cells(dataset), seed)
+            self._imputer = _earlier(cursor, Model, dataset.model_id, force)
+            self._predictor = _earlier(cursor, OutcomeModel, dataset.predictor_id, force)
+        self.all_rows = self._data if whole else None
+        self._new: list[_Candidate] = []
+
+    def fit(self) -> Models:
+        """The models to publish: for each sort the new one, unless it lost."""
+        recipe, data, dataset = self._recipe, self._data, self._dataset
+        # First, since they may be refused.
+        if recipe.draws:
+            Drawer.check(data.panel, recipe.draws, recipe.shift, recipe.imputer[1], self.plan.rows)
+        course = recipe.course(data)
+        imputer = self._winner(*self._fit_imputer(), dataset.model_id, self._imputer[0])
+        if course is None:
+            return Models(*imputer)
+        fitted = self._fit_predictor(course)
+        return Models(*imputer, *self._winner(*fitted, dataset.predictor_id, self._predictor[0]))
+
+    @property
+    def changes_nothing(self) -> bool:
+        return not any(each.verdict.publish for each in self._new)
+
+    def store(self, cursor: Cursor, outcome: Outcome, tally: Tally | None) -> Outcome:
+        for new in self._new:
+            facts: dict[str, Any] = _facts(new.model) | {
+                "id": new.id,
+                "verdict": new.verdict.reason,
+            }
+            rows = (
+                tally.rows if tally else len(self._data.panel) if self.all_rows else self.plan.rows
+            )
+            facts |= {"rows": rows, "subjects": len(self.plan.subjects)}
+            if tally:
+                # Of all rows and not of the sample, since drift is worked out from it.
+                for name, learned in facts["parameters"].items():
+                    learned["missing_share"] = tally.missing[name] / max(rows, 1)
+            publish.store_model(cursor, self._data, new.state, facts, map(asdict, new.scores))
+            if isinstance(new.model, Model):
+                outcome = replace(outcome, trained_model_id=new.id, verdict=new.verdict.reason)
+            else:
+                outcome = replace(
+                    outcome, trained_predictor_id=new.id, predictor_verdict=new.verdict.reason
+                )
+        return outcome
+
+    def _fit_imputer(self) -> tuple[Model, list[Score], Verdict]:
+        recipe, (earlier, unopposed), target = self._recipe, self._imputer, self._dataset.target
+        rival = earlier if self._dataset.current else None
+        trained = pipeline.train(
+            self._data.panel, *recipe.imputer, rival, self._lease.stage, earlier
+        )
+        if recipe.draws:
+            self._lease.stage("Learning to draw")
+            given = (recipe.draws, recipe.shift, recipe.imputer[1].seed, target and target["name"])
+            trained.model.drawer = Drawer.fit(self._data.with_outcome, *given)
+        return trained.model, trained.scores, trained.verdict or Verdict(True, unopposed)
+
+    def _fit_predictor(
+        self, course: outcome_pipeline.Course
+    ) -> tuple[OutcomeModel, list[Score], Verdict]:
+        self._lease.stage("Learning the outcome")
+        rival, unopposed = self._predictor
+        if rival and (rival.name, rival.options) != (course.model.name, course.model.options):
+            rival, unopposed = None, "It was asked for in place of another, and so not compared."
+        elif rival:
+            unopposed = "Too few outcomes have come since the published one to compare them."
+        learned = outcome_pipeline.train(course, rival)
+        return learned.model, learned.scores, learned.verdict or Verdict(True, unopposed)
+
+    def _winner(
+        self,
+        model: Stored,
+        scores: list[Score],
+        verdict: Verdict,
+        rival_id: int,
+        rival: Stored | None,
+    ) -> tuple[int, bytes]:
+        with self._lease.transaction() as cursor:
+            new = _Candidate(publish.new_model_id(cursor), model, model.to_bytes(), scores, verdict)
+        self._new.append(new)
+        return (
+            (rival_id, rival.to_bytes()) if rival and not verdict.publish else (new.id, new.state)
+        )
+
+
+def _earlier(
+    cursor: Cursor, kind: type[Stored], model_id: int | None, force: bool
+) -> tuple[Stored | None, str]:
+    """The published model, to beat or to build on; and what to say if it is not compared."""
+    unfit = "There was no model for the present settings to compare it with."
+    if force or model_id is None:
+        return None, "It was forced, and so not compared." if force else unfit
+    try:
+        return kind.from_bytes(publish.load_model(cursor, model_id)), unfit
+    except PgmissError:
+        return None, "The published model could not be read, so it was not compared."
+
+
+def _facts(model: Model | OutcomeModel) -> dict[str, Any]:
+    facts: dict[str, Any] = {"options": as_json(model.options), "summary": model.summary()}
+    facts |= {"draws": 0, "shift": {}}
+    if isinstance(model, Model):
+        facts |= {"draws": model.drawer.count, "shift": model.drawer.shift} if model.drawer else {}
+        libraries = list(model.method.libraries)
+        facts |= {"method": model.method.name, "seed": model.method.settings.seed}
+        facts |= {"parameters": model.parameters(), "is_predictor": False}
+    else:
+        libraries = [name for each in model.members for name in each.libraries]
+        facts |= {"method": model.name, "seed": model.seed, "parameters": {}, "is_predictor": True}
+    facts["versions"] = {"pgmiss": __version__, "python": platform.python_version()}
+    facts["versions"] |= {library: version(library) for library in libraries}
+    return facts
