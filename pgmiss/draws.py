@@ -11,12 +11,13 @@ from threadpoolctl import threadpool_limits
 from pgmiss import storage
 from pgmiss.errors import InputError
 from pgmiss.fills import Fills
-from pgmiss.imputers.base import Arrays, Settings, check_whole, section
+from pgmiss.imputers.base import Settings, check_whole
 from pgmiss.imputers.baselines import spread_constants
 from pgmiss.imputers.chains import Chain
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.panel import Floats, Panel, Variable, nearest, with_constants
+from pgmiss.storage import Arrays, section
 
 _MOST_DRAWS, _MOST_DRAWN_CELLS = 200, 200_000_000
 _TRAINING_CELLS, _BATCH_ROWS = 1_000_000, 20_000
@@ -152,15 +153,11 @@ def _lay_out(panel: Panel, outcome: str | None, random: np.random.Generator) -> 
         rest = values[~np.isin(values, channels.level[channels.owner == at])]
         pool = rest if panel.variables[at].categorical and len(rest) else values
         state[f"pool{at}"] = random.choice(pool, 500)
-    sample = panel.sample(_BATCH_ROWS, random)
-    scores = np.nan_to_num(channels.encode(sample))
-    sizes = np.maximum(np.linalg.norm(scores, axis=1), 1e-9)
-    strength = np.abs(scores @ scores.T / sizes / sizes[:, None]).round(9)
+    strength = channels.relatedness(panel.sample(_BATCH_ROWS, random))
     strength[:, [panel.variables[at].name == outcome for at in channels.owner]] = 2
     for line, at in enumerate(channels.owner):
-        others = np.flatnonzero(channels.owner != at)
         count = np.clip(len(seen[at]) // _ROWS_PER_INPUT, 1, _MOST_INPUTS)
-        state[f"inputs{line}"] = others[np.argsort(-strength[line, others], kind="stable")[:count]]
+        state[f"inputs{line}"] = channels.strongest(strength[line], at, count)
     return state
 
 

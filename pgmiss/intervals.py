@@ -9,10 +9,10 @@ import numpy as np
 
 from pgmiss.evaluation.calibration import TAIL, quantiles
 from pgmiss.imputers import state_space
-from pgmiss.imputers.base import Arrays
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
 from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.storage import Arrays
 
 _RELATED = 5
 # A variable with fewer hidden cells shares the quantiles of all.

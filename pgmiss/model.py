@@ -15,9 +15,10 @@ from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import calibrate, probability
 from pgmiss.evaluation.metrics import Score
 from pgmiss.fills import CONSTANT, Fills, Forecasts, Origin
-from pgmiss.imputers.base import Arrays, Method, Settings, section
+from pgmiss.imputers.base import Method, Settings
 from pgmiss.imputers.baselines import spread_constants, subject_means
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable, nearest, with_constants
+from pgmiss.storage import Arrays, section
 
 _BATCH_CELLS = 1_500_000
 

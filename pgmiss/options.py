@@ -163,6 +163,7 @@ ABOUT_THE_FILE = (
     *FileOptions.__annotations__.keys() - Options.__annotations__.keys(),
     "time_fields",
 )
+CODES = ("missing_codes", "refused_codes", "dont_know_codes")
 IN_SQL = {
     "time": "time_column",
     "variable": "variable_column",

@@ -10,7 +10,6 @@ from threadpoolctl import threadpool_limits
 
 from pgmiss import predictors, storage
 from pgmiss.fills import Predictions
-from pgmiss.imputers.base import Arrays, section
 from pgmiss.kernels.runtime import Item, Result, parallel_map
 from pgmiss.panel import Floats, Ints, Panel, Variable
 from pgmiss.predictors.base import Predictor
@@ -18,6 +17,7 @@ from pgmiss.predictors.blend import Blend, chances
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.history import Table
 from pgmiss.predictors.target import Coding, Target
+from pgmiss.storage import Arrays, section
 
 _BATCH_FEATURES = 10_000_000
 

@@ -13,7 +13,7 @@ from pgmiss.errors import InputError
 from pgmiss.evaluation import outcomes
 from pgmiss.evaluation.calibration import calibrate, quantiles
 from pgmiss.evaluation.comparison import Verdict, beyond_chance
-from pgmiss.evaluation.metrics import Score
+from pgmiss.evaluation.metrics import Score, number_metrics
 from pgmiss.evaluation.outcomes import FOLDS, Split
 from pgmiss.executors import spread
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
@@ -214,7 +214,7 @@ def _score(
     if model.coding.classes:
         figures = outcomes.class_metrics(chances(scores), labels)
     else:
-        figures = outcomes.number_metrics((scores[:, 0] - labels) * model.coding.scale)
+        figures = number_metrics((scores[:, 0] - labels) * model.coding.scale)
     return [
         Score(name, model.target.name, metric, value, len(labels), validation)
         for metric, value in figures.items()

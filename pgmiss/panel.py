@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pgmiss.errors import InputError
 
 Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 VariableType = Literal["continuous", "integer", "ordinal", "categorical"]
@@ -200,6 +201,20 @@ class Panel:
         earliest = np.minimum.accumulate(rows[::-1])[::-1]
         return np.where(earliest < self.starts[self.subject_of_row + 1], earliest, -1)
 
+    def earlier(self, marked: Mask) -> Ints:
+        """As `before`, but never the row itself."""
+        return np.where(np.isinf(self.steps), -1, np.roll(self.before(marked), 1))
+
+    def later(self, marked: Mask) -> Ints:
+        """As `after`, but never the row itself."""
+        return np.where(np.roll(np.isinf(self.steps), -1), -1, np.roll(self.after(marked), -1))
+
+    def never_changes(self, column: Floats, evidence: int) -> bool:
+        """Whether subjects' values repeat `evidence` times or more, and none differs."""
+        seen = ~np.isnan(column)
+        repeats = np.diff(self.subject_of_row[seen]) == 0
+        return bool(repeats.sum() >= evidence and not np.diff(column[seen])[repeats].any())
+
     def distance_to(self, rows: Ints) -> Floats:
         """The time from each row to `rows`, as `before` or `after` gives them; infinite for -1."""
         return np.where(rows < 0, np.inf, np.abs(self.time - self.time[rows]))
@@ -226,14 +241,18 @@ def nearest(grid: Floats, values: Floats) -> Floats:
     return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
 
 
+def calendar(days: Floats) -> list[Ints]:
+    """The day of the week, and the hour of the day."""
+    return [(np.floor(days * n + 1e-6) % cycle).astype(np.int64) for n, cycle in ((1, 7), (24, 24))]
+
+
 def with_constants(panel: Panel) -> Panel:
     """Settle, from the data, each variable that may or may not be constant within a subject."""
     variables = []
-    for variable, column, gaps in zip(panel.variables, panel.values, panel.gaps, strict=True):
-        seen, repeats = column[~gaps], np.diff(panel.subject_of_row[~gaps]) == 0
-        found = repeats.sum() >= _CONSTANT_EVIDENCE and not np.diff(seen)[repeats].any()
-        given = variable.constant
-        variables.append(replace(variable, constant=bool(found) if given is None else given))
+    for variable, column in zip(panel.variables, panel.values, strict=True):
+        if variable.constant is None:
+            variable = replace(variable, constant=panel.never_changes(column, _CONSTANT_EVIDENCE))
+        variables.append(variable)
     return replace(panel, variables=tuple(variables))
 
 

@@ -1,6 +1,5 @@
 """A dataset's settings as a TOML file, and how those of several origins are combined."""
 
-import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -9,28 +8,18 @@ from typing import Any, get_args, get_origin
 
 from pgmiss.db.server import Cursor, one
 from pgmiss.errors import InputError
-from pgmiss.options import IN_SQL, Description, FileOptions, TableOptions, sql_arguments
+from pgmiss.options import CODES, IN_SQL, Description, FileOptions, TableOptions, sql_arguments
+from pgmiss.readers.toml import read_toml
 
-CODES = ("missing_codes", "refused_codes", "dont_know_codes")
 _TYPE_LISTS = {"categorical": "categorical", "ordinal": "ordinal", "continuous": "continuous"}
 _TYPE_LISTS |= {"integer": "continuous", "carried": "carry"}
 _MEASURES = ("level", "amount", "total")
-_MAX_BYTES = 10_000_000
 _STORED = """
     select d.*, pgmiss_private.loaded_outcomes(d)::text as loaded_outcomes, (
         select json_agg(to_jsonb(c) order by position) from pgmiss_private.dataset_column c
         where c.dataset_id = d.id) as columns
     from pgmiss_private.find(%s) d
 """
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("it is over 10 MB")
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"Cannot read {path}: {error}. It must be TOML, in UTF-8.") from None
 
 
 def arguments(given: Mapping[str, Any], allowed: type) -> dict[str, Any]:

@@ -13,6 +13,11 @@ from pgmiss.errors import DatabaseError, PgmissError
 from pgmiss.panel import Variable
 
 FORMAT = 1
+Arrays = dict[str, NDArray[Any]]
+
+
+def section(arrays: Arrays, prefix: str) -> Arrays:
+    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
 def save(description: Mapping[str, Any], sections: Mapping[str, Mapping[str, Any]]) -> bytes:

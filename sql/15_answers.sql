@@ -110,7 +110,7 @@ begin
         execute format('select from %s r where false and %s',
             pgmiss_private.object('rows', dataset_id), pgmiss_private.skip_test(dataset_id, c.position, false));
     end loop;
-exception when syntax_error or undefined_function or datatype_mismatch or data_exception then
+exception when syntax_error_or_access_rule_violation or feature_not_supported or data_exception then
     perform pgmiss_private.fail('invalid', format('The skip_if of "%s" cannot be used: %s.', c.name, sqlerrm),
         'Compare columns of numbers with numbers, and others with values in single quotes.');
 end $$;

@@ -29,7 +29,7 @@ def test_under_a_policy_every_view_and_function_shows_only_the_readers_subjects(
     sql("analyze")
     assert (
         reader(
-            "select distinct tablename from pg_stats where schemaname ~ 'pgmiss|public' and tablename !~ '^(origin|drawn_)'"
+            "select distinct tablename from pg_stats where schemaname ~ 'pgmiss|public' and tablename !~ '^(origin|drawn_|whole_)'"
         )
         == []
     )

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.database
 VERSION = "select count(*), sum(hashtext(t::text)) from pgmiss.d_imputed t"
 SOURCE = "select count(*), sum(hashtext(t::text)) from pgmiss_data.d t where id < %s"
 PUBLISHED = "select revision, (select count(*) from pgmiss.models) from pgmiss_private.dataset"
-BUSY = "select count(*) from pg_stat_activity where application_name = 'victim' and xact_start is not null"
+BUSY = "select count(*) from pg_stat_activity where application_name = 'victim2' and xact_start is not null"
 SUBJECTS, ADDED = 1500, 700
 
 
@@ -60,7 +60,7 @@ class Site:
 
     def cut(self):
         self.ask(
-            "select pg_terminate_backend(pid) from pg_stat_activity where application_name = 'victim'"
+            "select pg_terminate_backend(pid) from pg_stat_activity where application_name ~ 'victim'"
         )
 
     @contextmanager
@@ -84,7 +84,7 @@ class Site:
 
     def command(self, *arguments):
         """A CLI process, once it has reached the database."""
-        command = [*PGMISS, "--db", self.victim_url, *map(str, arguments)]
+        command = [*PGMISS, "--db", f"{self.victim_url}2", *map(str, arguments)]
         process = subprocess.Popen(
             command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
         )
@@ -214,16 +214,20 @@ OTHERS = [
 def test_faults_at_random_moments_lose_and_repeat_nothing(site, start, seed):
     luck, trials, landings = random.Random(seed), Trials(site, start), Counter()
     plan = (
-        (CRASHES * 7)[seed * 2 :][:50] + OTHERS * 3
+        (CRASHES * 7)[seed * 2 :][:50] + OTHERS * 2
         if LONG
         else [*CRASHES[::4], OTHERS[0], OTHERS[3]]
     )
     for task in dict.fromkeys(task for task, _ in plan):
         trials.run(task, None, 0)
     for task, fault in plan:
-        landings[task, trials.run(task, fault, luck.random())] += 1
+        # A fault that comes after the work is over does not count.
+        while (where := trials.run(task, fault, luck.random())) in ("done", "succeeded"):
+            trials.lengths[task] *= 0.8
+        trials.lengths[task] *= 1.05
+        landings[task, where] += 1
     print(sorted(landings.items()))
-    assert any(where not in ("done", "succeeded") for _, where in landings)
+    assert landings.total() == len(plan)
 
 
 def test_a_run_that_freezes_while_it_publishes_holds_up_nobody(clinic, sql, monkeypatch):

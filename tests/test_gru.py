@@ -12,12 +12,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pgmiss
 from pgmiss import pipeline
 from pgmiss.frames import Roles
-from pgmiss.imputers import series
-from pgmiss.imputers.base import Settings, section
+from pgmiss.imputers.base import Settings
+from pgmiss.imputers.multimodal_gru import series
 from pgmiss.kernels import windows as kernel
 from pgmiss.model import Model
 from pgmiss.networks import grus
 from pgmiss.networks.training import Trainer, in_batches, tensor
+from pgmiss.storage import section
 
 GRU = "multimodal_gru"
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

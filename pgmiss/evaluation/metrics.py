@@ -40,15 +40,26 @@ def cell_errors(truth: Panel, guesses: Floats, hidden: Mask) -> list[Floats]:
     ]
 
 
+def number_metrics(errors: Floats) -> dict[str, float]:
+    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}
+
+
+def best_mix(errors: Floats) -> Floats:
+    """For errors (rows, parts): the weights, adding up to 1, that give the least squared error."""
+    from scipy.optimize import nnls
+
+    # The last row asks for a sum of 1, and scaling to it gives the exact solution.
+    design = np.vstack([errors, np.ones(errors.shape[1])])
+    found: Floats = nnls(design, np.append(np.zeros(len(errors)), 1))[0]
+    return found / float(found.sum())
+
+
 def score(method: str, truth: Panel, guesses: Floats, hidden: Mask) -> list[Score]:
     """All variables together, in standard deviations; then each one, in its own unit."""
     errors = cell_errors(truth, guesses, hidden)
 
     def sizes(name: str | None, error: Floats) -> list[Score]:
-        return [
-            Score(method, name, "mae", float(error.mean()), len(error)),
-            Score(method, name, "rmse", float(np.sqrt(np.mean(error**2))), len(error)),
-        ]
+        return [Score(method, name, *each, len(error)) for each in number_metrics(error).items()]
 
     scaled = [error / spread for error, spread in zip(errors, spreads(truth), strict=True)]
     scores = sizes(None, np.concatenate(scaled))

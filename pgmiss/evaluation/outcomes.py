@@ -76,7 +76,3 @@ def class_metrics(chances: Floats, labels: Floats) -> dict[str, float]:
         "macro_f1": float(np.mean(2 * hits[mentions > 0] / mentions[mentions > 0])),
         "brier": float(((chances - truth)[:, judged] ** 2).sum(axis=1).mean()),
     }
-
-
-def number_metrics(errors: Floats) -> dict[str, float]:
-    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}

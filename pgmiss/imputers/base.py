@@ -6,13 +6,11 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
-
-Arrays = dict[str, NDArray[Any]]
+from pgmiss.storage import Arrays
 
 
 @dataclass(frozen=True)
@@ -109,10 +107,6 @@ class Method(ABC):
     def taught(self, panel: Panel) -> Mask:
         """The cells that an heir knows through this one, and so cannot be scored on."""
         return np.zeros(panel.gaps.shape, bool)
-
-
-def section(arrays: Arrays, prefix: str) -> Arrays:
-    return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
 
 
 def check_options(name: str, kind: Any, options: Collection[str], kinds: Mapping[str, Any]) -> None:

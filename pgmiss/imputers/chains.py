@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgmiss.imputers import luck, state_space
-from pgmiss.imputers.base import Arrays, section
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.smoother import simulate, smooth, whiten
 from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.storage import Arrays, section
 
 ROUNDS, BESIDE = 8, 3
 # The variances settle early, and take longest to fit.

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 
 from pgmiss.evaluation.metrics import spreads
-from pgmiss.imputers.base import Arrays
 from pgmiss.imputers.baselines import last_values
 from pgmiss.panel import Floats, Ints, Panel
+from pgmiss.storage import Arrays
 
 _MOST_LEVELS = 7
 # Far beyond any real value, and far within single precision.
@@ -50,6 +50,17 @@ class Channels:
     def firsts(self) -> Ints:
         """Each variable's first channel."""
         return np.unique(self.owner, return_index=True)[1]
+
+    def relatedness(self, sample: Panel) -> Floats:
+        """(channels, channels), from 0 to 1; rounded, so that ties fall alike everywhere."""
+        scores = np.nan_to_num(self.encode(sample))
+        sizes = np.maximum(np.linalg.norm(scores, axis=1), 1e-9)
+        return np.asarray(np.abs(scores @ scores.T / sizes / sizes[:, None]).round(9))
+
+    def strongest(self, strength: Floats, variable: int, count: int) -> Ints:
+        """Of the other variables' channels."""
+        others = np.flatnonzero(self.owner != variable)
+        return others[np.argsort(-strength[others], kind="stable")[:count]]
 
     def encode(self, panel: Panel) -> Floats:
         """Shape (channels, rows), with NaN in the gaps."""

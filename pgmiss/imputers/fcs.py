@@ -11,11 +11,12 @@ from typing import ClassVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgmiss.imputers.base import Arrays, Estimates, Method, check_whole, section
+from pgmiss.imputers.base import Estimates, Method, check_whole
 from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.luck import uniform
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.storage import Arrays, section
 
 _TRAINING_ROWS, _TRAINING_CELLS = 20_000, 1_000_000
 _PREDICTORS, _DONORS, _MOST_LEVELS = 25, 5, 30
@@ -38,13 +39,10 @@ class Fcs(Method):
         channels, random = Channels.of(panel), np.random.default_rng(self.settings.seed)
         sample = panel.sample(min(_TRAINING_ROWS, _TRAINING_CELLS // len(channels)), random)
         self.state = dict(vars(channels))
-        scores = np.nan_to_num(channels.encode(sample))
-        sizes = np.maximum(np.linalg.norm(scores, axis=1), 1e-9)
-        related = np.abs(scores @ scores.T) / sizes / sizes[:, None]
+        related = channels.relatedness(sample)
         for at, column in enumerate(panel.values):
-            others = np.flatnonzero(channels.owner != at)
-            strength = related[channels.owner == at].max(axis=0)[others].round(9)
-            self.state[f"inputs{at}"] = others[np.argsort(-strength, kind="stable")[:_PREDICTORS]]
+            strength = related[channels.owner == at].max(axis=0)
+            self.state[f"inputs{at}"] = channels.strongest(strength, at, _PREDICTORS)
             self.state[f"pool{at}"] = random.choice(column[~np.isnan(column)], 200)
 
         def learn(chain: int) -> Arrays:

@@ -4,12 +4,9 @@ Arrays of channels are (channels, rows), and results are (features, wanted rows)
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints
-
-Singles = NDArray[np.float32]
+from pgmiss.panel import Floats, Ints, Singles
 
 # The first are values on the column's scale. Where there is none, they are NaN.
 VALUES = (

@@ -9,11 +9,11 @@ from pgmiss.db import load as tables
 from pgmiss.db.server import Cursor
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
+from pgmiss.options import CODES
 from pgmiss.readers import raw
 from pgmiss.readers.columns import convert
 from pgmiss.readers.profile import TEXT, Profile
 from pgmiss.readers.sources import Input
-from pgmiss.settings import CODES
 
 _COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmiss.loading.request import Request
+from pgmiss.options import CODES
 from pgmiss.panel import Floats
 from pgmiss.readers.numbers import is_word
-from pgmiss.settings import CODES
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
 _FACTOR = 1.8

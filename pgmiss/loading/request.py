@@ -6,11 +6,11 @@ from typing import Any
 
 from pgmiss.db.server import Cursor
 from pgmiss.errors import InputError
-from pgmiss.options import ABOUT_THE_FILE
+from pgmiss.options import ABOUT_THE_FILE, CODES
 from pgmiss.readers.ledger import Ledger
 from pgmiss.readers.raw import Described
 from pgmiss.readers.sources import Input
-from pgmiss.settings import CODES, merged, with_variables
+from pgmiss.settings import merged, with_variables
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from pgmiss.errors import InputError
 from pgmiss.loading import plausibility
 from pgmiss.loading.plausibility import Sample
 from pgmiss.loading.request import Request
+from pgmiss.options import CODES
 from pgmiss.readers import answers, raw
 from pgmiss.readers.columns import NUMBER_TYPES, convert
 from pgmiss.readers.ledger import Ledger
@@ -23,7 +24,6 @@ from pgmiss.readers.numbers import is_word
 from pgmiss.readers.profile import TEXT, Profile
 from pgmiss.readers.raw import Described, RawTable
 from pgmiss.results import Loaded, count
-from pgmiss.settings import CODES
 
 _ROLE_OPTIONS = {
     "categorical": "categorical",

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pgmiss.imputers.base import Arrays
 from pgmiss.kernels import lstm as kernels
 from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
 from pgmiss.panel import Floats, Ints
+from pgmiss.storage import Arrays
 
 SIZES = (32, 24, 16)
 DROPOUT, RECURRENT_DROPOUT = 0.5, 0.4

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from pgmiss.imputers.base import Arrays
 from pgmiss.panel import Floats, Mask
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.history import Table
+from pgmiss.storage import Arrays
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pgmiss.evaluation.metrics import best_mix
 from pgmiss.panel import Floats
 
 # In rows' worth. It keeps a few rows that happen to be told apart from claiming certainty.
@@ -42,10 +43,7 @@ class Blend:
         members, _, outputs = scores.shape
         if not classes:
             errors = (scores[..., 0] - labels).T * np.sqrt(weights / weights.sum())[:, None]
-            # The last row asks for a sum of 1, and scaling to it gives the exact solution.
-            wanted = np.append(np.zeros(len(errors)), 1)
-            found = optimize.nnls(np.vstack([errors, np.ones(members)]), wanted)[0]
-            return cls(found / found.sum(), np.zeros(1))
+            return cls(best_mix(errors), np.zeros(1))
         truth = labels[:, None] == np.arange(classes)[-outputs:]
         prior = np.append(np.full(members, _PRIOR), np.full(outputs, _PRIOR / 100))
 

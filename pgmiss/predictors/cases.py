@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from pgmiss.panel import Floats, Ints, Mask, Panel
-from pgmiss.predictors.missingness import Missingness, earlier
+from pgmiss.predictors.missingness import Missingness
 from pgmiss.predictors.target import Coding, Target
 
 
@@ -90,7 +90,7 @@ class Cases:
     def latest(self) -> Floats:
         """`outcome_lines` at the last answer that a prediction may read: the lagged response."""
         answered = ~np.isnan(self.answers)
-        rows = self.inputs.before(answered) if self.target.ahead else earlier(self.inputs, answered)
+        rows = self.inputs.before(answered) if self.target.ahead else self.inputs.earlier(answered)
         return np.where(rows < 0, np.nan, self.outcome_lines[:, rows])
 
 

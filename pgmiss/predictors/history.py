@@ -6,16 +6,12 @@ from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from pgmiss.imputers.base import Arrays, section
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.history import SUMMARIES, own_neighbours, own_regression, slot_means, summarise
-from pgmiss.panel import Floats, Ints, Mask, with_constants
+from pgmiss.panel import Floats, Ints, Mask, Singles, calendar, with_constants
 from pgmiss.predictors.cases import Cases
-from pgmiss.predictors.missingness import earlier
-
-Singles = NDArray[np.float32]
+from pgmiss.storage import Arrays, section
 
 _OWN_INPUTS = 10
 _LAGS = 4
@@ -100,7 +96,7 @@ class Table:
         cases, answered = self.cases, ~np.isnan(self.cases.answers)
         if not len(cases.outcome_lines):
             return []
-        back = np.append(earlier(cases.inputs, answered), -1)
+        back = np.append(cases.inputs.earlier(answered), -1)
         rows, lags = cases.inputs.before(answered) if cases.target.ahead else back[:-1], []
         for _ in range(_LAGS):
             rows = back[rows]
@@ -116,10 +112,7 @@ class Table:
         waits = pd.Series(cases.missingness.since_entry).groupby(cases.inputs.subject_of_row)
         lead = cases.target.horizon or cases.target.ahead * waits.cummin().fillna(0).to_numpy()
         features, starts = [], cases.inputs.starts
-        for per_day, cycle in ((1, 7), (24, 24)):
-            slots, aims = (
-                np.floor(t * per_day + 1e-6).astype(np.int64) % cycle for t in (time, time + lead)
-            )
+        for slots, aims in zip(calendar(time), calendar(time + lead), strict=True):
             features.append(slots.astype(np.float64))
             for line in cases.outcome_lines[:1]:
                 features.append(slot_means(line, slots, aims, starts, not cases.target.ahead))

@@ -41,9 +41,7 @@ def check(panel: Panel, cases: Cases, confirmed: Collection[str]) -> None:
 
 
 def _check_it_changes(cases: Cases) -> None:
-    seen = ~np.isnan(cases.answers)
-    repeats = np.diff(cases.inputs.subject_of_row[seen]) == 0
-    if repeats.sum() >= 2 * _FEWEST and not np.diff(cases.answers[seen])[repeats].any():
+    if cases.inputs.never_changes(cases.answers, 2 * _FEWEST):
         raise InputError(
             f"The outcome {cases.target.name!r} never changes within a subject, so its last value "
             "gives it away. For one outcome a subject, say how much of each record to predict it "

@@ -7,14 +7,15 @@ from typing import TYPE_CHECKING, ClassVar
 import numpy as np
 
 from pgmiss.errors import InputError
-from pgmiss.imputers.base import Settings, check_choice, check_whole, section
+from pgmiss.imputers.base import Settings, check_choice, check_whole
 from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.fcs import Fcs
-from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.panel import Floats, Ints, Mask, Panel, Singles
 from pgmiss.predictors.base import Predictor, first_guess
 from pgmiss.predictors.blend import chances
 from pgmiss.predictors.cases import Cases
-from pgmiss.predictors.history import Singles, Table
+from pgmiss.predictors.history import Table
+from pgmiss.storage import section
 
 if TYPE_CHECKING:
     from pgmiss.networks.lstm import Stream

@@ -21,7 +21,7 @@ class Missingness:
     def of(cls, questions: Panel, entries: Mask) -> Self:
         count = questions.missing.sum(axis=0, dtype=np.float64)
         asked = count + (~questions.gaps).sum(axis=0)
-        last = earlier(questions, entries)
+        last = questions.earlier(entries)
         return cls(
             count,
             count / np.where(asked > 0, asked, np.nan),
@@ -31,8 +31,3 @@ class Missingness:
 
     def take(self, rows: Ints) -> Self:
         return type(self)(*(each[rows] for each in vars(self).values()))
-
-
-def earlier(panel: Panel, marked: Mask) -> Ints:
-    """For each row, its subject's last marked row before it, or -1."""
-    return np.where(np.isinf(panel.steps), -1, np.roll(panel.before(marked), 1))

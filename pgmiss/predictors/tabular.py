@@ -4,10 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pgmiss.panel import Floats, Mask
+from pgmiss.panel import Floats, Mask, Singles
 from pgmiss.predictors.base import Predictor, first_guess
 from pgmiss.predictors.blend import chances, losses
-from pgmiss.predictors.history import Singles, Table, fit_own, own_features
+from pgmiss.predictors.history import Table, fit_own, own_features
 from pgmiss.storage import as_array
 
 _TREES: dict[str, Any] = {

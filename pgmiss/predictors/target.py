@@ -43,8 +43,7 @@ class Target:
         if not self.ahead:
             return np.where(answered, rows, -1)
         if self.horizon is None:
-            last = np.append(np.isinf(panel.steps[1:]), True)
-            return np.where(last, -1, np.roll(panel.after(answered), -1))
+            return panel.later(answered)
         # Complex numbers sort by subject, then time.
         keys, wanted = panel.subject_of_row + 1j * panel.time, panel.time + self.horizon
         upto = np.searchsorted(keys, panel.subject_of_row + 1j * wanted, side="right") - 1

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
+from pgmiss.options import CODES
 from pgmiss.readers import raw, units
 from pgmiss.readers.clocks import Clock
 from pgmiss.readers.columns import convert
@@ -19,7 +20,6 @@ from pgmiss.readers.numbers import is_word
 from pgmiss.readers.profile import FLOAT, TEXT, WHOLE, ZONED, Profile, Undecided
 from pgmiss.readers.raw import DAY_END, WITHDRAWN, Described, RawTable, rows_of
 from pgmiss.readers.sources import Input
-from pgmiss.settings import CODES
 
 # The option that names each role's column, and the name that it has otherwise.
 ROLES = {

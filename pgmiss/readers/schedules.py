@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.settings import read_toml
+from pgmiss.readers.toml import read_toml
 
 _KEYS = {"dataset": str, "task": str, "cron": str, "timezone": str, "method": str, "options": dict}
 _KEYS |= {"predictor": str, "predictor_options": dict}

@@ -7,13 +7,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pgmiss.evaluation.hiding import borrowed_gaps
+from pgmiss.evaluation.metrics import best_mix
 from pgmiss.imputers.auto import linear, trees
 from pgmiss.imputers.auto.context import Context, Described
 from pgmiss.imputers.auto.scales import Scale
-from pgmiss.imputers.base import Arrays, Estimates, Method, section
+from pgmiss.imputers.base import Estimates, Method
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.storage import Arrays, section
 
 PARTS = ("boosted", "state_space", "linear", "subject_mean")
 _MOST_ROWS, _MOST_CELLS = 200_000, 7_000_000
@@ -164,15 +166,9 @@ class Auto(Method):
 
 def _blend(errors: Floats, absolute: bool) -> Floats:
     """The weights, adding up to 1, under which the parts' held-out `errors` are least."""
-    from scipy.optimize import nnls
-
     size, weights = np.abs(errors[0]).mean() + 1e-12, np.eye(len(errors))[0]
     for _ in range(5 if absolute else 1):
         # Reweighting turns least squares into least absolute errors.
         share = np.maximum(np.abs(weights @ errors) / size, 0.05) ** -0.5 if absolute else 1
-        design = (errors / size * share).T / np.sqrt(errors.shape[1])
-        found = nnls(
-            np.vstack([design, np.ones(len(errors))]), np.append(np.zeros(len(design)), 1)
-        )[0]
-        weights = found / found.sum()
+        weights = best_mix((errors / size * share).T / np.sqrt(errors.shape[1]))
     return np.asarray(1.0 * (weights == weights.max()) if weights.max() >= _PICKED else weights)

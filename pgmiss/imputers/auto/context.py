@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmiss.imputers.auto.scales import Scale
-from pgmiss.imputers.base import Arrays
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels import context as kernels
-from pgmiss.kernels.context import FEW, OWN, VALUES, Singles
+from pgmiss.kernels.context import FEW, OWN, VALUES
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
-from pgmiss.panel import Floats, Ints, Panel
+from pgmiss.panel import Floats, Ints, Panel, Singles, calendar
+from pgmiss.storage import Arrays
 
 _COMPARED, _FOLLOWED = 6, 4
 WILDEST = 4
@@ -80,11 +80,9 @@ class Context:
         excess = np.append(scores - scores.clip(scale.least, scale.most), 0)
         if not np.nan_to_num(excess).any():
             return np.zeros(len(panel))
-        first, seen = np.isinf(panel.steps), ~np.isnan(scores)
-        back = np.append(np.where(first, -1, np.roll(panel.before(seen), 1)), -1)
-        on = np.append(
-            np.where(np.roll(first, -1) | self.past, -1, np.roll(panel.after(seen), -1)), -1
-        )
+        seen = ~np.isnan(scores)
+        back = np.append(panel.earlier(seen), -1)
+        on = np.append(np.where(self.past, -1, panel.later(seen)), -1)
         one = np.where(back < 0, on, back)
         other = np.where(back < 0, on[on], np.where(on < 0, back[back], on))
         pair = excess[one], excess[np.where(other < 0, one, other)]
@@ -178,10 +176,7 @@ class Context:
 
     @cached_property
     def _slots(self) -> list[Ints]:
-        time = self.panel.time
-        return [
-            (np.floor(time * n + 1e-6) % cycle).astype(np.int64) for n, cycle in ((1, 7), (24, 24))
-        ]
+        return calendar(self.panel.time)
 
     @cached_property
     def _clock(self) -> Singles:

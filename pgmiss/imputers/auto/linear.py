@@ -5,12 +5,12 @@ import numpy as np
 from pgmiss.imputers import state_space
 from pgmiss.imputers.auto.context import Context
 from pgmiss.imputers.auto.scales import Scale
-from pgmiss.imputers.base import Arrays, Settings
+from pgmiss.imputers.base import Settings
 from pgmiss.imputers.channels import Channels
-from pgmiss.kernels.context import Singles
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
-from pgmiss.panel import Floats, Panel
+from pgmiss.panel import Floats, Panel, Singles
+from pgmiss.storage import Arrays
 
 _RELATED = 10
 _ENOUGH_ROWS = 30_000

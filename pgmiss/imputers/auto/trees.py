@@ -4,10 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pgmiss.imputers.base import Arrays
-from pgmiss.kernels.context import Singles
 from pgmiss.kernels.trees import evaluate
-from pgmiss.panel import Floats, Mask
+from pgmiss.panel import Floats, Mask, Singles
+from pgmiss.storage import Arrays
 
 _SETTINGS: dict[str, Any] = {
     "feature_fraction": 0.4,

@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmiss.imputers.base import Arrays, Settings, section
+from pgmiss.imputers.base import Settings
 from pgmiss.imputers.channels import Channels
-from pgmiss.imputers.series import (
+from pgmiss.imputers.multimodal_gru import running
+from pgmiss.imputers.multimodal_gru.series import (
     GRUS,
     HISTORIES,
     JOINING,
@@ -25,7 +26,7 @@ from pgmiss.imputers.series import (
 )
 from pgmiss.kernels.runtime import Item, Result
 from pgmiss.kernels.windows import LAST, MEAN
-from pgmiss.networks import grus, joining, running
+from pgmiss.networks import grus, joining
 from pgmiss.networks.training import (
     Trainer,
     in_batches,
@@ -34,6 +35,7 @@ from pgmiss.networks.training import (
     tensor,
 )
 from pgmiss.panel import Floats, Ints
+from pgmiss.storage import Arrays, section
 
 _GRU_BATCH, _JOINING_BATCH = 128, 256
 _GRU_RATE, _JOINING_RATE = 0.02, 0.005

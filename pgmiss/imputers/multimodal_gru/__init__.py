@@ -13,19 +13,12 @@ import pandas as pd
 
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
-from pgmiss.imputers import series
-from pgmiss.imputers.base import (
-    Arrays,
-    Estimates,
-    Method,
-    Outlook,
-    check_choice,
-    check_whole,
-    section,
-)
+from pgmiss.imputers.base import Estimates, Method, Outlook, check_choice, check_whole
 from pgmiss.imputers.channels import Channels
-from pgmiss.imputers.series import Series
+from pgmiss.imputers.multimodal_gru import series
+from pgmiss.imputers.multimodal_gru.series import Series
 from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.storage import Arrays, section
 
 _CHOICES = {
     "variant": ("full", "S", "D", "SD"),
@@ -79,7 +72,7 @@ class MultimodalGru(Method):
         return cells
 
     def fit(self, panel: Panel) -> None:
-        from pgmiss.networks.fitting import Lesson
+        from pgmiss.imputers.multimodal_gru.fitting import Lesson
 
         random = np.random.default_rng(self.settings.seed)
         channels = Channels.of(panel)
@@ -187,7 +180,7 @@ class MultimodalGru(Method):
         return Series(panel, self._channels.encode(panel), self.state["steps"])
 
     def _run(self, net: str, given: Series, rows: Ints) -> Floats:
-        from pgmiss.networks.running import run
+        from pgmiss.imputers.multimodal_gru.running import run
 
         directions = 1 if net == "ahead" or self.settings.past else 2
         weights = section(self.state, f"{net}.weights.")

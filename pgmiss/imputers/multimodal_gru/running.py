@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgmiss.imputers.base import Arrays, section
-from pgmiss.imputers.series import Series
+from pgmiss.imputers.multimodal_gru.series import Series
 from pgmiss.kernels.windows import COUNT, MEAN, SUPPORT
 from pgmiss.networks import grus, joining
 from pgmiss.networks.training import Weights, on_threads, tensor
 from pgmiss.panel import Floats, Ints
+from pgmiss.storage import Arrays, section
 
 # Always this many rows at a time, so that a row's rounding does not depend on its company.
 CHUNK = 256
