@@ -12,7 +12,7 @@ _SCRIPT = """
 import sys, miceforest, pandas
 rows = pandas.read_csv(sys.argv[1]).astype({"sex": "category"})
 rows = rows.drop(columns=["id", "day"]).rename(columns=lambda name: name.replace(".", "_"))
-kernel = miceforest.ImputationKernel(rows, random_state=0)
+kernel = miceforest.ImputationKernel(rows, mean_match_candidates=0, random_state=0)
 kernel.mice(3)
 kernel.complete_data().to_csv(sys.stdout)
 """

@@ -1,6 +1,9 @@
 """Commands that fill datasets and report on them."""
 
 import json
+import sys
+from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import click
@@ -109,9 +112,20 @@ def train(
     if _queued(queue, cluster):
         click.echo(trained.queue_train(method, **flags | options))
         return
+    if method in (None, "auto") and "sklearn" not in sys.modules:
+        _import_lightgbm_alone()
     with display.stages() as on_stage:
         outcome = trained.train(method, on_stage=on_stage, cluster=cluster, **flags | options)
     display.show_training(trained, outcome)
+
+
+def _import_lightgbm_alone() -> None:
+    """It would take half a second over scikit-learn, for wrappers that this process never uses."""
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    # A method that needs it meets the error again.
+    with suppress(OSError):
+        import_module("lightgbm")
+    del sys.modules["sklearn"]
 
 
 @main.command()

@@ -54,6 +54,12 @@ def add_key(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
     cursor.execute(sql.SQL("alter table {} add primary key ({})").format(sql.SQL(table), keys))
 
 
+def analyze_keys(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
+    """The views' plans need only these. Autovacuum does the other columns."""
+    keys = sql.SQL(", ").join(map(sql.Identifier, list(types)[:2]))
+    cursor.execute(sql.SQL("analyze {} ({})").format(sql.SQL(table), keys))
+
+
 def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
     """Delete the rows and their fills, and give the table the columns `types`.
 

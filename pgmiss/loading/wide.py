@@ -69,7 +69,7 @@ def load(request: Request) -> Loaded:
         # After the rows, since building an index at once is faster than growing it.
         tables.add_key(cursor, stored_in, types)
     if not request.append:
-        cursor.execute(f"analyze {stored_in}")
+        tables.analyze_keys(cursor, stored_in, types)
     if new or not request.append or _changes_settings(request, rows.settings):
         call(cursor, "pgmiss_private.attach", request.name, stored_in, True, Jsonb(rows.settings))
     elif known.step:

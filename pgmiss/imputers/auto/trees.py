@@ -1,5 +1,6 @@
 """Boosted trees: grown by LightGBM, and kept as arrays for `kernels.trees`."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _SETTINGS: dict[str, Any] = {
     "verbosity": -1,
 }
 _MOST_TREES, _PATIENCE, _MANY_ROWS = 300, 15, 25_000
+# In a split's decision_type.
+_DEFAULT_LEFT, _HAD_NAN = 2, 2
 
 
 def grow(features: Singles, target: Floats, held: Mask, absolute: bool, seed: int) -> Any:
@@ -44,34 +47,46 @@ def grow(features: Singles, target: Floats, held: Mask, absolute: bool, seed: in
     learned = lightgbm.Dataset(features[:, ~held].T, target[~held], params=settings)
     stopping = lightgbm.early_stopping(_PATIENCE, verbose=False, min_delta=1e-4)
     checked = learned.create_valid(features[:, held].T, target[held])
-    return lightgbm.train(settings, learned, _MOST_TREES, [checked], callbacks=[stopping])
+    return lightgbm.train(
+        settings, learned, _MOST_TREES, [checked], callbacks=[stopping], keep_training_booster=True
+    )
 
 
 def as_arrays(booster: Any) -> Arrays:
-    trees = booster.dump_model()["tree_info"]
-    size = max(tree["num_leaves"] for tree in trees)
-    splits = np.zeros((len(trees), size - 1, 3), np.uint32)
-    thresholds = np.full((len(trees), size - 1), np.inf, np.float32)
-    leaves = np.zeros((len(trees), size), np.float32)
+    """From LightGBM's text format, which is several times faster to get than its JSON."""
+    text = booster.model_to_string()
+    counts = np.array(re.findall(r"^num_leaves=(.*)", text, re.MULTILINE), np.int64)
+    trees, size = np.arange(len(counts)), counts.max()
+    real = np.arange(size - 1) < counts[:, None] - 1
 
-    def walk(at: int, node: dict[str, Any], first: int) -> int:
-        """Number the leaves under `node` from `first`, and give the next number."""
-        if "leaf_value" in node:
-            leaves[at, first] = node["leaf_value"]
-            return first + 1
-        middle, threshold = walk(at, node["left_child"], first), min(node["threshold"], 3e38)
-        # A feature that had no NaN in training reads it as 0.
-        left = node["default_left"] if node["missing_type"] == "NaN" else threshold >= 0
-        stay = 0xFFFFFFFF ^ ((1 << middle) - (1 << first))
-        splits[at, node["split_index"]] = node["split_feature"], stay, not left
-        single = np.float32(threshold)
-        below = single if float(single) <= threshold else np.nextafter(single, np.float32(-np.inf))
-        thresholds[at, node["split_index"]] = below
-        return walk(at, node["right_child"], middle)
+    def field(name: str, present: Mask = real) -> Floats:
+        table, lines = np.zeros(present.shape), re.findall(f"\n{name}=(.*)", text)
+        table[present] = np.array(" ".join(lines).split(), np.float64)
+        return table
 
-    for at, tree in enumerate(trees):
-        walk(at, tree["tree_structure"], 0)
-    return {"splits": splits, "thresholds": thresholds, "leaves": leaves}
+    # A child is a later split, or ~n for leaf n. Counted from the end, leaves follow the splits.
+    left, right = (field(f"{side}_child").astype(np.int64) for side in ("left", "right"))
+    under, first = np.ones((2, len(counts), 2 * size - 1), np.int64) * [[[1]], [[0]]]
+    for node in reversed(range(size - 1)):
+        under[:, node] = under[trees, left[:, node]] + under[trees, right[:, node]]
+    for node in range(size - 1):
+        at = trees[real[:, node]]
+        first[at, left[at, node]] = first[at, node]
+        first[at, right[at, node]] = first[at, node] + under[at, left[at, node]]
+    stay = 0xFFFFFFFF ^ ((1 << first[trees[:, None], right]) - (1 << first[:, : size - 1]))
+
+    exact, kind = field("threshold").clip(max=3e38), field("decision_type").astype(np.int64)
+    single = exact.astype(np.float32)
+    below = np.where(single <= exact, single, np.nextafter(single, np.float32(-np.inf)))
+    # A feature that had no NaN in training reads it as 0.
+    nan_goes_right = np.where(kind >> 2 == _HAD_NAN, kind & _DEFAULT_LEFT == 0, exact < 0)
+    splits = np.stack([field("split_feature"), stay, nan_goes_right], axis=-1) * real[..., None]
+
+    leaves, held = np.zeros((len(counts), size), np.float32), np.arange(size) < counts[:, None]
+    tree, leaf = np.nonzero(held)
+    leaves[tree, first[tree, ~leaf]] = field("leaf_value", held)[held]
+    thresholds = np.where(real, below, np.float32(np.inf))
+    return {"splits": splits.astype(np.uint32), "thresholds": thresholds, "leaves": leaves}
 
 
 def predict(trees: Arrays, features: Singles) -> Floats:
