@@ -143,14 +143,15 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- Subject and time of each period with no row. After a mistyped year there would be millions, so
--- such a gap gets none, and training refuses it.
+-- such a gap gets none, and training refuses it. The planner expects 10 rows of an array and 1,000 of
+-- a series, for which it would read all the fills to join a few subjects'.
 create or replace function pgmiss_private.skipped_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format($query$
         select subject, %2$s as "time" from (
             select subject, %1$s as period, lead(%1$s) over (partition by subject order by "time") as next
             from %3$s r where subject is not null and %4$s
-        ) gaps, generate_series(period + 1, next - 1) n where next - period between 2 and 100001 $query$,
+        ) gaps, unnest(array(select generate_series(period + 1, next - 1))) n where next - period between 2 and 100001 $query$,
         period, start, pgmiss_private.object('source', d.id), pgmiss_private.finite_time(d.id))
     from pgmiss_private.stepping(d)
 $$;
