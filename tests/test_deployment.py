@@ -122,11 +122,11 @@ def test_it_works_through_pgbouncer(admin, new_database, visits, start):
         assert dataset.imputed().notna().all(axis=None)
 
 
-def test_a_read_only_role_can_reflect_and_query_the_views(clinic, sql, url):
+def test_a_read_only_role_can_reflect_and_query_the_views(clinic, sql, direct_url):
     sql(f"grant select on {clinic.table} to reader")
     clinic.grant_read("reader")
     engine = sqlalchemy.create_engine(
-        with_login(url, "reader").replace("postgresql", "postgresql+psycopg", 1),
+        with_login(direct_url, "reader").replace("postgresql", "postgresql+psycopg", 1),
         connect_args={"options": "-c default_transaction_read_only=on"},
         poolclass=sqlalchemy.NullPool,
     )

@@ -141,11 +141,11 @@ def test_old_jobs_are_pruned(small, sql):
     ]
 
 
-def test_the_printed_script_installs_the_same_schema(cli, url, new_database, admin):
+def test_the_printed_script_installs_the_same_schema(cli, direct_url, new_database, admin):
     programs, empty = admin.server.programs or embedded.binaries(), new_database("template0")
     psql = [programs / "psql", "-v", "ON_ERROR_STOP=1", empty]
     subprocess.check_output(psql, input=cli("init", "--sql").encode())
-    subprocess.check_output(psql, input=cli("init", "--sql", "--from", latest(url)).encode())
+    subprocess.check_output(psql, input=cli("init", "--sql", "--from", latest(direct_url)).encode())
     assert not pgmiss.connect(empty).install()
     by_script, by_init = (
         [
@@ -153,7 +153,7 @@ def test_the_printed_script_installs_the_same_schema(cli, url, new_database, adm
             for line in subprocess.check_output([programs / "pg_dump", "-s", each]).splitlines()
             if b"restrict " not in line
         ]
-        for each in (empty, url)
+        for each in (empty, direct_url)
     )
     assert by_script == by_init
 
