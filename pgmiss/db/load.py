@@ -49,15 +49,17 @@ def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
     return table
 
 
+def _keys(types: Mapping[str, str]) -> str:
+    return sql.SQL(", ").join(map(sql.Identifier, list(types)[:2])).as_string()
+
+
 def add_key(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
-    keys = sql.SQL(", ").join(map(sql.Identifier, list(types)[:2]))
-    cursor.execute(sql.SQL("alter table {} add primary key ({})").format(sql.SQL(table), keys))
+    cursor.execute(f"alter table {table} add primary key ({_keys(types)})")
 
 
 def analyze_keys(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
     """The views' plans need only these. Autovacuum does the other columns."""
-    keys = sql.SQL(", ").join(map(sql.Identifier, list(types)[:2]))
-    cursor.execute(sql.SQL("analyze {} ({})").format(sql.SQL(table), keys))
+    cursor.execute(f"analyze {table} ({_keys(types)})")
 
 
 def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
