@@ -115,7 +115,7 @@ def cluster(tmp_path_factory):
             each.wait()
 
 
-def test_a_cluster_gives_the_local_result(db, sql, cli, cluster, small_batches):
+def test_a_cluster_gives_the_local_result(db, sql, cli, cluster, small_batches, monkeypatch):
     diary = pgmiss.make_surveys(12, 20).iloc[:, :6]
     options = {
         "kind": "surveys",
@@ -130,6 +130,8 @@ def test_a_cluster_gives_the_local_result(db, sql, cli, cluster, small_batches):
         cli("train", name, *train, *where)
         sql(f"update pgmiss_data.{name} set mood = 3 where athlete < 5")
         cli("refresh", name, *where)
+        # From here on this process cannot fill a batch, so the cluster's workers must.
+        monkeypatch.setattr(filling.Filler, "__call__", lambda *_: pytest.fail("Filled here."))
     here, there = db.dataset("here"), db.dataset("there")
     for view in ("cells", "draws", "predicted"):
         ours, theirs = (
@@ -137,7 +139,6 @@ def test_a_cluster_gives_the_local_result(db, sql, cli, cluster, small_batches):
         )
         assert ours.equals(theirs)
     assert here.scores()["value"].tolist() == there.scores()["value"].tolist()
-    assert all(cluster.run(lambda: "pgmiss.worker.filling" in sys.modules).values())
 
 
 def test_a_bad_row_is_an_error_here_and_stays_out_of_the_clusters_log(clinic, sql, cluster, url):
