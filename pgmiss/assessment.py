@@ -60,7 +60,7 @@ def compare(panel: Panel, methods: Sequence[str], settings: Settings) -> pd.Data
     """Each method is fitted without the cells that `train` would score on, and fills them."""
     for method in methods:
         imputers.create(method, settings, {})
-    truth, hidden, _ = pipeline.hold_out(panel, settings.seed)
+    _, truth, hidden, _ = pipeline.hold_out(panel, settings.seed)
     rows = []
     for method in dict.fromkeys(methods):
         start = time.perf_counter()

@@ -169,15 +169,18 @@ class Panel:
         )
 
     def sample(self, rows: int, random: np.random.Generator) -> Self:
+        return self if len(self) <= rows else self.take(self.sample_rows(rows, random))
+
+    def sample_rows(self, rows: int, random: np.random.Generator) -> Ints:
         """About `rows` rows, as random subjects. A very long one gives its latest rows."""
         if len(self) <= rows:
-            return self
+            return np.arange(len(self))
         order = random.permutation(len(self.subjects))
         sizes = np.minimum(np.diff(self.starts)[order], max(rows // min(len(order), 20), 1))
         quota = np.zeros(len(order), np.int64)
         quota[order] = np.where(np.cumsum(sizes) <= rows, sizes, 0)
         first_kept = (self.starts[1:] - quota)[self.subject_of_row]
-        return self.take(np.flatnonzero(np.arange(len(self)) >= first_kept))
+        return np.flatnonzero(np.arange(len(self)) >= first_kept)
 
     def batches(self, rows: int) -> Iterator[Ints]:
         """Row numbers in runs of about `rows`, each of whole subjects."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pgmiss import imputers
 from pgmiss.errors import InputError
 from pgmiss.evaluation.comparison import Verdict, compare
 from pgmiss.evaluation.hiding import hide
@@ -14,7 +15,7 @@ from pgmiss.fills import Fills
 from pgmiss.imputers import BASELINES
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
-from pgmiss.panel import Floats, Mask, Panel, with_constants
+from pgmiss.panel import Floats, Ints, Mask, Panel, with_constants
 
 _HIDDEN_SHARE = 0.1
 _SCORED_ROWS = 50_000
@@ -39,27 +40,34 @@ def train(
     on_stage: Callable[[str], None] = lambda stage: None,
     earlier: Model | None = None,
 ) -> Trained:
-    """The scores come from a second model, tuned and fitted without the hidden cells.
+    """The scores come from a second model, tuned and fitted without the hidden cells; or, where
+    the method has rows to spare, from the model itself, which then goes without them.
 
     The model and `rival` are compared on cells that came after the rival. If there are too few,
     the rival's method and options are fitted again without the hidden cells, and compared there.
     If the panel only has more variables than `earlier`, the method may keep parts of that.
     """
-    on_stage("Scoring on hidden cells")
-    truth, hidden, random = hold_out(panel, settings.seed)
+    on_stage("Fitting")
+    rows, truth, hidden, random = hold_out(panel, settings.seed)
     parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
     if parent:
         hidden &= ~parent.method.taught(truth)
-    fills = refill(truth, hidden, method, settings, options, parent)
+    withheld = reserved = _reserve(panel, rival, random) if rival else None
+    if once := len(panel) >= imputers.create(method, settings, options).ample_rows:
+        withheld = np.zeros_like(panel.gaps) if reserved is None else reserved.copy()
+        withheld[:, rows] |= hidden
+    model = Model.fit(panel, method, settings, options, withheld, parent)
+
+    on_stage("Scoring on hidden cells")
+    if once:
+        fills = _uncalibrated(model, truth, hidden)
+    else:
+        fills = refill(truth, hidden, method, settings, options, parent)
     scores = score(method, truth, fills.values, hidden)
     for baseline in BASELINES:
         if baseline != method:
             guesses = refill(truth, hidden, baseline, settings, {}).values
             scores += score(baseline, truth, guesses, hidden)
-
-    on_stage("Fitting")
-    reserved = _reserve(panel, rival, random) if rival else None
-    model = Model.fit(panel, method, settings, options, withheld=reserved, parent=parent)
     scores += model.own_scores()
     model.calibrate(truth, hidden, fills)
     if rival is None:
@@ -71,17 +79,19 @@ def train(
         rows = np.flatnonzero(panel.per_subject(np.logical_or, np.asarray(reserved.any(axis=0))))
         truth, hidden = panel.take(rows), reserved[:, rows]
         new, old = (_guess(each, truth.without(hidden)) for each in (model, rival))
-    elif rival.recipe != (method, settings, options):
+    elif rival.recipe != model.recipe and once:
+        old = _uncalibrated(Model.fit(panel, *rival.recipe, withheld), truth, hidden).values
+    elif rival.recipe != model.recipe:
         old = refill(truth, hidden, *rival.recipe).values
     return Trained(model, scores, compare(truth, hidden, new, old, settings.estimate == "mean"))
 
 
-def hold_out(panel: Panel, seed: int) -> tuple[Panel, Mask, np.random.Generator]:
-    """A sample of the panel, and the cells of it to score on."""
+def hold_out(panel: Panel, seed: int) -> tuple[Ints, Panel, Mask, np.random.Generator]:
+    """A sample of the panel, as row numbers and as a panel, and the cells of it to score on."""
     # Another stream than the method's, whose own folds would repeat these cells.
     random = np.random.default_rng([seed, 1])
-    truth = panel.sample(_SCORED_ROWS, random)
-    return truth, hide(with_constants(truth), _HIDDEN_SHARE, random), random
+    truth = panel.take(rows := panel.sample_rows(_SCORED_ROWS, random))
+    return rows, truth, hide(with_constants(truth), _HIDDEN_SHARE, random), random
 
 
 def _only_grew(
@@ -115,13 +125,19 @@ def refill(
     options: Mapping[str, Any],
     parent: Model | None = None,
 ) -> Fills:
+    """Fill every hidden cell, by a model that is fitted for it."""
+    settings = replace(settings, forecast_step=None)
+    model = Model.fit(truth.without(hidden), method, settings, options, parent=parent)
+    return _uncalibrated(model, truth, hidden)
+
+
+def _uncalibrated(model: Model, truth: Panel, hidden: Mask) -> Fills:
     """Fill every hidden cell, with the method's raw confidence in place of a probability."""
     if not hidden.any():
         raise InputError(
             "No variable has two observed values, so a model cannot be scored. Load more rows."
         )
-    holed = truth.without(hidden)
-    model = Model.fit(holed, method, replace(settings, forecast_step=None), options, parent=parent)
-    for at in range(len(holed.variables)):
+    model = replace(model, learned=dict(model.learned))
+    for at in range(len(truth.variables)):
         model.set_curve(at, _AS_IT_IS)
-    return model.fill(holed, limit_gaps=False)
+    return model.fill(truth.without(hidden), limit_gaps=False)

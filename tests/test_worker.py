@@ -31,7 +31,7 @@ def job(sql):
 
 def busy(d, job, **options):
     number = d.queue_train("opt_impute", **SLOW | options)
-    until(lambda: job(number, "stage") == ("Scoring on hidden cells",))
+    until(lambda: job(number, "stage") == ("Fitting",))
     return number
 
 

@@ -65,6 +65,8 @@ class Method(ABC):
     name: ClassVar[str]
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba")
     forecasts: ClassVar[bool] = False
+    # From so many rows on, it learns as well without the cells that are hidden to score it.
+    ample_rows: ClassVar[float] = np.inf
     settings: Settings
     state: Arrays = field(default_factory=dict, init=False, repr=False)
 

@@ -22,8 +22,8 @@ OnStage = Callable[[str], None]
 LENGTH = timedelta(seconds=30)
 _STAGES = {
     "Reading": 0.0,
-    "Scoring on hidden cells": 0.1,
-    "Fitting": 0.3,
+    "Fitting": 0.1,
+    "Scoring on hidden cells": 0.25,
     "Comparing": 0.4,
     "Learning to draw": 0.42,
     "Learning the outcome": 0.45,

@@ -36,6 +36,7 @@ class _Examples(NamedTuple):
 class Auto(Method):
     name: ClassVar[str] = "auto"
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
+    ample_rows: ClassVar[float] = 40_000
 
     def fit(self, panel: Panel) -> None:
         channels, random = Channels.of(panel), np.random.default_rng(self.settings.seed)
