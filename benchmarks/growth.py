@@ -4,6 +4,7 @@ import os
 import tempfile
 from functools import partial
 from pathlib import Path
+from statistics import median
 
 import pgmiss
 from benchmarks.common import cohort, command, hide, mae, scratch_database, table, timed
@@ -37,11 +38,12 @@ def by_size(database, holed, categorical):
 def by_cores(fill):
     """The server keeps both cores, so this times the work that has no database."""
     for method in _METHODS:
-        seconds = []
-        for threads in "12":
+        runs = []
+        for threads in "12" * 3:
             os.environ["PGMISS_THREADS"] = threads
-            seconds.append(timed(partial(fill, method=method))[0])
+            runs.append(timed(partial(fill, method=method))[0])
         del os.environ["PGMISS_THREADS"]
+        seconds = median(runs[::2]), median(runs[1::2])
         yield {
             "`impute`": method,
             "One core, s": seconds[0],

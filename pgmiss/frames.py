@@ -14,6 +14,7 @@ from pgmiss import defaults
 from pgmiss.errors import InputError
 from pgmiss.fills import Fills
 from pgmiss.imputers.base import Settings
+from pgmiss.kernels.runtime import parallel_map
 from pgmiss.model import Model
 from pgmiss.options import Duration
 from pgmiss.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
@@ -97,14 +98,21 @@ class Layout:
                     f"Column {key!r}, {where(int(empty.argmax()))}: the value is empty. "
                     "Every row needs a subject and a time: fill it in, or remove the row."
                 )
-        variables, values = [], np.empty((len(self.columns), len(frame)))
-        for column, (name, variable) in zip(values, self.columns.items(), strict=True):
+        values = np.empty((len(self.columns), len(frame)))
+
+        def read_column(job: tuple["pd.Series[Any]", Variable, Floats]) -> Variable:
+            column, variable, line = job
             if variable.categorical or variable.levels:
-                variable, column[:] = encode(variable, *_labels(frame[name])[:2], where)
+                variable, line[:] = encode(variable, *_labels(column)[:2], where)
             else:
-                column[:] = _as_numbers(frame[name])
-                check_finite(variable.name, column, where)
-            variables.append(variable)
+                line[:] = _as_numbers(column)
+                check_finite(variable.name, line, where)
+            return variable
+
+        columns = (frame[name] for name in self.columns)
+        variables = parallel_map(
+            read_column, zip(columns, self.columns.values(), values, strict=True)
+        )
         return arrange(variables, values, time, [_label(each) for each in ids], owners, where)
 
     def write(
@@ -115,18 +123,24 @@ class Layout:
         known: Mapping[Hashable, Mapping[str, Any]] | None = None,
     ) -> pd.DataFrame:
         """Put `fills` in the frame's gaps. `known` is `levels` of the training frame."""
-        filled = frame.copy()
-        for name, variable, values in zip(self.columns, fills.variables, fills.values, strict=True):
-            column, values = frame[name], values[places]
-            gaps = column.isna().to_numpy() & ~np.isnan(values)
-            if gaps.any() and variable.levels:
-                originals = {**(known or {}).get(name, {}), **_labels(column)[2]}
-                levels = pd.Series([originals.get(each, each) for each in variable.levels])
-                filled[name] = _with_levels(
-                    column, gaps, levels.iloc[values[gaps].astype(np.int64)]
-                )
-            elif gaps.any():
-                filled[name] = _with_numbers(column, gaps, values[gaps])
+
+        def fill_column(job: tuple["pd.Series[Any]", Variable, Floats]) -> Any:
+            column, variable, line = job
+            gaps = np.flatnonzero(column.isna().to_numpy() & ~np.isnan(line)[places])
+            if not len(gaps):
+                return None
+            values = line[places[gaps]]
+            if not variable.levels:
+                return _with_numbers(column, gaps, values)
+            originals = {**(known or {}).get(column.name, {}), **_labels(column)[2]}
+            levels = pd.Series([originals.get(each, each) for each in variable.levels])
+            return _with_levels(column, gaps, levels.iloc[values.astype(np.int64)])
+
+        filled, columns = frame.copy(), (frame[name] for name in self.columns)
+        jobs = zip(columns, fills.variables, fills.values, strict=True)
+        for name, column in zip(self.columns, parallel_map(fill_column, jobs), strict=True):
+            if column is not None:
+                filled[name] = column
         return filled
 
     def levels(self, frame: pd.DataFrame) -> dict[Hashable, dict[str, Any]]:
@@ -200,7 +214,7 @@ class Roles:
 
 def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "categorical"] | None:
     """The rules of `pgmiss_private.infer_type`, for a frame. None is a column to carry."""
-    kind = types.infer_dtype(column.dropna())
+    kind = _kind(column)
     if kind in _NUMBERS:
         seen = _as_numbers(column.dropna())
         if len(seen) and np.isin(seen, (0, 1)).all() and np.ptp(seen):
@@ -222,6 +236,10 @@ def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "c
     return None if free_text else "categorical"
 
 
+def _kind(column: "pd.Series[Any]") -> str:
+    return types.infer_dtype(column if types.is_numeric_dtype(column) else column.dropna())
+
+
 def _require(frame: pd.DataFrame, names: Collection[Hashable]) -> None:
     if frame.columns.has_duplicates:
         repeated = frame.columns[frame.columns.duplicated()][0]
@@ -233,7 +251,7 @@ def _require(frame: pd.DataFrame, names: Collection[Hashable]) -> None:
 
 
 def _as_numbers(column: "pd.Series[Any]") -> Floats:
-    if column.notna().any() and types.infer_dtype(column.dropna()) not in (*_NUMBERS, "boolean"):
+    if _kind(column) not in (*_NUMBERS, "boolean") and column.notna().any():
         raise InputError(
             f"Column {column.name!r} does not hold numbers. Convert it with pandas.to_numeric, "
             "or give its levels, as in ordinal={'pain': ['none', 'mild', 'severe']}."
@@ -243,7 +261,7 @@ def _as_numbers(column: "pd.Series[Any]") -> Floats:
 
 def _times(column: "pd.Series[Any]") -> tuple[Floats, bool]:
     """The times as numbers, and whether those are days."""
-    kind = types.infer_dtype(column.dropna())
+    kind = _kind(column)
     if kind in _NUMBERS:
         return _as_numbers(column), False
     if kind in ("timedelta", "timedelta64"):

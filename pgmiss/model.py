@@ -17,6 +17,7 @@ from pgmiss.evaluation.metrics import Score
 from pgmiss.fills import CONSTANT, Fills, Forecasts, Origin
 from pgmiss.imputers.base import Method, Settings
 from pgmiss.imputers.baselines import spread_constants, subject_means
+from pgmiss.kernels.runtime import parallel_map, thread_count
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable, nearest, with_constants
 from pgmiss.storage import Arrays, section
 
@@ -87,12 +88,18 @@ class Model:
             self.origins,
             bounds=np.full((2, *panel.values.shape), np.nan) if self._spreads else None,
         )
-        for rows in self._batches(panel):
+
+        def fill_batch(rows: Ints) -> None:
             part = slice(rows[0], rows[-1] + 1)
             cells = self._fill_batch(batch := panel.take(rows), limit_gaps)
             if fills.bounds is not None:
                 self._bound(batch, cells[0], fills.bounds[:, :, part])
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
+
+        batches = list(self._batches(panel))
+        # A thread for each batch leaves no step serial. With few, the method's own threads do
+        # better.
+        list((parallel_map if len(batches) >= 3 * thread_count() else map)(fill_batch, batches))
         if panel.skipped is not None:
             # The views say themselves where a question does not apply, so nothing is stored.
             fills.values[panel.skipped], fills.sources[panel.skipped] = np.nan, _Source.OBSERVED
@@ -224,7 +231,7 @@ class Model:
             estimates = self.method.transform(panel.only(self._usable))
             makers, origins = self.method.makers(), self.origins
             for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
-                gaps = panel.gaps[at]
+                gaps = np.flatnonzero(panel.gaps[at])
                 values[at, gaps] = self._constrain(panel, at, estimates.values[line])[gaps]
                 confidence[at, gaps] = estimates.confidence[line, gaps]
                 code = origins.index(Origin("imputed", makers[line])) if makers else _Source.METHOD

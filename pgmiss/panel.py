@@ -151,6 +151,8 @@ class Panel:
 
     def only(self, keep: Mask) -> Self:
         """The variables where `keep` is true."""
+        if keep.all():
+            return self
         variables = tuple(each for each, kept in zip(self.variables, keep, strict=True) if kept)
         skipped = None if self.skipped is None else self.skipped[keep]
         return replace(self, variables=variables, values=self.values[keep], skipped=skipped)
@@ -214,9 +216,13 @@ class Panel:
 
     def never_changes(self, column: Floats, evidence: int) -> bool:
         """Whether subjects' values repeat `evidence` times or more, and none differs."""
-        seen = ~np.isnan(column)
-        repeats = np.diff(self.subject_of_row[seen]) == 0
-        return bool(repeats.sum() >= evidence and not np.diff(column[seen])[repeats].any())
+        # Most variables show a change in their first rows.
+        for end in (1000, len(column)):
+            seen = np.flatnonzero(~np.isnan(column[:end]))
+            repeats = np.diff(self.subject_of_row[seen]) == 0
+            if np.diff(column[seen])[repeats].any():
+                return False
+        return bool(repeats.sum() >= evidence)
 
     def distance_to(self, rows: Ints) -> Floats:
         """The time from each row to `rows`, as `before` or `after` gives them; infinite for -1."""
@@ -322,7 +328,10 @@ def arrange(
     """
     ids, codes = np.unique(np.array(subjects, dtype=np.dtypes.StringDType()), return_inverse=True)
     owners = codes[subject_of_row]
-    order = np.lexsort((time, owners))
+    # Most sources have each subject's rows in order already, and this sort is several times faster.
+    order = np.argsort(owners, kind="stable")
+    if ((np.diff(time[order]) < 0) & (np.diff(owners[order]) == 0)).any():
+        order = np.lexsort((time, owners))
     owners, time, values = owners[order], time[order], values.take(order, axis=1)
     fresh = (np.diff(owners, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)
     places = np.empty(len(order), np.int64)

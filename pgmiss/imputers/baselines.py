@@ -99,10 +99,12 @@ def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
 
 
 def spread_constants(panel: Panel, past: bool) -> Panel:
+    constants = [at for at, variable in enumerate(panel.variables) if variable.constant]
+    if not constants:
+        return panel
     values = panel.values.copy()
-    for at, variable in enumerate(panel.variables):
-        if variable.constant:
-            values[at] = last_values(panel, values[at], past)
+    for at in constants:
+        values[at] = last_values(panel, values[at], past)
     return panel.with_values(values)
 
 
