@@ -1,11 +1,13 @@
 """Timing, tables, and the data that benchmarks share."""
 
+import compileall
 import os
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +72,13 @@ def scratch_database():
             server.stop()
 
 
+@cache
+def _compile_as_pip_does():
+    compileall.compile_dir(Path(pgmiss.__file__).parent, quiet=1)
+
+
 def command(database, *arguments):
+    _compile_as_pip_does()
     seconds, done = timed(
         lambda: subprocess.run(
             [sys.executable, "-c", _MEASURED, *arguments],

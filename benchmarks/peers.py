@@ -4,6 +4,8 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
+
 import pgmiss
 from benchmarks.auto import SCORER, scorer
 from benchmarks.common import DATA, command, scratch_database, table, timed
@@ -22,8 +24,12 @@ def whole_process():
     file = DATA / "pbcseq/pbcseq.csv"
     with scratch_database() as database:
         database.load("d", file, kind="visits", subject="id", time="day").train()
-        ours = timed(lambda: command(database, "train", "d", "--force"), 5)[0]
-    theirs = timed(lambda: subprocess.check_output([sys.executable, "-c", _SCRIPT, file]), 5)[0]
+        runs = (
+            lambda: command(database, "train", "d", "--force"),
+            lambda: subprocess.check_output([sys.executable, "-c", _SCRIPT, file]),
+        )
+        turns = [[timed(run)[0] for run in runs] for _ in range(9)]
+    ours, theirs = np.median(turns, axis=0).tolist()
     return {
         "`pgmiss train`, s": ours,
         "A miceforest script, s": theirs,

@@ -10,8 +10,9 @@ from pgmiss import pipeline
 from pgmiss.evaluation.hiding import hide
 from pgmiss.frames import Roles
 from pgmiss.imputers import METHODS, luck
-from pgmiss.imputers.auto import PARTS, trees
+from pgmiss.imputers.auto import PARTS, Auto, trees
 from pgmiss.imputers.auto.context import Context
+from pgmiss.imputers.auto.linear import solve_subsets
 from pgmiss.imputers.base import Settings
 from pgmiss.kernels import context, smoother
 from pgmiss.model import Model
@@ -308,3 +309,39 @@ def test_intervals_in_the_view_widen_in_a_gap_and_keep_to_bounds(db, sql, direct
     dataset.refresh()
     again = dataset.cells().query("id < 9").merge(cells, on=["id", "day", "variable"])
     assert np.allclose(again["upper_x"], again["upper_y"], equal_nan=True) == (direction == "past")
+
+
+@pytest.mark.parametrize("optional", [0, 3, 5])
+def test_each_subset_is_solved_as_if_alone(optional):
+    random = np.random.default_rng(0)
+    matrix, right = np.cov(random.normal(size=(5, 30))), random.normal(size=5)
+    solutions = solve_subsets(matrix, right, optional)
+    assert len(solutions) == 2**optional
+    for pattern, found in enumerate(solutions):
+        kept = [at for at in range(5) if at >= optional or pattern >> at & 1]
+        wanted = np.zeros(5)
+        wanted[kept] = np.linalg.solve(matrix[np.ix_(kept, kept)], right[kept])
+        assert found == pytest.approx(wanted)
+
+
+def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypatch):
+    panel, taught, fit = cohort(), [], Auto.fit
+    monkeypatch.setattr(Auto, "fit", lambda self, rows: taught.append(rows) or fit(self, rows))
+    monkeypatch.setattr(pipeline, "_SCORED_ROWS", 3000)
+
+    def error(trained):
+        return next(s.value for s in trained.scores if s.method == "auto" and s.metric == "rmse")
+
+    twice = pipeline.train(panel, "auto", Settings(), {})
+    assert len(taught) == 2
+    monkeypatch.setattr(Auto, "ample_rows", len(panel))
+    once = pipeline.train(panel, "auto", Settings(), {})
+    [seen] = taught[2:]
+    rows, _, hidden, _ = pipeline.hold_out(panel, 0)
+    varying = np.array([not each.constant for each in seen.variables])
+    assert len(seen) == len(panel)
+    assert np.array_equal(seen.gaps[:, rows][varying], hidden[varying])
+    assert error(once) == pytest.approx(error(twice), rel=0.05)
+    assert once.model.learned.keys() == twice.model.learned.keys()
+    rival = pipeline.train(panel, "mean", Settings(), {}).model
+    assert pipeline.train(panel, "auto", Settings(), {}, rival).verdict.publish

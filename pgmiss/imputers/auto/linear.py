@@ -126,13 +126,23 @@ def _regressions(inputs: Singles, target: Singles, optional: int) -> Singles:
     # Correlations from different rows need not fit together.
     sizes, axes = np.linalg.eigh(correlation[:-1, :-1])
     among = axes * (np.maximum(sizes, 0.01) + 40 / max(len(target), 1)) @ axes.T
-    present = np.ones((2**optional, len(inputs)))
-    present[:, :optional] = np.arange(2**optional)[:, None] >> np.arange(optional) & 1
-    systems = (
-        among * present[:, :, None] * present[:, None]
-        + np.eye(len(inputs)) * (1 - present)[:, None]
-    )
-    slopes = np.linalg.solve(systems, (correlation[-1, :-1] * present)[..., None])[..., 0]
+    slopes = solve_subsets(among, correlation[-1, :-1], optional)
     # An input that never varied in training counts for nothing, whatever it does later.
     units = spreads[-1] / np.where(spreads[:-1] > 1e-4, spreads[:-1], np.inf)
     return np.asarray(slopes * units, np.float32)
+
+
+def solve_subsets(matrix: Floats, right: Floats, optional: int) -> Floats:
+    """Row n solves the positive definite system without those of the first `optional` unknowns
+    whose
+    bit in n is clear, and has 0 for them. Subsets share the steps of Gauss-Jordan elimination."""
+    order = np.roll(np.arange(len(right)), -optional)
+    systems = np.column_stack([matrix[:, order], right])[None]
+    for at in order:
+        column, rest = systems[:, :, :1], systems[:, :, 1:]
+        pivots = rest[:, at] / column[:, at]
+        solved = rest - column * pivots[:, None]
+        solved[:, at] = pivots
+        systems = np.concatenate([rest, solved]) if at < optional else solved
+    systems[:, :optional, 0] *= np.arange(2**optional)[:, None] >> np.arange(optional) & 1
+    return np.asarray(systems[:, :, 0])
