@@ -8,6 +8,7 @@ ALL = (
     "visits_paper",
     "files",
     "end_to_end",
+    "analyses",
     "pipeline",
     "growth",
     "views",

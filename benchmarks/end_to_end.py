@@ -1,18 +1,16 @@
 """Each feature through the CLI, Python and SQL, on panels of five shapes."""
 
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import psycopg
 
 import pgmiss
-from benchmarks.common import command, scratch_database, table, timed
-from benchmarks.shapes import SHAPES
+from benchmarks.common import command, timed
+from benchmarks.shapes import by_shape
 
 
-def steps(database, folder, frame):
-    frame.to_csv(file := folder / "rows.csv", index=False)
+def steps(database, file, frame):
+    folder = file.parent
     run, keys = partial(command, database), ("--kind=visits", "--subject=id", "--time=day")
     yield "`pgmiss load`", run("load", "d", file, *keys)
     yield "`pgmiss train`", run("train", "d")
@@ -41,11 +39,4 @@ def steps(database, folder, frame):
 def main():
     for method in ("auto", "med_impute"):
         pgmiss.impute(pgmiss.make_cohort(50), subject="patient", time="seen_on", method=method)
-    with scratch_database() as database, tempfile.TemporaryDirectory() as folder:
-        shapes = {
-            name: dict(steps(database, Path(folder), make())) for name, make in SHAPES.items()
-        }
-    table(
-        {"Seconds": step} | {name: results[step] for name, results in shapes.items()}
-        for step in next(iter(shapes.values()))
-    )
+    by_shape(steps)

@@ -1,7 +1,12 @@
 """Made-up panels that are unlike the cohort: wide, long, sparse and mostly categorical."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
+
+from benchmarks.common import scratch_database, table
 
 
 def panel(subjects, visits, numbers, categories=0, missing=0.2, seed=0):
@@ -29,3 +34,14 @@ SHAPES = {
     "sparse: 100,000 x 30, 90% missing": lambda: panel(5000, 20, 30, missing=0.9),
     "categorical: 100,000 x 20": lambda: panel(10_000, 10, 2, 18),
 }
+
+
+def by_shape(steps):
+    """Print what `steps` yields, given a database and each shape as a CSV file and as a frame."""
+    found = {}
+    with scratch_database() as database, tempfile.TemporaryDirectory() as folder:
+        for name, make in SHAPES.items():
+            (frame := make()).to_csv(file := Path(folder, "rows.csv"), index=False)
+            for step, result in steps(database, file, frame):
+                found.setdefault(step, {"Seconds": step})[name] = result
+    table(found.values())

@@ -64,12 +64,11 @@ class Database:
         **options: Unpack[FileOptions],
     ) -> Dataset:
         """Load a file or a DataFrame into pgmiss_data.NAME: all or nothing."""
-        from pgmiss.loading import load
+        from pgmiss.loading import Load
 
         given = settings.arguments(options, FileOptions)
-        return Dataset(
-            self, name, load(self.server, name, source, given, (append, replace), on_stage)
-        )
+        loaded = Load(self.server, name, source, given, append, replace, on_stage).run()
+        return Dataset(self, name, loaded)
 
     def dry_run(
         self,
@@ -82,10 +81,10 @@ class Database:
         **options: Unpack[FileOptions],
     ) -> Preview:
         """What `load` would make, and all the problems that would stop it. Nothing is changed."""
-        from pgmiss.loading import dry_run
+        from pgmiss.loading import Load
 
         given = settings.arguments(options, FileOptions)
-        return dry_run(self.server, name, source, given, (append, replace), on_stage)
+        return Load(self.server, name, source, given, append, replace, on_stage).dry_run()
 
     def attach(self, name: str, table: str, **options: Unpack[TableOptions]) -> Dataset:
         """Make a dataset of a table or view, named as in SQL. It is never changed."""

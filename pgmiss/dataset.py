@@ -62,9 +62,11 @@ class Dataset:
         arguments = sql_arguments(changes, Changes)
         with self.database.server.transaction() as cursor:
             if "outcome_file" in arguments:
-                from pgmiss.loading import outcomes
+                from pgmiss.loading import outcomes, spellings
 
-                outcomes.load(cursor, self.name, arguments)
+                unusual_ids = outcomes.load(cursor, self.name, arguments)
+                if clash := spellings.clash(cursor, self.name, unusual_ids):
+                    raise InputError(clash)
             call(cursor, *target, reset=reset, **arguments)
 
     def settings(self) -> str:

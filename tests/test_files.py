@@ -4,6 +4,8 @@ import json
 import re
 import zipfile
 from datetime import date, datetime, timedelta
+from functools import partial
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -481,3 +483,43 @@ def test_saved_settings_make_the_same_dataset(cli, db, sql, csv, tmp_path, kind)
 def test_wrong_settings_are_named(db, csv, text, message):
     with pytest.raises(pgmiss.InputError, match=message):
         db.load("d", csv(CLEAN), settings=csv(text, "d.toml"), **KEYS)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_spreadsheets_numbers_for_dates(db, csv, kind):
+    options = KEYS | {"kind": kind, "replace": True} | KINDS[kind]
+    serials = CLEAN.replace("2024-01-02", "45293").replace("2024-01-13", "45304")
+    clean = db.load("d", csv(CLEAN), **options).imputed()
+    with pytest.raises(pgmiss.InputError, match="--time-format spreadsheet"):
+        db.load("d", csv(serials), append=True)
+    for text in (serials, serials := serials.replace("2024-11-03", "45599")):
+        dataset = db.load("d", csv(text), time_format="spreadsheet", **options)
+        assert_frame_equal(dataset.imputed(), clean)
+        assert not dataset.loaded.remarks
+    [remark] = db.load("e", csv(serials), **options | {"step": 1}).loaded.remarks
+    assert "--time-format spreadsheet" in remark
+    for wrong in ("12", "13/01/2024"):
+        with pytest.raises(pgmiss.InputError, match=r"row 3.*not a spreadsheet's number"):
+            db.load("d", csv(serials.replace("45304", wrong)), time_format="spreadsheet", **options)
+
+
+@pytest.mark.parametrize("text", ["id,day,x\n1,45293.35417,1\n", "id;day;x\n1;45293,35417;1\n"])
+def test_a_spreadsheets_fraction_is_the_time_of_day(db, sql, csv, text):
+    db.load("d", csv(text), time_format="spreadsheet", **KEYS)
+    assert sql.one("select day from pgmiss_data.d") == datetime(2024, 1, 2, 8, 30)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("ids", list(permutations(["Zo\u00eb", "Zoe\u0308"])))
+def test_one_id_with_accents_in_two_encodings_is_refused(db, csv, kind, ids):
+    options = KEYS | {"kind": kind} | KINDS[kind]
+    first, second = (f"{each},2024-01-0{at},{at}\n" for at, each in enumerate(ids, 1))
+    refused = partial(pytest.raises, pgmiss.InputError, match="two ways that look alike")
+    with refused():
+        db.load("d", csv(f"id,day,x\n{first}{second}"), **options)
+    dataset = db.load("d", csv(f"id,day,x\n{first}"), **options)
+    with refused():
+        db.load("d", csv(f"id,day,x\n{second}"), append=True)
+    with refused():
+        dataset.set(outcome="died", outcome_file=csv(f"id,died\n{ids[1]},1\n"), until="2 days")
+    assert dataset.imputed()["id"].tolist() == [ids[0]]

@@ -111,7 +111,11 @@ _file_options = together(
     list_option("--columns", "A,B", "The columns to read, beside the keys. Default: all."),
     pairs_option("--rename", "rename", "OLD=NEW", "Another name for a column or variable."),
     click.option("--subject-id", metavar="ID", help="The subject of a file that names none."),
-    click.option("--time-format", metavar="FORMAT", help="For an unusual time, as '%d.%m.%Y %Hh'."),
+    click.option(
+        "--time-format",
+        metavar="FORMAT",
+        help="For an unusual time, as '%d.%m.%Y %Hh'; or spreadsheet, for 45322.",
+    ),
     click.option("--time-of-day", metavar="COLUMN", help="A column to add to the dates in --time."),
     _choice("date_order", "For dates such as 01/02/2024, if no row tells."),
     _choice("decimal", "The decimal mark, if no row tells. The other marks thousands."),

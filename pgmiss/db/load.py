@@ -33,6 +33,12 @@ def existing(cursor: Cursor, name: str) -> Any | None:
     ).fetchone()
 
 
+def source_view(cursor: Cursor, name: str) -> str:
+    """The view of a dataset's source in which its keys are called subject and time."""
+    query = "select pgmiss_private.object('source', id) from pgmiss_private.find(%s)"
+    return str(one(cursor, query, [name])[0])
+
+
 def variables(cursor: Cursor, dataset: Any) -> dict[str, Any]:
     query = "select * from pgmiss_private.dataset_column where dataset_id = %s "
     query += "and type not in ('subject', 'time')"

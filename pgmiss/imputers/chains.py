@@ -14,7 +14,7 @@ from pgmiss.imputers import luck, state_space
 from pgmiss.imputers.channels import Channels
 from pgmiss.kernels.smoother import simulate, smooth, whiten
 from pgmiss.panel import Floats, Ints, Mask, Panel
-from pgmiss.storage import Arrays, section
+from pgmiss.storage import Arrays
 
 ROUNDS, BESIDE = 8, 3
 # The variances settle early, and take longest to fit.
@@ -100,15 +100,15 @@ class Chain:
                 expected[donors], (given if discrete else surprises)[donors], self.random
             )
             self.models |= {f"{key}{name}": each for name, each in found.items()}
-        table = section(self.models, key)
-        if not table["donors"].size:
+        edges, table = self.models[f"{key}edges"], self.models[f"{key}donors"]
+        if not table.size:
             # A rare variable may have no value in this chain's sample.
             pool = self.layout[f"pool{channels.owner[line]}"]
             return np.asarray(
                 pool[(noise[0] * len(pool)).astype(np.int64)] * (channels.level[line] < 0)
             )
-        places = (ndtr(surprises) * table["donors"].shape[1]).clip(max=table["donors"].shape[1] - 1)
-        picks = table["donors"][np.searchsorted(table["edges"], expected), places.astype(np.int64)]
+        places = (ndtr(surprises) * table.shape[1]).clip(max=table.shape[1] - 1)
+        picks = table[np.searchsorted(edges, expected), places.astype(np.int64)]
         drawn = (expected + picks * spreads) * channels.scale[line] + channels.centre[line]
         return np.asarray(
             picks if discrete else drawn.clip(self.layout["floor"][channels.owner[line]])

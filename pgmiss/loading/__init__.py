@@ -1,6 +1,7 @@
 """`load`: a file or frame becomes a table, which is then attached like any other."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from dataclasses import replace as replaced
 from typing import Any
 
@@ -10,84 +11,81 @@ from psycopg.types.json import Jsonb
 from pgmiss.db import load as tables
 from pgmiss.db.server import Cursor, Server, call, qualified
 from pgmiss.errors import InputError
-from pgmiss.loading import outcomes, preview, readings, wide
+from pgmiss.loading import outcomes, plausibility, preview, readings, spellings, wide
 from pgmiss.loading.request import Request
 from pgmiss.options import ABOUT_THE_FILE
 from pgmiss.readers import answers
 from pgmiss.readers.ledger import Ledger
 from pgmiss.readers.sources import Input, Source
-from pgmiss.results import Loaded, Preview, count
+from pgmiss.results import Loaded, Preview
 
 # These are about one file, and would do harm to the next.
 _ONCE = ("outcome_file", "subject_id", "same_scale", "add_columns", "time_fields", "dictionary")
 
 
-def load(
-    server: Server,
-    name: str,
-    source: Source,
-    options: dict[str, Any],
-    mode: tuple[bool, bool],
-    on_stage: Callable[[str], None],
-) -> Loaded:
-    """All in one transaction. `options` are those of the SQL function `attach`, and the file's.
-    `mode` is whether to append, and whether to replace."""
-    ledger = Ledger(options, False, on_stage)
-    with ledger.aside, server.transaction() as cursor:
-        return _load(cursor, name, source, options, *mode, ledger)
+@dataclass(frozen=True)
+class Load:
+    """`options` are those of the SQL function `attach`, and the file's."""
 
+    server: Server
+    name: str
+    source: Source
+    options: dict[str, Any]
+    append: bool
+    replace: bool
+    on_stage: Callable[[str], None]
 
-def dry_run(
-    server: Server,
-    name: str,
-    source: Source,
-    options: dict[str, Any],
-    mode: tuple[bool, bool],
-    on_stage: Callable[[str], None],
-) -> Preview:
-    """The load itself, past every problem that it can pass, and then undone."""
-    ledger = Ledger(options, True, on_stage)
-    try:
-        with ledger.aside, server.transaction() as cursor:
-            loaded = _load(cursor, name, source, dict(options), *mode, ledger)
-            found = Preview(preview.of_dataset(cursor, name), tuple(ledger.problems), loaded)
-            raise psycopg.Rollback
-    except InputError as error:
-        return Preview(preview.of_file(source, options), (*ledger.problems, str(error)), None)
-    return found
+    def run(self) -> Loaded:
+        """All in one transaction."""
+        ledger = Ledger(self.options, False, self.on_stage)
+        with ledger.aside, self.server.transaction() as cursor:
+            return self._store(cursor, ledger)
 
+    def dry_run(self) -> Preview:
+        """The load itself, past every problem that it can pass, and then undone."""
+        ledger = Ledger(self.options, True, self.on_stage)
+        try:
+            with ledger.aside, self.server.transaction() as cursor:
+                loaded = self._store(cursor, ledger)
+                columns = preview.of_dataset(cursor, self.name)
+                raise psycopg.Rollback
+        except InputError as error:
+            columns = preview.of_file(self.source, self.options)
+            return Preview(columns, (*ledger.problems, str(error)), None)
+        return Preview(columns, tuple(ledger.problems), loaded)
 
-def _load(
-    cursor: Cursor,
-    name: str,
-    source: Source,
-    options: dict[str, Any],
-    append: bool,
-    replace: bool,
-    ledger: Ledger,
-) -> Loaded:
-    known = tables.existing(cursor, name)
-    _check_mode(name, known, options, append, replace)
-    request = _request(cursor, name, source, qualified(cursor, options), known, append, ledger)
-    if "outcome_file" in request.options:
-        outcomes.load(cursor, name, request.options, replace)
-    tables.open_aside(cursor)
-    loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
-    if not request.append:
-        layout = {k: v for k, v in options.items() if k in ABOUT_THE_FILE or k.endswith("_column")}
-        cursor.execute(
-            "with d as (update pgmiss_private.dataset set file_options = %s where name = %s "
-            "returning id) delete from pgmiss_private.skipped_row where dataset_id = (table d)",
-            [Jsonb({k: v for k, v in layout.items() if k not in _ONCE}), name],
+    def _store(self, cursor: Cursor, ledger: Ledger) -> Loaded:
+        name, options, append = self.name, dict(self.options), self.append
+        known = tables.existing(cursor, name)
+        _check_mode(name, known, options, append, self.replace)
+        request = _request(
+            cursor, name, self.source, qualified(cursor, options), known, append, ledger
         )
-    tables.keep_aside(cursor, name, request.source.name, ledger.aside)
-    remarks = (
-        count(n, "value" if " of " in text[:6] else "record") + text[2:]
-        if text[:2] == "{}"
-        else text
-        for text, n in ledger.remarks.items()
+        unusual_ids = (
+            outcomes.load(cursor, name, request.options, self.replace)
+            if "outcome_file" in request.options
+            else []
+        )
+        tables.open_aside(cursor)
+        loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
+        if clash := spellings.clash(cursor, name, [*unusual_ids, *ledger.unusual_ids]):
+            ledger.object(clash)
+        if not request.append:
+            plausibility.note_serial_dates(request)
+            _start_record(cursor, name, options)
+        tables.keep_aside(cursor, name, request.source.name, ledger.aside)
+        remarks = tuple(remark.said(number) for remark, number in ledger.remarks.items())
+        return replaced(loaded, skipped=ledger.skipped, remarks=remarks)
+
+
+def _start_record(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
+    """Remember how the file was read, and drop the rows that earlier files had set aside."""
+    layout = {k: v for k, v in options.items() if k in ABOUT_THE_FILE or k.endswith("_column")}
+    cursor.execute(
+        "with d as (update pgmiss_private.dataset set file_options = %s where name = %s "
+        "returning id) delete from pgmiss_private.skipped_row where dataset_id = (table d)",
+        [Jsonb({k: v for k, v in layout.items() if k not in _ONCE}), name],
     )
-    return replaced(loaded, skipped=ledger.skipped, remarks=tuple(remarks))
 
 
 def _request(

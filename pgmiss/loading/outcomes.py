@@ -18,10 +18,11 @@ from pgmiss.readers.sources import Input
 _COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
 
 
-def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> None:
+def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> list[str]:
     """Store the outcome_file of `options`, and put its outcome_table there in its place.
 
     Only the subject and the outcome are read. They replace those subjects' earlier outcomes.
+    Gives the ids for `spellings.clash`.
     """
     source, known = options.pop("outcome_file"), tables.existing(cursor, name)
     subject = options.get("subject") or (known and _key(known.roles, "subject"))
@@ -76,6 +77,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     cursor.execute(emptied.format(table), [subject])
     copy_in(cursor, table.as_string(), rows)
     options["outcome_table"] = table.as_string()
+    return raw.beyond_ascii(raw.whole(rows[subject]))
 
 
 def _key(roles: dict[str, str], role: str) -> str:

@@ -1,13 +1,16 @@
-"""What values that are valid one by one give away together: another unit, or a missing code."""
+"""What values that are valid one by one give away together: another unit, a code, or a date."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from pgmiss.db.load import source_view
+from pgmiss.db.server import one
 from pgmiss.loading.request import Request
 from pgmiss.options import CODES
 from pgmiss.panel import Floats
+from pgmiss.readers.dates import SERIAL
 from pgmiss.readers.numbers import is_word
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
@@ -43,9 +46,20 @@ def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, 
     high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
     for code in values[[0, -1]][[low, high]]:
         said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
-        request.ledger.remarks[
-            f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}"
-        ] = 1
+        request.ledger.remark(f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}")
+
+
+def note_serial_dates(request: Request) -> None:
+    # The years 1982 to 2064.
+    query = f"""
+        select bool_and("time"::text ~ '^[345][0-9]{{4}}([.]|$)')
+        from (select "time" from {source_view(request.cursor, request.name)} limit 1000) head
+    """
+    if one(request.cursor, query)[0]:
+        request.ledger.remark(
+            "The times are numbers that look like a spreadsheet's dates. If they are, load again "
+            f"with --replace --time-format {SERIAL}."
+        )
 
 
 def check_scale(
@@ -87,4 +101,4 @@ def check_scale(
             f"--same-scale {name!r}."
         )
     elif len(np.unique(stored.values)) > 2:
-        request.ledger.remarks[f"{said} Check it."] = 1
+        request.ledger.remark(f"{said} Check it.")

@@ -177,7 +177,7 @@ class _Rows:
             elif profile.sql_type(name) == TEXT and (pair := profile.respellings(name)):
                 # They cannot be merged, since AA and Aa are two genotypes.
                 said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
-                request.ledger.remarks[said] = 1
+                request.ledger.remark(said)
         self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
         settings["carry"] = [
             name for name in settings.get("carry", ()) if name not in self._left_out
@@ -275,7 +275,7 @@ def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
         )
     overruled, corrected = staging.overrule(keep := request.options.get("repeats", "first"))
     said = f"{count(overruled, 'row')} lost a value to the {keep} of a subject and time."
-    request.ledger.remarks[f"{said} See pgmiss.skipped_rows."] = 1
+    request.ledger.remark(f"{said} See pgmiss.skipped_rows.")
     return corrected
 
 

@@ -13,7 +13,7 @@ from xml.parsers import expat
 
 from pgmiss.errors import InputError
 from pgmiss.readers import raw
-from pgmiss.readers.raw import Described, RawTable
+from pgmiss.readers.raw import Described, RawTable, Remark
 from pgmiss.readers.records import MAX_DEPTH
 
 _COLUMNS = ("time", "end_time", "variable", "device", "value", "unit")
@@ -105,7 +105,7 @@ class _Records:
     def __init__(self, asked: Collection[str]) -> None:
         self._asked, self._described = asked, Described()
         self._rows: list[tuple[Any, ...]] = []
-        self._remarks: Counter[str] = Counter()
+        self._remarks: Counter[Remark] = Counter()
         self._names: dict[str, str | None] = {}
         self._before: tuple[Any, int] = (None, 0)
         self.count = self.elements = self._depth = 0
@@ -130,7 +130,7 @@ class _Records:
             self.count += 1
             self._add(given)
         elif element not in ("ExportDate", "Me", "Correlation"):
-            self._remarks[f"{{}} left out: {element[:60]}."] += 1
+            self._remarks[Remark(f"left out: {element[:60]}.", "record")] += 1
 
     def _add(self, given: dict[str, str]) -> None:
         kind, value, unit = given.get("type", ""), given.get("value"), given.get("unit")
@@ -141,7 +141,7 @@ class _Records:
             self._described.setdefault(name, {"measure": "amount"})
             value, unit = "0" if value and value.endswith("Awake") else _minutes(start, end), "min"
         elif (name := self._variable(kind)) is None:
-            self._remarks[f"{{}} left out: {kind[:80]}."] += 1
+            self._remarks[Remark(f"left out: {kind[:80]}.", "record")] += 1
             return
         if unit == "%" and value:
             value = _in_percent(value)

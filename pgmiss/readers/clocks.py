@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
 from pgmiss.readers.columns import convert
+from pgmiss.readers.dates import SERIAL
 from pgmiss.readers.ledger import BadRows
 from pgmiss.readers.profile import FLOAT, NAIVE, ZONED, Profile
 from pgmiss.readers.raw import RawTable, matches, rows_of
@@ -86,6 +87,11 @@ class Clock:
         written = NAIVE if self._written[name] == "date" else self._written[name]
         local = self.zone or self.zone_column
         self.kind = self.kind or (ZONED if written == NAIVE and local else written)
+        if written == FLOAT and self.kind in (NAIVE, ZONED):
+            raise InputError(
+                f"Column {name!r} holds numbers, and the dataset's times are dates. Write them "
+                f"alike; or if they are a spreadsheet's dates, give --time-format {SERIAL}."
+            )
         if written != self.kind and (written, self.kind) != (NAIVE, ZONED):
             raise InputError(
                 f"Column {name!r} holds {written}, and the dataset's times are {self.kind}. Write "

@@ -58,6 +58,8 @@ _FORMS = {
 }
 NUMBER_TYPES = ("smallint", "integer", WHOLE, FLOAT, "real", EXACT)
 _KEYS = ("subject", "time")
+# The years 1927 to 2173, and so no day of a study. A mark after five digits is a decimal one.
+_SERIAL = r"^[1-9]\d{4}([.,]\d+)?$"
 
 
 def convert(
@@ -164,10 +166,21 @@ class _Column(Distinct):
     def _in_iso(self) -> pa.Array:
         form, given = self._profile.options.get("time_format"), self.table.columns[self.name]
         if form and self._role in ("time", "end") and not pa.types.is_temporal(given.type):
-            return self._by_format(form)
+            return self._from_serials() if form == dates.SERIAL else self._by_format(form)
         if not matches(self.values, dates.ISO).false_count:
             return self.values
         return dates.Written(self.values).in_iso(self._profile.date_order(self.name))
+
+    def _from_serials(self) -> pa.Array:
+        serial = matches(self.values, _SERIAL)
+        # A spreadsheet that left some dates as text may have swapped day and month in the others.
+        self._refuse_any(
+            pc.invert(pc.or_(serial, matches(self.values, dates.ISO))),
+            "is not a spreadsheet's number for a date, such as 45322. Write every time alike.",
+        )
+        days = pc.replace_substring(pc.if_else(serial, self.values, None), ",", ".")
+        seconds = pc.round(pc.multiply(pc.subtract(days.cast(pa.float64()), 25_569), 86_400))
+        return pc.coalesce(as_text(seconds.cast(pa.int64()).cast(pa.timestamp("s"))), self.values)
 
     def _by_format(self, form: str) -> pa.Array:
         if "%Y" not in form and "%y" not in form:
@@ -202,6 +215,12 @@ class _Column(Distinct):
                 pc.and_(wrong, matches(self.text, r"^[-+]?\d+(,[\d.,]+|(\.\d{3})+(,\d+)?)$")),
                 f"{problem}Its marks could be for decimals or for thousands: give the decimal "
                 "one, with --decimal , or --decimal . as the case is.",
+            )
+        if kind in ("date", NAIVE) and self._role in ("time", "end"):
+            self._refuse_any(
+                pc.and_(wrong, matches(self.text, _SERIAL)),
+                f"{problem}If it is a spreadsheet's number for one, give --time-format "
+                f"{dates.SERIAL}.",
             )
         if self._stored:
             problem += "Correct it, or load all rows with --replace, which chooses the types anew."

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pgmiss.errors import InputError
 from pgmiss.readers import numbers
 from pgmiss.readers.profile import as_text
-from pgmiss.readers.raw import RawTable, is_text, matches
+from pgmiss.readers.raw import RawTable, Remark, beyond_ascii, is_text, matches
 from pgmiss.results import count
 
 Result = TypeVar("Result")
@@ -53,7 +53,8 @@ class Ledger:
         self.aside.seek(0)
         self.aside.truncate()
         self.rows = self.skipped = 0
-        self.remarks: Counter[str] = Counter()
+        self.remarks: Counter[Remark] = Counter()
+        self.unusual_ids: set[str] = set()
         self._problems: dict[tuple[str, str], tuple[str, int]] = {}
 
     @property
@@ -67,11 +68,16 @@ class Ledger:
         first, before = self._problems.get(sort or (message, ""), (message, 0))
         self._problems[sort or (message, "")] = first, before + rows
 
+    def remark(self, text: str) -> None:
+        self.remarks[Remark(text)] = 1
+
     def take(self, table: RawTable) -> None:
         """Account for a batch as its reader gave it."""
         self.on_stage(f"Loading ({table.done:.0%})")
         self.rows += len(table) + len(table.broken)
         self.remarks.update(table.remarks)
+        if self.subject:
+            self.unusual_ids.update(beyond_ascii(table.columns[self.subject]))
         for number, text, problem in table.broken:
             if not self.skipping:
                 self.object(f"Row {number} {problem}{_SKIPPING}", ("", "broken"))
@@ -119,12 +125,13 @@ class Ledger:
             if (found := pc.equal(column, word)).true_count:
                 column = pc.if_else(found, pa.scalar(number, column.type), column)
                 if number is None:
-                    self.remarks[f"{{}} of {name!r} read as missing: {word!r}."] += found.true_count
+                    said = f"of {name!r} read as missing: {word!r}."
+                    self.remarks[Remark(said, "value")] += found.true_count
         if self._censored and (limits := matches(column, numbers.CENSORED)).true_count:
             action = "limit stored" if self._censored == "limit" else "left empty"
             self._record(table.filter(limits), name, action, "is a limit, and no measurement.")
-            said = f"{{}} of {name!r} gave only a limit: {action}. See pgmiss.skipped_rows."
-            self.remarks[said] += limits.true_count
+            said = f"of {name!r} gave only a limit: {action}. See pgmiss.skipped_rows."
+            self.remarks[Remark(said, "value")] += limits.true_count
             bare = pc.replace_substring_regex(column, numbers.CENSORED, r"\1")
             column = bare if self._censored == "limit" else pc.if_else(limits, None, column)
         return table.with_columns({name: column})

@@ -302,7 +302,10 @@ class Profile:
 
     def _time_type(self, seen: _Evidence) -> str:
         rows = seen.rows
-        if (form := self.options.get("time_format")) and not seen.stamped:
+        if (form := self.options.get("time_format")) == dates.SERIAL:
+            clocked = rows["fraction"] + rows["with comma"] + rows[NAIVE] + seen.stamped
+            return NAIVE if clocked else "date"
+        if form and not seen.stamped:
             return ZONED if "%z" in form else NAIVE if has_clock(form) else "date"
         if rows["compact"] == rows["present"] > 0:
             return "date"

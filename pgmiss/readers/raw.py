@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
+from pgmiss.results import count
 
 # Each variable's settings, named as in `Dataset.set`.
 Described: TypeAlias = dict[str, dict[str, Any]]
@@ -36,6 +37,16 @@ class Broken(NamedTuple):
     problem: str
 
 
+class Remark(NamedTuple):
+    """With a `noun`, the text follows a count of such things."""
+
+    text: str
+    noun: str = ""
+
+    def said(self, number: int) -> str:
+        return f"{count(number, self.noun)} {self.text}" if self.noun else self.text
+
+
 @dataclass(frozen=True)
 class RawTable:
     """With `untyped`, every column is text that has yet to be interpreted."""
@@ -48,7 +59,7 @@ class RawTable:
     origins: dict[str, pa.Array] = field(default_factory=dict)
     described: Described = field(default_factory=dict)  # by the file, up to this batch
     broken: Sequence[Broken] = ()
-    remarks: Mapping[str, int] = field(default_factory=dict)  # each may have a {} for its count
+    remarks: Mapping[Remark, int] = field(default_factory=dict)
     done: float = 1  # the share of the file that has been read
     kept: np.ndarray | None = None  # after a filter, the rows' places in their batch
 
@@ -120,6 +131,14 @@ def is_text(kind: pa.DataType) -> bool:
 
 def matches(text: pa.Array, pattern: str) -> pa.BooleanArray:
     return pc.match_substring_regex(text, pattern)
+
+
+def beyond_ascii(column: pa.Array) -> list[str]:
+    """Its distinct texts that have other characters."""
+    if not is_text(column.type):
+        return []
+    text = column.cast(pa.large_string())
+    return list(text.filter(pc.invert(pc.string_is_ascii(text))).unique().to_pylist())
 
 
 def trimmed(text: pa.Array) -> pa.Array:
@@ -202,10 +221,10 @@ def require(names: Iterable[str], columns: Collection[str]) -> None:
             raise InputError(f"There is no column {name!r}. The columns are: {shown}.")
 
 
-def check_width(count: int, limit: int = MAX_COLUMNS) -> None:
-    if count > limit:
+def check_width(width: int, limit: int = MAX_COLUMNS) -> None:
+    if width > limit:
         remedy = "Name those you need in --columns" if limit == MAX_COLUMNS else "Remove some"
-        raise InputError(f"There are {count:,} columns; the limit is {limit:,}. {remedy}.")
+        raise InputError(f"There are {width:,} columns; the limit is {limit:,}. {remedy}.")
 
 
 def check_names(names: Sequence[str]) -> list[str]:

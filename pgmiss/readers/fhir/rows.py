@@ -10,7 +10,7 @@ import numpy as np
 from pgmiss.errors import InputError
 from pgmiss.readers import raw, records, units
 from pgmiss.readers.fhir import elements
-from pgmiss.readers.raw import DAY_END, WITHDRAWN, Broken, Described, RawTable
+from pgmiss.readers.raw import DAY_END, WITHDRAWN, Broken, Described, RawTable, Remark
 
 _VOID = ("entered-in-error", "cancelled")
 _OTHERS = "neither Observation nor QuestionnaireResponse"
@@ -30,7 +30,7 @@ class _Rows:
     def _start(self) -> None:
         self.rows: list[tuple[Any, ...]] = []
         self.broken: list[Broken] = []
-        self._remarks: Counter[str] = Counter()
+        self._remarks: Counter[Remark] = Counter()
 
     def batch(self, done: float) -> RawTable:
         facts = {"described": self._described, "broken": self.broken, "remarks": self._remarks}
@@ -39,7 +39,7 @@ class _Rows:
         return table
 
     def _leave_out(self, what: str) -> None:
-        self._remarks[f"{{}} left out: {what[:100]}."] += 1
+        self._remarks[Remark(f"left out: {what[:100]}.", "record")] += 1
 
     def _describe(self, name: str, label: str | None) -> dict[str, Any]:
         return self._described.setdefault(name, {"label": label} if label else {})

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pgmiss.errors import InputError
 from pgmiss.readers import raw
-from pgmiss.readers.raw import Described, RawTable
+from pgmiss.readers.raw import Described, RawTable, Remark
 from pgmiss.readers.redcap import branching
 from pgmiss.readers.redcap.branching import EVENT, Gate, UnsupportedError
 from pgmiss.readers.redcap.dictionary import Field, box
@@ -47,7 +47,7 @@ class Project:
                 f"{field.form}_complete",
             } & self._cells.keys():
                 self._cells[name] = self._cells[name].str.removesuffix(".0")
-        self._described, self._remarks = Described(), Counter[str]()
+        self._described, self._remarks = Described(), Counter[Remark]()
         self._conditions: dict[str, list[str]] = {}
         self._events, self._repeated = self._get(EVENT).fillna(""), self._get(_INSTRUMENT).notna()
         self._records = self._cells[self._subject].fillna("")
@@ -133,7 +133,7 @@ class Project:
                         f"{field.name!r} is carried: its branching logic cannot be read. Give it "
                         "with --skip-if."
                     )
-                    self._remarks[said] = 1
+                    self._remarks[Remark(said)] = 1
                 described = {name: {"type": "carried"} for name in names}
         if field.type == "checkbox":
             ticked = pd.concat([self._cells[name] == "1" for name in names], axis=1).any(axis=1)
@@ -163,9 +163,8 @@ class Project:
         if (
             unlisted := column[~column.isin([*field.choices, *codes])].dropna()
         ).size and field.choices:
-            self._remarks[f"{{}} of {field.name!r} not among the dictionary's choices."] = (
-                unlisted.size
-            )
+            said = f"of {field.name!r} not among the dictionary's choices."
+            self._remarks[Remark(said, "value")] = unlisted.size
 
     def _branch(self, field: Field, logic: branching.Logic, earlier: set[str]) -> "pd.Series[bool]":
         """Where REDCap shows the field. A condition can only name its own row, so an answer from
