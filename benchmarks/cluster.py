@@ -3,12 +3,16 @@ processes."""
 
 import os
 import time
+from unittest.mock import patch
 
 import psycopg
 from distributed import LocalCluster
 
 from benchmarks.common import scratch_database, table
 from benchmarks.shapes import panel
+
+# As docs/scale.md starts a Dask worker.
+_ALLOCATOR = {"MALLOC_TRIM_THRESHOLD_": "268435456", "MALLOC_MMAP_THRESHOLD_": "33554432"}
 
 
 def stages(dataset, model, cluster):
@@ -41,7 +45,10 @@ def main():
             "dashboard_address": None,
             "env": {"PGMISS_THREADS": "1"},
         }
-        with LocalCluster(n_workers=cores, host="127.0.0.1", **options) as cluster:
+        with (
+            patch.dict(os.environ, _ALLOCATOR),
+            LocalCluster(n_workers=cores, host="127.0.0.1", **options) as cluster,
+        ):
             stages(dataset, model, cluster.scheduler_address)
             connection.execute("vacuum")
             rows.append(

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any
 
 from pgmiss import __version__
@@ -46,8 +46,18 @@ class Cluster:
         import cloudpickle
         from distributed import KilledWorker
 
+        turns = count()
+
         def submit(item: Item) -> Any:
-            return self._client.submit(_call, shared, _Sealed(cloudpickle.dumps(item)), pure=False)
+            # Left to itself, Dask queues every task on the worker that holds `shared`.
+            workers = sorted(self._client.nthreads())
+            wish = (
+                {"workers": workers[next(turns) % len(workers)], "allow_other_workers": True}
+                if workers
+                else {}
+            )
+            sealed = _Sealed(cloudpickle.dumps(item))
+            return self._client.submit(_call, shared, sealed, pure=False, **wish)
 
         with warnings.catch_warnings():
             # It advises scatter, whose data is lost with the worker that holds it.

@@ -499,8 +499,8 @@ def test_a_spreadsheets_numbers_for_dates(db, csv, kind):
     [remark] = db.load("e", csv(serials), **options | {"step": 1}).loaded.remarks
     assert "--time-format spreadsheet" in remark
     for wrong in ("12", "13/01/2024"):
-        with pytest.raises(pgmiss.InputError, match=r"row 3.*not a spreadsheet's number"):
-            db.load("d", csv(serials.replace("45304", wrong)), time_format="spreadsheet", **options)
+        with pytest.raises(pgmiss.InputError, match=r"row 2.*not a spreadsheet's number"):
+            db.load("d", csv(serials.replace("45293", wrong)), time_format="spreadsheet", **options)
 
 
 @pytest.mark.parametrize("text", ["id,day,x\n1,45293.35417,1\n", "id;day;x\n1;45293,35417;1\n"])
