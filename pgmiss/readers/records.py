@@ -14,6 +14,7 @@ LINE_ENDINGS = (".jsonl", ".ndjson")
 MAX_DEPTH = 32
 _MAX_DOCUMENT = 500_000_000
 _KEPT_CELLS = 2_000_000
+_PLAIN = frozenset((str, type(None)))
 
 
 class Record(NamedTuple):
@@ -83,21 +84,22 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
     """A nested object gives columns such as vitals.pulse. A list stays text."""
     encoding, found, kept = options.get("encoding", "utf-8"), dict[str, Any](), list[Record]()
     # Any record may be the first to have a column.
-    for at, record in enumerate(read(path, encoding)):
-        if isinstance(record.content, dict):
-            found |= _flat(record.content, record.number)
+    for at, record in enumerate(_flattened(path, encoding)):
+        if isinstance(record.content, dict) and not record.content.keys() <= found.keys():
+            found |= record.content
             raw.check_width(len(found), raw.MAX_FILE_COLUMNS)
         kept.append(record)
         if not (small := at * max(len(found), 10) < _KEPT_CELLS):
             kept.clear()
     if not found:
         raise InputError(f"{path} has no JSON object. It needs one for each row.")
-    names, records = raw.check_names(list(found)), iter(kept) if small else read(path, encoding)
+    names = raw.check_names(list(found))
+    records = iter(kept) if small else _flattened(path, encoding)
     while part := list(islice(records, raw.BATCH_CELLS // max(len(names), 10))):
         rows, broken = [], []
         for number, content, _ in part:
             if isinstance(content, dict):
-                rows.append([number, *map(_flat(content, number).get, found)])
+                rows.append([number, *map(content.get, found)])
             elif isinstance(content, Broken):
                 broken.append(content)
             else:
@@ -105,11 +107,16 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         yield raw.from_rows(names, rows, broken=broken, done=part[-1].done)
 
 
+def _flattened(path: Path, encoding: str) -> Iterator[Record]:
+    for record in read(path, encoding):
+        number, content, done = record
+        plain = not isinstance(content, dict) or _PLAIN.issuperset(map(type, content.values()))
+        yield record if plain else Record(number, _flat(content, number), done)
+
+
 def _flat(record: dict[str, Any], number: int, prefix: str = "", depth: int = 0) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise too_deep(number)
-    if not prefix and {*map(type, record.values())} <= {str, type(None)}:
-        return record
     cells: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):

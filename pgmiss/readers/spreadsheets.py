@@ -5,6 +5,7 @@ import zipfile
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -99,12 +100,14 @@ def _rows(sheet: CalamineSheet, above: int, header: list[str]) -> Iterator[RawTa
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for below in range(top + 1, min(bottom, sheet.end[0]) + 1) if top > above else ():
             merged.setdefault(below, []).append(left - sheet.start[1])
+    # Most numbers repeat another cell's.
+    remembered = lru_cache(1 << 16)(_text)
     places = [str(at) for at in range(len(header))]
     cells, before, first = islice(enumerate(_cells(sheet)), above + 1, None), list[Any](), True
     while (part := list(islice(cells, raw.BATCH_CELLS // len(header) + 1))) or first:
         rows, first = [], False
         for at, row in part:
-            texts = [_text(cell) for cell in row]
+            texts = [remembered(cell) if type(cell) is float else _text(cell) for cell in row]
             for place in merged.get(at, ()):
                 if 0 <= place < len(texts):
                     texts[place] = before[place]
