@@ -1,6 +1,7 @@
 """From a table to a filled view, beside pandas and KNNImputer; and the time outside the method."""
 
 import io
+from functools import partial
 
 import pandas as pd
 import psycopg
@@ -38,14 +39,21 @@ def against_pandas(database, connection):
     return {"`attach` and `train`, s": ours, "The peers, s": slow, "Times faster": slow / ours}
 
 
-def plain_copy(connection, source):
-    with connection.transaction(), connection.cursor() as cursor:
-        cursor.execute(f"create table copied (like {source})")
-        with cursor.copy(f"copy {source} to stdout") as copy:
-            (text := io.BytesIO()).writelines(copy)
-        with cursor.copy("copy copied from stdin") as copy:
-            copy.write(text.getvalue())
-        cursor.execute("drop table copied")
+def copy_out(connection, source):
+    with connection.cursor().copy(f"copy {source} to stdout") as copy:
+        (text := io.BytesIO()).writelines(copy)
+    return text.getvalue()
+
+
+def plain_copy(connection, source, texts=None):
+    """`source` out; and into tables with no index, the same or else `texts`, by their tables."""
+    with connection.transaction():
+        text = copy_out(connection, source)
+        for like, rows in (texts or {source: text}).items():
+            connection.execute(f"create table copied (like {like})")
+            with connection.cursor().copy("copy copied from stdin") as copy:
+                copy.write(rows)
+            connection.execute("drop table copied")
 
 
 def outside_the_method(database, connection, subjects):
@@ -68,14 +76,22 @@ def outside_the_method(database, connection, subjects):
             ours = timed(lambda dataset=dataset, model=model: dataset.rollback(model))[0]
         finally:
             Models.fill = real
-        plain = timed(lambda: plain_copy(connection, f"t{subjects}"), 3)[0]
-        source = dataset.name.rstrip("0123456789")
+        query = "select id from pgmiss_private.dataset where name = %s"
+        [number] = connection.execute(query, [dataset.name]).fetchone()
+        tables = (f"pgmiss_private.{part}_{number}" for part in ("fills", "bounds", "subjects"))
+        results = {name: copy_out(connection, name) for name in tables}
+        plain, alike = (
+            timed(partial(plain_copy, connection, f"t{subjects}", texts), 3)[0]
+            for texts in (None, results)
+        )
         yield {
             "Rows": 10 * subjects,
-            "Source": source,
+            "Source": dataset.name.rstrip("0123456789"),
             "Seconds": ours,
-            "COPY's": plain,
+            "COPY, source in": plain,
             "Ratio": ours / plain,
+            "COPY, results in": alike,
+            "Its ratio": ours / alike,
         }
 
 

@@ -72,10 +72,14 @@ class Cases:
 
     @cached_property
     def weights(self) -> Floats:
-        """A subject's one outcome counts half at its last row, and half over all of them."""
+        return self.weights_among(np.arange(len(self)))
+
+    def weights_among(self, rows: Ints) -> Floats:
+        """A subject's one outcome counts half at its last row, and half over all its `rows`."""
         if self.target.until is None:
-            return np.ones(len(self))
-        return 0.5 * self.is_last + 0.5 / np.diff(self.inputs.starts)[self.inputs.subject_of_row]
+            return np.ones(len(rows))
+        owners = self.inputs.subject_of_row[rows]
+        return 0.5 * self.is_last[rows] + 0.5 / np.bincount(owners)[owners]
 
     @cached_property
     def outcome_lines(self) -> Floats:

@@ -48,12 +48,7 @@ class Table:
 
     @cached_property
     def weights(self) -> Floats:
-        """As the cases', where the table has only some of a subject's rows."""
-        cases = self.cases
-        if cases.target.until is None:
-            return np.ones(len(self.rows))
-        owners = cases.inputs.subject_of_row[self.rows]
-        return 0.5 * cases.is_last[self.rows] + 0.5 / np.bincount(owners)[owners]
+        return self.cases.weights_among(self.rows)
 
     @cached_property
     def scores(self) -> Floats:
