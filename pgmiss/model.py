@@ -71,7 +71,7 @@ class Model:
         for at, variable in enumerate(panel.variables):
             if variable.type == "ordinal" and model._usable[at]:
                 learned[f"grid_{at}"] = _grid(variable, panel.values[at, ~panel.gaps[at]])
-        if withheld is not None:
+        if withheld is not None and withheld.any():
             panel = panel.without(withheld)
         if model._usable.any():
             method.fit(model._spread_constants(panel).only(model._usable))

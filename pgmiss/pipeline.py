@@ -52,10 +52,12 @@ def train(
     parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
     if parent:
         hidden &= ~parent.method.taught(truth)
-    withheld = reserved = _reserve(panel, rival, random) if rival else None
+    withheld = np.zeros_like(panel.gaps)
     if once := len(panel) >= imputers.create(method, settings, options).ample_rows:
-        withheld = np.zeros_like(panel.gaps) if reserved is None else reserved.copy()
-        withheld[:, rows] |= hidden
+        withheld[:, rows] = hidden
+    reserved = _reserve(panel, rival, withheld, random) if rival else None
+    if reserved is not None:
+        withheld |= reserved
     model = Model.fit(panel, method, settings, options, withheld, parent)
 
     on_stage("Scoring on hidden cells")
@@ -101,12 +103,14 @@ def _only_grew(
     return before < now and earlier.recipe == (method, settings, options)
 
 
-def _reserve(panel: Panel, rival: Model, random: np.random.Generator) -> Mask | None:
+def _reserve(panel: Panel, rival: Model, hidden: Mask, random: np.random.Generator) -> Mask | None:
     unseen = rival.unseen_rows(panel) & ~panel.gaps
     share = min(_RESERVED_SHARE, _MOST_RESERVED / max(unseen.sum(), 1))
     if unseen.sum() * share < _FEWEST_RESERVED:
         return None
     reserved = hide(with_constants(panel), share, random) & unseen
+    # A rare variable must keep a value to learn from.
+    reserved[(reserved | hidden | panel.gaps).all(axis=1)] = False
     return reserved if reserved.any() else None
 
 

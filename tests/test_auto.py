@@ -16,6 +16,7 @@ from pgmiss.imputers.auto.linear import solve_subsets
 from pgmiss.imputers.base import Settings
 from pgmiss.kernels import context, smoother
 from pgmiss.model import Model
+from pgmiss.panel import Variable
 
 MODEL = np.array([0.4, 0.3, 0.2, 0.1, 9, 1.5])
 STARTS = np.array([0, 1, 30, 70])
@@ -345,3 +346,15 @@ def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypa
     assert once.model.learned.keys() == twice.model.learned.keys()
     rival = pipeline.train(panel, "mean", Settings(), {}).model
     assert pipeline.train(panel, "auto", Settings(), {}, rival).verdict.publish
+
+
+def test_hidden_and_reserved_cells_leave_a_rare_variable_a_value(monkeypatch):
+    monkeypatch.setattr(Auto, "ample_rows", 0)
+    panel = cohort(60).only(np.arange(13) < 3)
+    rare = np.full(len(panel), np.nan)
+    rare[[-20, -1]] = 3.5, 4.5
+    panel = panel.with_variable(Variable("rare"), rare)
+    rival = pipeline.train(panel.take(np.arange(80)), "mean", Settings(), {}).model
+    for seed in range(6):
+        model = pipeline.train(panel, "auto", Settings(seed=seed), {}, rival).model
+        assert np.isfinite(model.fill(panel).values).all()

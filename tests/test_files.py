@@ -523,3 +523,9 @@ def test_one_id_with_accents_in_two_encodings_is_refused(db, csv, kind, ids):
     with refused():
         dataset.set(outcome="died", outcome_file=csv(f"id,died\n{ids[1]},1\n"), until="2 days")
     assert dataset.imputed()["id"].tolist() == [ids[0]]
+
+
+def test_an_id_with_an_accent_loads_into_a_latin_1_database(new_database, csv):
+    db = pgmiss.connect(new_database("template0 encoding 'LATIN1' locale 'C'"))
+    db.install()
+    assert db.load("d", csv("id,day,x\nZoë,0,1\n"), **KEYS).imputed()["id"].tolist() == ["Zoë"]

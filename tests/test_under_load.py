@@ -98,10 +98,11 @@ def test_nobody_fails_waits_or_grows(everything, sql, admin, direct_url, start, 
     )
     for (log,) in sql("select tablename from pg_tables where tablename ~ '^(changes|unmerged)_'"):
         until(lambda log=log: not sql(f"table pgmiss_private.{log}"))
-    third = len(sizes) // 3
-    print("Bytes, by third:", max(sizes[:third]), max(sizes[third:-third]), max(sizes[-third:]))
-    print("Jobs:", sql.one("select max(id) from pgmiss.jobs"))
-    assert not LONG or max(sizes[-third:]) < 1.2 * max(sizes[third:-third])
+    if LONG:
+        third = len(sizes) // 3
+        print("Bytes:", max(sizes[:third]), max(sizes[third:-third]), max(sizes[-third:]))
+        print("Jobs:", sql.one("select max(id) from pgmiss.jobs"))
+        assert max(sizes[-third:]) < 1.2 * max(sizes[third:-third])
 
 
 def test_a_log_that_no_refresh_empties_is_cut_down(db, sql, visits):

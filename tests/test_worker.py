@@ -82,7 +82,7 @@ def test_two_workers_fire_each_tick_once_and_share_no_dataset(db, visits, sql, s
     assert not sql("""
         select from pgmiss.jobs x join pgmiss.jobs y using (dataset)
         where x.id < y.id and y.started_at < x.finished_at""")
-    assert all("succeeded" in each.log() for each in workers)
+    until(lambda: sum(each.log().count("succeeded") for each in workers) == 6)
 
 
 def test_drain_does_what_is_due_and_stops(d, sql, start, db, visits):

@@ -15,7 +15,9 @@ def clash(cursor: Cursor, name: str, ids: Collection[str]) -> str | None:
     others = [
         other for each in ids for form in ("NFC", "NFD") if (other := normalize(form, each)) != each
     ]
-    if not others:
+    # Another encoding holds only one of the forms, and fails on the other. None holds a NUL.
+    others = [each for each in others if "\0" not in each]
+    if not others or cursor.connection.info.parameter_status("server_encoding") != "UTF8":
         return None
     source = source_view(cursor, name)
     found = cursor.execute(

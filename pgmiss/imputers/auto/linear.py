@@ -133,9 +133,8 @@ def _regressions(inputs: Singles, target: Singles, optional: int) -> Singles:
 
 
 def solve_subsets(matrix: Floats, right: Floats, optional: int) -> Floats:
-    """Row n solves the positive definite system without those of the first `optional` unknowns
-    whose
-    bit in n is clear, and has 0 for them. Subsets share the steps of Gauss-Jordan elimination."""
+    """Row n solves a positive definite system with only some of its first `optional` unknowns:
+    those whose bit in n is set. The others are 0. Subsets share Gauss-Jordan's steps."""
     order = np.roll(np.arange(len(right)), -optional)
     systems = np.column_stack([matrix[:, order], right])[None]
     for at in order:
