@@ -178,7 +178,7 @@ def _forward(cases: Cases, labelled: Mask) -> list[Split]:
     if cases.target.until is not None:
         if not cases.target.dated:
             return []
-        begins = panel.time[panel.starts[panel.subject_of_row]]
+        begins = panel.time[panel.first_of_row]
     split = outcomes.forward(begins, cases.known_at, labelled)
     return [split] if split.learned.sum() >= _FEWEST_LABELS else []
 

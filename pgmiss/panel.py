@@ -85,6 +85,11 @@ class Panel:
     def subject_of_row(self) -> Ints:
         return np.repeat(np.arange(len(self.subjects)), np.diff(self.starts))
 
+    @property
+    def first_of_row(self) -> Ints:
+        """For each row, its subject's first."""
+        return self.starts[self.subject_of_row]
+
     @cached_property
     def steps(self) -> Floats:
         """Time since the row before; infinite on a subject's first row."""
@@ -95,7 +100,7 @@ class Panel:
     @cached_property
     def elapsed(self) -> Floats:
         """Time since the subject's first row."""
-        return self.time - self.time[self.starts[self.subject_of_row]]
+        return self.time - self.time[self.first_of_row]
 
     @cached_property
     def level_counts(self) -> list[int]:
@@ -198,7 +203,7 @@ class Panel:
     def before(self, marked: Mask) -> Ints:
         """For each row, its subject's latest marked row up to it, or -1."""
         latest = np.maximum.accumulate(np.where(marked, np.arange(len(self)), -1))
-        return np.where(latest >= self.starts[self.subject_of_row], latest, -1)
+        return np.where(latest >= self.first_of_row, latest, -1)
 
     def after(self, marked: Mask) -> Ints:
         """For each row, its subject's earliest marked row from it on, or -1."""

@@ -17,7 +17,7 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     """
     lent = borrowed_gaps(panel, random)
     lent_share = lent.sum() / max((~panel.gaps).sum(), 1)
-    place = np.arange(len(panel)) - panel.starts[panel.subject_of_row]
+    place = np.arange(len(panel)) - panel.first_of_row
     chosen = random.random(len(panel)) * lent_share < share / 2
     lent &= chosen[np.cumsum(place % _STRETCH == 0) - 1]
     return hide_in_runs(panel, share - min(lent_share, share / 2), random, lent)

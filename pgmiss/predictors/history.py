@@ -73,9 +73,8 @@ class Table:
         def summary(column: Floats, lagged: bool = False) -> Singles:
             return summarise(column, inputs.time, inputs.starts, self.rows, lagged)
 
-        first = inputs.starts[inputs.subject_of_row]
         plain = [*vars(cases.missingness).values(), inputs.elapsed]
-        plain += [np.arange(len(cases)) - first, *self._calendar(), *self._lags()]
+        plain += [np.arange(len(cases)) - inputs.first_of_row, *self._calendar(), *self._lags()]
         parts = [np.array([each[self.rows] for each in plain], np.float32)]
         parts += [
             summary(cases.missingness.count),

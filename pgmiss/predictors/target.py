@@ -34,7 +34,7 @@ class Target:
         """The rows that may be read."""
         if self.until is None:
             return np.ones(len(panel), bool)
-        began = panel.time[panel.starts[panel.subject_of_row]] if self.dated else 0
+        began = panel.time[panel.first_of_row] if self.dated else 0
         return panel.time - began <= self.until * (1 + 1e-9) - self.row_length
 
     def answer_rows(self, panel: Panel, answered: Mask) -> Ints:

@@ -131,7 +131,7 @@ class Auto(Method):
         rows = np.concatenate([np.empty(0, np.int64), *(each.rows for each in examples)])
         if context.state["constant"][line]:
             # Whole subjects, or trees would gain by telling who a held row belongs to.
-            held = held[context.panel.starts[context.panel.subject_of_row]]
+            held = held[context.panel.first_of_row]
         held, scale, absolute = held[rows], context.scale(line), self._absolute(context, line)
         if len(rows) < _FEWEST_EXAMPLES or held.all() or not held.any():
             return learned

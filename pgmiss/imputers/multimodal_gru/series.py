@@ -91,7 +91,7 @@ def split(panel: Panel, random: np.random.Generator) -> NDArray[np.int8]:
     result = np.empty(panel.gaps.shape, np.int8)
     for line, gaps in zip(result, panel.gaps, strict=True):
         earlier = np.cumsum(~gaps) - ~gaps
-        place = earlier - earlier[panel.starts[panel.subject_of_row]] + offset
+        place = earlier - earlier[panel.first_of_row] + offset
         count = panel.per_subject(np.add, (~gaps).astype(np.int64))
         line[:] = np.where(gaps, -1, np.searchsorted(_ENDS, place / np.maximum(count, 1)))
     return result
