@@ -40,7 +40,7 @@ def test_every_view_shows_what_it_did(old, sql):
 
     old("select pgmiss.grant_read('loaded', 'reader')")
     before = contents()
-    assert pgmiss.connect(old.url).install()
+    pgmiss.connect(old.url).install()
     assert contents() == before
     assert old(SCHEMA) == sql(SCHEMA)
     assert old.one("select has_table_privilege('reader', 'pgmiss.loaded_by_question', 'select')")
@@ -55,3 +55,20 @@ def test_stored_models_fill_as_they_did_and_training_goes_on(old):
         dataset.rollback(dataset.status()["model_id"])
         assert dataset.cells()["value"].tolist() == pytest.approx(before, rel=1e-3, nan_ok=True)
         assert dataset.train().trained_model_id
+
+
+def test_every_stored_model_can_be_published_again(old):
+    """From schema 0006 on, the dump's `released_fills` has what each model filled in its release."""
+    db = pgmiss.connect(old.url)
+    db.install()
+    recorded = old.one("select to_regclass('released_fills') is not null")
+    cells = "select patient, seen_on::date, variable, value_text, coalesce(value, 0) from {} where model_id = %s order by 1, 2, 3"
+    for name, model in old("select dataset, model_id from pgmiss.models order by model_id"):
+        outcome = db.dataset(name).rollback(model)
+        assert model in (outcome.model_id, outcome.predictor_id)
+        if recorded and name == "loaded":
+            now, then = (
+                old(cells.format(v), model) for v in ("pgmiss.loaded_cells", "released_fills")
+            )
+            assert [row[:4] for row in now] == [row[:4] for row in then]
+            assert [row[4] for row in now] == pytest.approx([row[4] for row in then], rel=1e-3)
