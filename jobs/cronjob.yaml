@@ -10,7 +10,8 @@ spec:
   concurrencyPolicy: Forbid
   jobTemplate:
     spec:
-      backoffLimit: 1
+      # The worker retries a job itself. A second pod would find nothing to do, and hide the failure.
+      backoffLimit: 0
       template:
         spec:
           restartPolicy: Never

@@ -150,11 +150,14 @@ class Database:
                 for name in everyone if dataset == "*" else [dataset]:
                     set_schedule(cursor, name, **entry)
 
-    def work(self, **options: Any) -> None:
-        """Be a worker, with the options of `pgmiss worker`. Call it from the main thread."""
+    def work(self, **options: Any) -> list[int]:
+        """Be a worker, with the options of `pgmiss worker`. Call it from the main thread.
+
+        With `drain`, gives the ids of the jobs that failed.
+        """
         from pgmiss.worker.loop import Worker, WorkerOptions
 
-        Worker(self.url, WorkerOptions(**options)).run()
+        return Worker(self.url, WorkerOptions(**options)).run()
 
     def query(self, query: str | sql.Composable) -> "pd.DataFrame":
         """The rows of one SELECT."""

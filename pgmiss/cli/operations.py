@@ -20,7 +20,7 @@ def _seconds(flag: str, default: float, least: float, help: str) -> Callable[[Co
 
 
 @main.command()
-@click.option("--drain", is_flag=True, help="Do what is due, and stop when no job is left.")
+@click.option("--drain", is_flag=True, help="Do what is due, then exit: with 1 if a job failed.")
 @_seconds("--lease", 30, 1, "How long a silent worker keeps its job.")
 @_seconds("--grace", 20, 0, "How long a job may go on after SIGTERM, before it is handed back.")
 @_seconds("--check-every", 5, 0.1, "How often to look for datasets that need a refresh.")
@@ -33,7 +33,9 @@ def worker(**options: Any) -> None:
     """Run jobs and schedules, and keep datasets fresh. Any number can run at once."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("pgmiss").setLevel(logging.INFO)
-    database().work(**options)
+    if failed := database().work(**options):
+        listed = ", ".join(map(str, failed))
+        raise click.ClickException(f"These jobs failed: {listed}. For why, run: pgmiss jobs")
 
 
 @main.command()

@@ -4,12 +4,29 @@ import json
 import sys
 from contextlib import suppress
 from importlib import import_module
+from inspect import signature
 from typing import Any
 
 import click
 
 from pgmiss import defaults
 from pgmiss.cli.common import database, dataset, list_option, main, together
+
+
+def _parse_method_options(
+    context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
+    """The client takes these as keywords beside its own, so none may have such a name."""
+    from pgmiss.dataset import Dataset
+
+    options = _parse_options(context, parameter, pairs)
+    taken = {name for call in (Dataset.train, Dataset.schedule) for name in signature(call).parameters}
+    flags = {flag for each in context.command.params for flag in each.opts}
+    for name in sorted(taken & options.keys()):
+        flag = f"--{name.replace('_', '-')}"
+        remedy = f"Give it as {flag}." if flag in flags else "Leave it out."
+        raise click.BadParameter(f"{name} is no option of a method. {remedy}")
+    return options
 
 
 def _parse_options(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
@@ -50,7 +67,7 @@ method_options = together(
         "options",
         metavar="NAME=VALUE",
         multiple=True,
-        callback=_parse_options,
+        callback=_parse_method_options,
         help="An option of the method, such as k=10, or half_life.chol=365 for one variable.",
     ),
     click.option(

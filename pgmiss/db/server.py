@@ -186,7 +186,7 @@ def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def _plain_url(url: str) -> str:
     """`url` as libpq takes it. No message quotes it, since it may hold a password."""
-    url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url)
+    url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url.strip())
     try:
         parts = conninfo_to_dict(url)
     except psycopg.ProgrammingError:

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from typing import IO, Any, NamedTuple
 
@@ -21,10 +22,12 @@ _ARROW_TYPES = {
     "int8": pa.int64(),
     "float4": pa.float32(),
     "float8": pa.float64(),
+    "interval": pa.int64(),
+}
+_DATE_TYPES = {
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
     "timestamptz": pa.timestamp("us", "UTC"),
-    "interval": pa.int64(),
 }
 
 
@@ -114,7 +117,10 @@ def column_types(cursor: Cursor, query: sql.Composable) -> dict[str, str]:
 
 
 def read_table(cursor: Cursor, query: sql.Composable) -> pa.Table:
-    """The rows of `query`, each column in the Arrow type nearest to its own."""
+    """The rows of `query`, each column in the Arrow type nearest to its own.
+
+    Dates stay text in a column with one that Arrow cannot hold: infinity, BC, or after 9999.
+    """
     types = column_types(cursor, query)
     cursor.execute("set local timezone = 'UTC'")
     columns = sql.SQL(", ").join(
@@ -133,6 +139,9 @@ def read_table(cursor: Cursor, query: sql.Composable) -> pa.Table:
             table = table.set_column(position, name, table[name].cast(pa.duration("us")))
         elif kind == "numeric":
             table = table.set_column(position, name, _numbers(table[name]))
+        elif kind in _DATE_TYPES:
+            with suppress(pa.ArrowInvalid):
+                table = table.set_column(position, name, table[name].cast(_DATE_TYPES[kind]))
     return table
 
 

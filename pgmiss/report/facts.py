@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_string_dtype
 from psycopg import sql
 
 from pgmiss.db import plan
@@ -117,6 +118,11 @@ class Facts:
             where,
             4 * _SAMPLED_CELLS,
         )
+        if len(cells) and is_string_dtype(cells["moment"]):
+            raise InputError(
+                f"Column {self.about.time_column!r} has a date that is infinite, BC or after 9999, "
+                "which cannot be charted. Correct or delete its row."
+            )
         elapsed: Any = cells["moment"] - cells.groupby("subject")["moment"].transform("min")
         days = elapsed / pd.Timedelta(days=1) if elapsed.dtype.kind == "m" else elapsed
         return cells.assign(elapsed=days.astype(float)).drop(columns="moment")

@@ -97,10 +97,14 @@ class Filler:
         fills, models = self.models.fill(batch), self.models
         counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
         missing = batch.panel.missing.sum(axis=1).tolist()
+        origins = Counter[Origin]()
+        # Added up, since the method `mean` and the fallback to it are one origin under two codes.
+        for origin, cells in zip(fills.origins[1:], np.asarray(counts)[1:].tolist(), strict=True):
+            origins[origin] += cells
         tally = Tally(
             len(batch.panel),
             len(fills.predictions.rows) if fills.predictions else 0,
-            Counter(dict(zip(fills.origins[1:], np.asarray(counts)[1:].tolist(), strict=True))),
+            origins,
             Counter({v.name: n for v, n in zip(batch.panel.variables, missing, strict=True)}),
         )
         parts = results.tables(batch, fills, models.model_id, models.predictor_id, self.codes)

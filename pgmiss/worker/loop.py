@@ -48,8 +48,11 @@ class Worker:
         self._stop_at: float | None = None
         self._announced, self._problem = float("-inf"), ""
 
-    def run(self) -> None:
-        """Until SIGTERM or SIGINT; with `drain`, until no job is left. In the main thread only."""
+    def run(self) -> list[int]:
+        """Until SIGTERM or SIGINT; with `drain`, until no job is left. In the main thread only.
+
+        Gives the jobs that failed during a drain, whichever worker had them.
+        """
         options = self._options
         with ExitStack() as cleanup:
             for number in (signal.SIGTERM, signal.SIGINT):
@@ -62,13 +65,17 @@ class Worker:
                     self._monitor.serving(options.metrics_host, options.metrics_port)
                 )
             log.info("Worker %s started.", self._name)
+            [(began,)] = self._server.rows("select now()")
             if options.drain:
                 self._clock.catch_up()
             else:
                 self._clock.start()
             while self._stop_at is None and self._serve_one():
                 pass
+            failures = "select id from pgmiss.jobs where status = 'failed' and finished_at > %s"
+            failed = self._server.rows(failures, began) if options.drain else []
         log.info("Worker %s stopped.", self._name)
+        return sorted(job.id for job in failed)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         """A second signal does not wait for the running job."""
