@@ -16,6 +16,7 @@ from pgmiss.predictors.base import Predictor
 from pgmiss.predictors.blend import Blend, chances
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.history import Table
+from pgmiss.predictors.stages import Stages
 from pgmiss.predictors.target import Coding, Target
 from pgmiss.storage import Arrays, section
 
@@ -24,7 +25,8 @@ _BATCH_FEATURES = 10_000_000
 
 @dataclass
 class OutcomeModel:
-    """`learned` has the table's layout, the blend, the trained rows and a number's interval."""
+    """`learned` has the table's layout, the blend and its stages, the trained rows and a
+    number's interval."""
 
     name: str
     options: dict[str, Any]
@@ -38,14 +40,22 @@ class OutcomeModel:
     def cases(self, panel: Panel) -> Cases:
         return Cases.of(panel.aligned(self.variables), self.target, self.coding)
 
+    @property
+    def stages(self) -> Stages:
+        return Stages(self.learned.get("stages", np.zeros((2, 1))))
+
+    def raw_scores(self, table: Table) -> Floats:
+        """(members, the table's rows, outputs)"""
+        everything = np.ones(len(table.cases), bool)
+        return np.array([each.predict(table, everything) for each in self.members])
+
     def scores(self, cases: Cases) -> Floats:
         """(cases, outputs), calibrated."""
-        blend = Blend(self.learned["weights"], self.learned["shift"])
+        blend = Blend(self.learned["weights"], self.learned["shift"].reshape(-1, cases.outputs))
 
         def score(rows: Ints) -> Floats:
             table = Table(cases.take(rows), np.arange(len(rows)), self.learned)
-            everything = np.ones(len(rows), bool)
-            return blend(np.array([each.predict(table, everything) for each in self.members]))
+            return blend(self.raw_scores(table), self.stages.ramps(table.cases.progress))
 
         size = _BATCH_FEATURES // Table.width(self.learned)
         parts = side_by_side(self.members, score, cases.inputs.batches(min(size, 20_000)))
@@ -61,7 +71,8 @@ class OutcomeModel:
             shares = chances(scores).astype(np.float32).astype(np.float64)
             given = (shares.argmax(axis=1).astype(np.float64), shares, nothing, nothing)
             return Predictions(cases.rows, self.coding.classes, *given, trained_on)
-        ends = (scores + np.append(0, self.learned["interval"])).astype(np.float32)
+        margins = self.stages.intervals(cases.progress, self.learned["interval"])
+        ends = np.hstack([scores, scores + margins]).astype(np.float32)
         ends = ends.astype(np.float64) * self.coding.scale + self.coding.centre
         value, lower, upper = ends.clip(*self.learned["bounds"]).T
         return Predictions(cases.rows, (), value, scores[:, :0], lower, upper, trained_on)
@@ -72,7 +83,9 @@ class OutcomeModel:
             each.name: round(float(w), 3) for each, w in zip(self.members, shares, strict=True)
         }
         curve = self.learned.get("curve", np.empty((2, 0))).round(4).tolist()
-        about = {"outcome": self.target.name, "classes": list(self.coding.classes)}
+        about: dict[str, Any] = {"outcome": self.target.name, "classes": list(self.coding.classes)}
+        if "landmark" in self.learned:
+            about["scored_at"] = self.learned["landmark"].item()
         return about | {"blend": blend, "calibration": curve}
 
     def to_bytes(self) -> bytes:

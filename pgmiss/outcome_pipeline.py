@@ -11,24 +11,27 @@ import numpy as np
 from pgmiss import predictors
 from pgmiss.errors import InputError
 from pgmiss.evaluation import outcomes
-from pgmiss.evaluation.calibration import calibrate, quantiles
+from pgmiss.evaluation.calibration import calibrate
 from pgmiss.evaluation.comparison import Verdict, beyond_chance
 from pgmiss.evaluation.metrics import Score, number_metrics
 from pgmiss.evaluation.outcomes import FOLDS, Split
 from pgmiss.executors import spread
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
-from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
+from pgmiss.panel import Floats, Mask, Panel, Variable
 from pgmiss.predictors import leaks
 from pgmiss.predictors.base import Predictor
 from pgmiss.predictors.blend import Blend, chances
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.history import Table
+from pgmiss.predictors.stages import Stages
 from pgmiss.predictors.target import Coding, Target
+from pgmiss.storage import Arrays
 
 _FEWEST_LABELS, _FEWEST_TO_COMPARE = 10, 100
 _MOST_CELLS, _MOST_FEATURES, _MOST_ROWS = 40_000_000, 50_000_000, 150_000
-# Of a subject with one outcome, the table has its last row and about this many others.
-_EARLIER_ROWS = 2
+# Of a subject with one outcome, the table has the judged row and about this many others; and more
+# while that keeps it to about so many rows in all.
+_OTHER_ROWS, _AMPLE_ROWS = 2, 10_000
 _LEAST_WEIGHT = 0.03
 _LARGEST_TIE = 0.1
 
@@ -67,10 +70,12 @@ def prepare(
     leaks.check(panel, cases, confirmed)
     learned = Table.lay_out(cases) | {"bounds": _bounds(*panel.column(target.name))}
     learned["trained_rows"] = np.unique(row_keys(cases)[~np.isnan(cases.labels)])
+    table = _examples(cases, learned, random)
+    learned["stages"] = Stages.of(cases, table.rows).knots
+    if target.until is not None:
+        learned["landmark"] = np.array([cases.landmark])
     model = OutcomeModel(name, dict(options), seed, target, coding, panel.variables, [], learned)
-    return Course(
-        model, Table(cases, _examples(cases, Table.width(learned), random), learned), panel
-    )
+    return Course(model, table, panel)
 
 
 def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
@@ -90,28 +95,37 @@ def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
     for split, tested in zip(splits, tests, strict=False):
         held[:, split.tested[table.rows]] = tested
     labels, fold = cases.labels[table.rows], fold[table.rows]
+    progress = cases.progress[:, table.rows]
+    ramps = model.stages.ramps(progress)
 
     def blend(members: Collection[str], rows: Mask) -> tuple[list[int], Blend]:
-        picks = [names.index(each) for each in members]
-        return picks, Blend.fit(held[picks][:, rows], labels[rows], table.weights[rows], classes)
+        picks, given = [names.index(each) for each in members], (ramps, labels, table.weights)
+        return picks, Blend.fit(held[picks][:, rows], *(each[rows] for each in given), classes)
 
-    def blended(name: str, scores: Floats, rows: Mask) -> Floats:
-        picks, fitted = blend(predictors.members(name), rows)
-        return fitted(scores[picks])
+    def blended(name: str, scores: Floats, tested: Mask, learned: Mask) -> Floats:
+        picks, fitted = blend(predictors.members(name), learned)
+        return fitted(scores[picks], ramps[tested])
 
-    everything, judged = np.ones(len(labels), bool), _judged(table)
-    unseen = {name: blended(name, held, everything) for name in names}
-    if len(candidates) > 1:
-        # A blend has enough freedom to flatter itself, so each fold gets the other folds'.
-        unseen[model.name] = np.empty_like(held[0])
-        for k in np.unique(fold):
-            unseen[model.name][fold == k] = blended(model.name, held[:, fold == k], fold != k)
+    everything, judged = np.ones(len(labels), bool), cases.is_judged[table.rows]
+
+    def on_unseen(name: str) -> Floats:
+        """A blend of several, or one whose shift differs among the judged rows, has enough freedom
+        to flatter itself. So each fold gets the other folds'."""
+        if name in names and not np.ptp(ramps[judged], axis=0).any():
+            return blended(name, held, everything, everything)
+        result = np.empty_like(held[0])
+        for own in (fold == k for k in np.unique(fold)):
+            result[own] = blended(name, held[:, own], own, ~own)
+        return result
+
+    unseen = {name: on_unseen(name) for name in dict.fromkeys([*names, model.name])}
     scores: list[Score] = []
     if len(np.unique(cases.inputs.subject_of_row[labelled])) >= FOLDS:
         for name, each in unseen.items():
             scores += _score(model, name, each[judged], labels[judged], "unseen subjects")
     for split, name in product(onward, unseen):
-        later, at = blended(name, tests[-1], split.learned[table.rows]), split.tested[table.rows]
+        at = split.tested[table.rows]
+        later = blended(name, tests[-1], at, split.learned[table.rows])
         scores += _score(model, name, later[judged[at]], labels[at & judged], "forward in time")
 
     shares = blend(candidates, everything)[1].weights
@@ -120,22 +134,25 @@ def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
         for name, share in zip(candidates, shares, strict=True)
         if share >= _LEAST_WEIGHT * shares.sum()
     ]
-    final = blend(kept, everything)[1]
+    picks, final = blend(kept, everything)
     model.members = _fit(model, table, [(name, labelled) for name in kept])
+    if ramps.size:
+        [refitted] = side_by_side(model.members, model.raw_scores, [table])
+        final = final.carried_over(held[picks], refitted, ramps, table.weights)
     model.learned |= {"weights": final.weights, "shift": final.shift}
-    model.learned["interval"] = quantiles(labels - unseen[model.name][:, 0])
     if classes:
-        shares = chances(unseen[model.name][judged])
+        shares = chances(unseen[model.name])
         shown = np.ones(len(shares), int) if classes == 2 else shares.argmax(axis=1)
-        model.learned["curve"] = calibrate(
-            shares[np.arange(len(shares)), shown], labels[judged] == shown
-        )
+        model.learned["curve"] = calibrate(shares[np.arange(len(shares)), shown], labels == shown)
+    else:
+        errors = labels - unseen[model.name][:, 0]
+        model.learned["interval"] = model.stages.fit_intervals(progress, errors)
     return Trained(model, scores, _compare(course, unseen[model.name], rival) if rival else None)
 
 
 def _check_labels(cases: Cases) -> None:
     target = cases.target
-    labels = cases.labels[~np.isnan(cases.labels) & cases.is_judged]
+    labels = cases.labels[~np.isnan(cases.labels) & (cases.is_last | (target.until is None))]
     if len(labels) < _FEWEST_LABELS:
         raise InputError(
             f"Only {len(labels)} outcome(s) of {target.name!r} can be learned from; it takes "
@@ -157,19 +174,14 @@ def _bounds(variable: Variable, column: Floats) -> Floats:
     return np.array([lower, np.inf if variable.upper is None else variable.upper], np.float64)
 
 
-def _examples(cases: Cases, width: int, random: np.random.Generator) -> Ints:
-    """The labelled rows that the table has: all, if they fit."""
-    chance = 1.0 * ~np.isnan(cases.labels)
+def _examples(cases: Cases, layout: Arrays, random: np.random.Generator) -> Table:
+    """The labelled rows: all, if they fit. A row's chance never depends on those that follow."""
+    chance, least_weight = 1.0 * ~np.isnan(cases.labels), 0.0
     if cases.target.until is not None:
-        sizes = np.diff(cases.inputs.starts)[cases.inputs.subject_of_row]
-        chance *= np.where(cases.is_last, 1, np.minimum(_EARLIER_ROWS / sizes, 1))
-    chance *= min(min(_MOST_FEATURES / width, _MOST_ROWS) / chance.sum(), 1)
-    return np.flatnonzero(random.random(len(cases)) < chance)
-
-
-def _judged(table: Table) -> Mask:
-    """A subject's one outcome is scored once, from all the rows that may be read."""
-    return table.cases.is_judged[table.rows]
+        least_weight = 0.5 / max(_OTHER_ROWS, _AMPLE_ROWS / chance[cases.is_last].sum())
+        chance *= np.minimum(cases.weights / least_weight, 1)
+    chance *= min(min(_MOST_FEATURES / Table.width(layout), _MOST_ROWS) / chance.sum(), 1)
+    return Table(cases, np.flatnonzero(random.random(len(cases)) < chance), layout, least_weight)
 
 
 def _forward(cases: Cases, labelled: Mask) -> list[Split]:
@@ -180,7 +192,8 @@ def _forward(cases: Cases, labelled: Mask) -> list[Split]:
             return []
         begins = panel.time[panel.first_of_row]
     split = outcomes.forward(begins, cases.known_at, labelled)
-    return [split] if split.learned.sum() >= _FEWEST_LABELS else []
+    learned, tested = ((each & cases.is_judged).sum() for each in split)
+    return [split] if learned >= _FEWEST_LABELS and tested else []
 
 
 def _fit_one(model: OutcomeModel, table: Table, name: str, rows: Mask) -> Predictor:
@@ -227,8 +240,12 @@ def _compare(course: Course, scores: Floats, rival: OutcomeModel) -> Verdict | N
     Those are from models that lacked a fifth of the subjects, so only a large loss counts.
     """
     table, cases, panel = course.table, course.table.cases, course.panel
-    fresh = ~np.isin(row_keys(cases)[table.rows], rival.learned["trained_rows"]) & _judged(table)
-    if fresh.sum() < _FEWEST_TO_COMPARE or rival.coding.classes != cases.coding.classes:
+    keys = row_keys(cases)[table.rows]
+    fresh = ~np.isin(keys, rival.learned["trained_rows"])
+    if (
+        len(np.unique(keys[fresh])) < _FEWEST_TO_COMPARE
+        or rival.coding.classes != cases.coding.classes
+    ):
         return None
     rows, labels = cases.rows[table.rows[fresh]], cases.labels[table.rows[fresh]]
     needed = np.flatnonzero(np.isin(panel.subject_of_row, panel.subject_of_row[rows]))
@@ -252,5 +269,5 @@ def _compare(course: Course, scores: Floats, rival: OutcomeModel) -> Verdict | N
         not worse,
         f"It is {'worse' if worse else 'no worse'} than the published predictor: squared error "
         f"{errors[0].mean():.3f} against {errors[1].mean():.3f}, "
-        f"on {len(new):,} outcomes that neither saw.",
+        f"on {len(np.unique(keys[fresh][new])):,} outcomes that neither saw.",
     )

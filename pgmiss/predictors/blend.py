@@ -1,6 +1,7 @@
-"""From predictors' raw scores to calibrated ones: a weight for each, and a shift for each class."""
+"""From predictors' raw scores to calibrated ones: a weight for each, and a shift for each class
+that may change along a record."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from pgmiss.panel import Floats
 
 # In rows' worth. It keeps a few rows that happen to be told apart from claiming certainty.
 _PRIOR = 0.5
+# Also in rows' worth: from one knot to the next, the shift is expected to move by about a half.
+_RAMP_PRIOR = 4
 
 
 def chances(scores: Any) -> Any:
@@ -33,32 +36,66 @@ def losses(scores: Floats, labels: Floats, classes: int) -> Floats:
 @dataclass(frozen=True)
 class Blend:
     weights: Floats  # none is negative; for a number, they add up to 1
-    shift: Floats
+    shift: Floats  # (1 + ramps, outputs): at a record's start, then its change along each ramp
 
     @classmethod
-    def fit(cls, scores: Floats, labels: Floats, weights: Floats, classes: int) -> Self:
-        """`scores` is (predictors, rows, outputs), on rows that they did not train on."""
+    def fit(
+        cls, scores: Floats, ramps: Floats, labels: Floats, weights: Floats, classes: int
+    ) -> Self:
+        """`scores` is (predictors, rows, outputs), on rows that they did not train on. `ramps` are
+        those of `Stages`."""
         from scipy import optimize
 
         members, _, outputs = scores.shape
+        terms = _terms(ramps)
         if not classes:
-            errors = (scores[..., 0] - labels).T * np.sqrt(weights / weights.sum())[:, None]
-            return cls(best_mix(errors), np.zeros(1))
+            errors = (labels - scores[..., 0]).T
+            shifts = _trend(ramps, errors, weights)
+            left = (errors - terms @ shifts) * np.sqrt(weights / weights.sum())[:, None]
+            return cls(mix := best_mix(left), shifts @ mix[:, None])
         truth = labels[:, None] == np.arange(classes)[-outputs:]
-        prior = np.append(np.full(members, _PRIOR), np.full(outputs, _PRIOR / 100))
+        prior = np.append(np.full(members, _PRIOR), _shift_prior(ramps, weights).repeat(outputs))
+
+        def at(point: Floats) -> Self:
+            return cls(point[:members], point[members:].reshape(-1, outputs))
 
         def cost(point: Floats) -> tuple[float, Floats]:
-            blended = cls(point[:members], point[members:])(scores)
+            blended = at(point)(scores, ramps)
             excess = (chances(blended)[:, -outputs:] - truth) * weights[:, None]
-            slope = np.append(np.tensordot(scores, excess, 2), excess.sum(axis=0)) + prior * point
+            slope = np.append(np.tensordot(scores, excess, 2), terms.T @ excess) + prior * point
             total = weights @ losses(blended, labels, classes) + prior @ point**2 / 2
             return total / weights.sum(), slope / weights.sum()
 
-        start = np.append(np.full(members, 1 / members), np.zeros(outputs))
-        bounds = [(0, None)] * members + [(None, None)] * outputs
-        point = optimize.minimize(cost, start, jac=True, bounds=bounds).x
-        return cls(point[:members], point[members:])
+        start = np.append(np.full(members, 1 / members), np.zeros(len(prior) - members))
+        bounds = [(0, None)] * members + [(None, None)] * (len(prior) - members)
+        return at(optimize.minimize(cost, start, jac=True, bounds=bounds).x)
 
-    def __call__(self, scores: Floats) -> Floats:
-        blended: Floats = (self.weights[:, None, None] * scores).sum(axis=0) + self.shift
+    def carried_over(self, held: Floats, refitted: Floats, ramps: Floats, weights: Floats) -> Self:
+        """For predictors that were fitted again, on all rows. They may have learned more or less
+        of the course along a record than those whose `held` scores this was fitted to."""
+        lost = np.tensordot(self.weights, held - refitted, 1)
+        return replace(self, shift=self.shift + _trend(ramps, lost, weights))
+
+    def __call__(self, scores: Floats, ramps: Floats) -> Floats:
+        # Not by matrix products, whose rounding would depend on the other rows of a batch.
+        shift = sum(
+            term[:, None] * by for term, by in zip(_terms(ramps).T, self.shift, strict=True)
+        )
+        blended: Floats = (self.weights[:, None, None] * scores).sum(axis=0) + shift
         return blended
+
+
+def _terms(ramps: Floats) -> Floats:
+    return np.column_stack([np.ones(len(ramps)), ramps])
+
+
+def _shift_prior(ramps: Floats, weights: Floats) -> Floats:
+    return np.append(_PRIOR / 100, np.full(ramps.shape[1], _RAMP_PRIOR * np.median(weights)))
+
+
+def _trend(ramps: Floats, values: Floats, weights: Floats) -> Floats:
+    """The shift that best follows `values`, (rows, columns), along a record. 0 with no ramps."""
+    terms = _terms(ramps)
+    weighted = terms.T * weights * bool(ramps.shape[1])
+    prior = np.diag(_shift_prior(ramps, weights))
+    return np.linalg.solve(weighted @ terms + prior, weighted @ values)

@@ -5,15 +5,19 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import pandas as pd
 
 from pgmiss.panel import Floats, Ints, Mask, Panel
 from pgmiss.predictors.missingness import Missingness
 from pgmiss.predictors.target import Coding, Target
 
+# The share of each outcome's records that reach the landmark.
+_REACHING = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """Arrays have an entry for each row of `inputs`. Only `labels` and `known_at` look ahead."""
+    """Arrays have an entry for each row of `inputs`. No input of a predictor looks ahead."""
 
     target: Target
     coding: Coding
@@ -56,10 +60,32 @@ class Cases:
             self, inputs=self.inputs.take(rows), missingness=self.missingness.take(rows), **arrays
         )
 
-    @property
+    @cached_property
+    def progress(self) -> Floats:
+        """(2, rows): the time as `until` counts it, and the number of earlier entries."""
+        inputs = self.inputs
+        # Rounded, since equal spans between different dates differ in their last digits.
+        time = inputs.elapsed.round(8) if self.target.dated else inputs.time
+        return np.array([time, np.arange(len(self)) - inputs.first_of_row])
+
+    @cached_property
+    def landmark(self) -> float:
+        """The latest time that most records reach, whatever their subject's one outcome."""
+        ends = self.is_last & ~np.isnan(self.labels)
+        groups = labels = self.labels[ends]
+        if not self.coding.classes:
+            groups = np.searchsorted(np.quantile(labels, [0.2, 0.4, 0.6, 0.8]), labels)
+        times = pd.Series(self.progress[0, ends]).groupby(groups)
+        return float(times.quantile(1 - _REACHING, interpolation="lower").min())
+
+    @cached_property
     def is_judged(self) -> Mask:
-        """Every entry counts in a score, but a subject's one outcome only at its last."""
-        return self.is_last | (self.target.until is None)
+        """Every entry counts in a score, but a subject's one outcome only at its first entry from
+        the landmark on. Never at its last: nobody knows in time that no more will come."""
+        if self.target.until is None:
+            return np.ones(len(self), bool)
+        reached = self.progress[0] >= self.landmark
+        return reached & (self.inputs.earlier(reached) < 0)
 
     @property
     def outputs(self) -> int:
@@ -72,14 +98,17 @@ class Cases:
 
     @cached_property
     def weights(self) -> Floats:
-        return self.weights_among(np.arange(len(self)))
+        """A subject's one outcome counts half where it is judged, and about half over its rows.
 
-    def weights_among(self, rows: Ints) -> Floats:
-        """A subject's one outcome counts half at its last row, and half over all its `rows`."""
+        No weight depends on the rows that follow. If one did, a short record's rows would count for
+        more, and every early row would get the risk of those whose records end early.
+        """
         if self.target.until is None:
-            return np.ones(len(rows))
-        owners = self.inputs.subject_of_row[rows]
-        return 0.5 * self.is_last[rows] + 0.5 / np.bincount(owners)[owners]
+            return np.ones(len(self))
+        usual = np.median(np.diff(self.inputs.starts))
+        # Rows past the usual length count for ever less, so that no long record takes over.
+        weights: Floats = 0.5 * self.is_judged + 0.5 / np.maximum(self.progress[1] + 1, usual)
+        return weights
 
     @cached_property
     def outcome_lines(self) -> Floats:

@@ -26,6 +26,7 @@ class Table:
     cases: Cases
     rows: Ints
     layout: Arrays
+    least_weight: float = 0  # lighter cases were sampled, and stand for those left out
 
     @staticmethod
     def lay_out(cases: Cases) -> Arrays:
@@ -48,7 +49,7 @@ class Table:
 
     @cached_property
     def weights(self) -> Floats:
-        return self.cases.weights_among(self.rows)
+        return np.maximum(self.cases.weights[self.rows], self.least_weight)
 
     @cached_property
     def scores(self) -> Floats:
@@ -74,7 +75,7 @@ class Table:
             return summarise(column, inputs.time, inputs.starts, self.rows, lagged)
 
         plain = [*vars(cases.missingness).values(), inputs.elapsed]
-        plain += [np.arange(len(cases)) - inputs.first_of_row, *self._calendar(), *self._lags()]
+        plain += [cases.progress[1], *self._calendar(), *self._lags()]
         parts = [np.array([each[self.rows] for each in plain], np.float32)]
         parts += [
             summary(cases.missingness.count),
