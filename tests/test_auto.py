@@ -12,8 +12,8 @@ from pgmiss.frames import Roles
 from pgmiss.imputers import METHODS, luck
 from pgmiss.imputers.auto import PARTS, Auto, trees
 from pgmiss.imputers.auto.context import Context
-from pgmiss.imputers.auto.linear import solve_subsets
 from pgmiss.imputers.base import Settings
+from pgmiss.imputers.regressions import solve_subsets
 from pgmiss.kernels import context, smoother
 from pgmiss.model import Model
 from pgmiss.panel import Variable

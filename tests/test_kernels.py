@@ -77,7 +77,7 @@ def started(seed, past=False):
     panel, random = naive.random_panel(seed), np.random.default_rng(seed)
     alpha, half_life = random.uniform(0.1, 0.9, 3), random.uniform(1, 5, 3)
     descent = Descent(panel, replace(_describe(panel), alpha=alpha, half_life=half_life), 3, past)
-    descent.start(random)
+    descent.start(random=random)
     return descent
 
 

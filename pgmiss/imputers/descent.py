@@ -56,7 +56,7 @@ class Descent:
         self.weight = np.where(panel.incomplete & (not past), 2.0, 1.0)
         self.decay = [decay_factors(panel.steps, each) for each in parameters.half_life]
         self.positions = np.flatnonzero(panel.gaps.any(axis=1)).tolist()
-        self.values = panel.values.copy()
+        self.values, self.own_means = panel.values.copy(), panel.values.copy()
         self.confidence = np.zeros(panel.values.shape)
         self.no_history = np.zeros(panel.values.shape, bool)
         self.donors = donors or Donors(
@@ -64,12 +64,14 @@ class Descent:
         )
         self.graph: Graph | None = None
 
-    def start(self, random: np.random.Generator | None = None) -> None:
-        """Guess each gap from its subject's own values. `random` scatters the guesses."""
+    def start(
+        self, guesses: Floats | None = None, random: np.random.Generator | None = None
+    ) -> None:
+        """Begin at `guesses`, or else at each subject's own means. `random` scatters them."""
         panel = self.panel
         for at in self.positions:
-            levels, column = panel.level_counts[at], panel.values[at]
-            self.values[at], weights = shrunk_means(
+            levels, column, gaps = panel.level_counts[at], panel.values[at], panel.gaps[at]
+            self.own_means[at], weights = shrunk_means(
                 column,
                 self.decay[at],
                 panel.starts,
@@ -78,12 +80,13 @@ class Descent:
                 self.parameters.start_alpha[at],
                 self.parameters.prior(at, levels),
             )
+            self.values[at] = self.own_means[at] if guesses is None else guesses[at]
             self.no_history[at] = weights == 0
-            if random is not None and not panel.gaps[at].all():
+            if random is not None and not gaps.all():
                 alpha = self.parameters.start_alpha[at]
                 own = alpha * weights / np.maximum(alpha * weights + 1 - alpha, 1e-300)
-                drawn = panel.gaps[at] & (random.random(len(panel)) > own)
-                self.values[at, drawn] = random.choice(column[~panel.gaps[at]], drawn.sum())
+                drawn = gaps & (random.random(len(panel)) > own)
+                self.values[at, drawn] = random.choice(column[~gaps], drawn.sum())
 
     def run(self, max_rounds: int, tolerance: float) -> tuple[int, bool]:
         """Go on until a round moves the gaps by under `tolerance` standard deviations on average.

@@ -6,6 +6,7 @@ After "Imputation of Clinical Covariates in Time Series"; docs/methods.md has th
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -16,10 +17,11 @@ from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import spreads
 from pgmiss.imputers.base import Estimates, Method, check_whole
 from pgmiss.imputers.descent import Descent, Donors, Parameters
-from pgmiss.imputers.tuning import tune_alpha, tune_decay
+from pgmiss.imputers.first_guess import FirstGuess
+from pgmiss.imputers.tuning import USUAL_K, tune_alpha, tune_decay, tune_k
 from pgmiss.kernels.neighbours import Rows
 from pgmiss.panel import Floats, Mask, Panel, Variable
-from pgmiss.storage import require
+from pgmiss.storage import require, section
 
 PerVariable = float | Mapping[str, float] | None
 
@@ -29,14 +31,14 @@ class OptImpute(Method):
     """K-NN imputation by optimisation, blind to subjects and time: med_impute with alpha 0."""
 
     name: ClassVar[str] = "opt_impute"
-    k: int = 24
+    k: int | None = None
     restarts: int = 0
     max_rounds: int = 30
     tolerance: float = 0.02
     max_donors: int = 50_000
 
     def __post_init__(self) -> None:
-        check_whole("k", self.k, 1, 1000)
+        check_whole("k", USUAL_K if self.k is None else self.k, 1, 1000)
         check_whole("restarts", self.restarts, 0, 1000)
         check_whole("max_rounds", self.max_rounds, 1, 10_000)
         check_whole("max_donors", self.max_donors, 1, 4_000_000)
@@ -46,11 +48,16 @@ class OptImpute(Method):
     def fit(self, panel: Panel) -> None:
         random = np.random.default_rng(self.settings.seed)
         sample = panel.sample(self.max_donors, random)
-        parameters = self._tune(sample, _describe(panel), random)
+        parameters = self._tune_decay(sample, _describe(panel))
+        first = FirstGuess.fit(sample, parameters, self.settings.past)
+        parameters, guesses = self._tune_alpha(sample, parameters, first, random), first(sample)
+        k = self.k or tune_k(
+            sample, partial(self._fill, parameters=parameters), first, self.settings.seed
+        )
         best, lowest, outcome = None, np.inf, (0, True)
         for attempt in range(self.restarts + 1):
-            descent = self._descent(sample, parameters)
-            descent.start(random if attempt else None)
+            descent = self._descent(sample, parameters, k)
+            descent.start(guesses, random if attempt else None)
             result = descent.run(self.max_rounds, self.tolerance)
             objective = descent.objective() if self.restarts else 0.0
             if best is None or objective < lowest:
@@ -59,6 +66,7 @@ class OptImpute(Method):
         estimates = self._read(best)
         self.state = {
             **vars(parameters),
+            "k": np.array([k]),
             "outcome": np.array(outcome, np.int64),
             "objective": np.array([lowest]),
             "subjects": np.frombuffer(json.dumps(sample.subjects.tolist()).encode(), np.uint8),
@@ -66,6 +74,7 @@ class OptImpute(Method):
             "time": sample.time,
             "gaps": sample.gaps,
             "donors": best.values,
+            **{f"first.{name}": each for name, each in first.state.items()},
             **{f"gap_{name}": cells[sample.gaps] for name, cells in vars(estimates).items()},
         }
 
@@ -83,8 +92,12 @@ class OptImpute(Method):
         if len(rows):
             parameters = Parameters(**{each.name: state[each.name] for each in fields(Parameters)})
             donors = Donors(state["donors"], state["time"], same_row[rows])
-            descent = self._descent(panel.take(rows), parameters, donors)
-            descent.start()
+            descent = self._descent(part := panel.take(rows), parameters, self._k, donors)
+            # A model of release 0.3.0 has none, and starts from the subjects' own means.
+            first = section(state, "first.")
+            descent.start(
+                FirstGuess(parameters, self.settings.past, first)(part) if first else None
+            )
             # A fixed count: a shared stopping test would tie each subject to its batch.
             descent.run(max(int(state["outcome"][0]), min(self.max_rounds, 3)), 0)
             for name, cells in vars(self._read(descent)).items():
@@ -99,6 +112,7 @@ class OptImpute(Method):
         require(len(state["shares"]) == count and state["outcome"][0] <= self.max_rounds)
         require(state["donors"].shape == (count, len(state["time"])) and len(state["time"]))
         require(np.isfinite(state["donors"]).all() and np.isfinite(state["centre"]).all())
+        require(1 <= self._k <= 1000)
         require(state["starts"][-1] == len(state["time"]) and (np.diff(state["starts"]) > 0).all())
         for variable, codes in zip(variables, state["donors"], strict=True):
             require(
@@ -108,27 +122,45 @@ class OptImpute(Method):
     def summary(self) -> dict[str, Any]:
         rounds, converged = self.state["outcome"].tolist()
         summary = {
+            "k": self._k,
             "rounds": rounds,
             "converged": bool(converged),
             "donors": len(self.state["time"]),
         }
         return summary | ({"objective": float(self.state["objective"][0])} if self.restarts else {})
 
-    def _tune(
-        self, panel: Panel, parameters: Parameters, random: np.random.Generator
+    @property
+    def _k(self) -> int:
+        """A model of release 0.3.0 did not store it."""
+        return int(self.state["k"][0]) if "k" in self.state else self.k or USUAL_K
+
+    def _tune_decay(self, panel: Panel, parameters: Parameters) -> Parameters:
+        return parameters
+
+    def _tune_alpha(
+        self, panel: Panel, parameters: Parameters, first: FirstGuess, random: np.random.Generator
     ) -> Parameters:
         return parameters
 
     def _descent(
-        self, panel: Panel, parameters: Parameters, donors: Donors | None = None
+        self, panel: Panel, parameters: Parameters, k: int, donors: Donors | None = None
     ) -> Descent:
         pool = len(panel) if donors is None else len(donors.time)
-        k = min(self.k, max(pool - 1, 1))
-        return Descent(panel, parameters, k, self.settings.past, donors)
+        return Descent(panel, parameters, min(k, max(pool - 1, 1)), self.settings.past, donors)
+
+    def _fill(self, panel: Panel, guesses: Floats, parameters: Parameters, k: int) -> Floats:
+        """One trial, for tuning."""
+        descent = self._descent(panel, parameters, k)
+        descent.start(guesses)
+        descent.run(self.max_rounds, self.tolerance)
+        return descent.values
 
     def _read(self, descent: Descent) -> Estimates:
         values = descent.medians() if self.settings.estimate == "median" else descent.values
-        return Estimates(values, descent.confidence, descent.unsupported())
+        unsupported = descent.unsupported()
+        return Estimates(
+            np.where(unsupported, descent.own_means, values), descent.confidence, unsupported
+        )
 
     def _match(self, panel: Panel) -> tuple[Rows, Mask]:
         """Each row's own donor or -1, and the rows whose subject is exactly as it was in the fit.
@@ -179,9 +211,7 @@ class MedImpute(OptImpute):
     def parameters(self) -> dict[str, Floats]:
         return {name: self.state[name] for name in ("alpha", "half_life")}
 
-    def _tune(
-        self, panel: Panel, parameters: Parameters, random: np.random.Generator
-    ) -> Parameters:
+    def _tune_decay(self, panel: Panel, parameters: Parameters) -> Parameters:
         alpha = _spell_out(self.alpha, panel)
         # A constant's gaps are those of subjects who never gave it: time cannot help there.
         alpha[np.isnan(alpha) & [bool(each.constant) for each in panel.variables]] = 0
@@ -193,15 +223,13 @@ class MedImpute(OptImpute):
             _spell_out(self.half_life, panel),
             start_alpha=alpha,
         )
+        return tune_decay(panel, given, self.settings.past)
 
-        def fill(holed: Panel, tried: Parameters) -> Floats:
-            descent = self._descent(holed, tried)
-            descent.start()
-            descent.run(self.max_rounds, self.tolerance)
-            return descent.values
-
-        past = self.settings.past
-        return tune_alpha(panel, tune_decay(panel, given, past), past, fill, random)
+    def _tune_alpha(
+        self, panel: Panel, parameters: Parameters, first: FirstGuess, random: np.random.Generator
+    ) -> Parameters:
+        fill = partial(self._fill, k=self.k or USUAL_K)
+        return tune_alpha(panel, parameters, self.settings.past, fill, first, random)
 
 
 def _describe(panel: Panel) -> Parameters:

@@ -1,4 +1,4 @@
-"""Choosing med_impute's half-life and alpha for each variable, by cross-validation."""
+"""Choosing med_impute's half-lives, alphas and number of neighbours, by cross-validation."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,12 +8,12 @@ from itertools import product
 import numpy as np
 
 from pgmiss.evaluation.hiding import hide_in_runs
-from pgmiss.evaluation.metrics import cell_errors
+from pgmiss.evaluation.metrics import cell_errors, spreads
 from pgmiss.executors import spread
 from pgmiss.imputers.descent import Parameters
 from pgmiss.kernels.decay import decay_factors, leave_one_out_errors, shrunk_means
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.panel import Floats, Panel
+from pgmiss.panel import Floats, Mask, Panel
 
 _START_ALPHAS = np.array([0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995, 0.9999])
 _MAX_HALF_LIVES = 14
@@ -24,6 +24,9 @@ _BALANCES = np.geomspace(20, 0.07, 4)
 _TUNING_ROWS = 12_000
 _MAX_FOLDS = 5
 _HIDDEN_SHARE = 0.15
+USUAL_K = 24
+_KS = (USUAL_K, 8, 3)
+_FEW_ROWS, _CLEARLY_LESS = 500, 0.7
 
 
 def tune_decay(panel: Panel, given: Parameters, past: bool) -> Parameters:
@@ -73,17 +76,23 @@ def tune_alpha(
     panel: Panel,
     given: Parameters,
     past: bool,
-    fill: Callable[[Panel, Parameters], Floats],
+    fill: Callable[[Panel, Floats, Parameters], Floats],
+    guess: Callable[[Panel], Floats],
     random: np.random.Generator,
 ) -> Parameters:
-    """Set each alpha that is NaN, by the error of `fill` on cells hidden like the real gaps."""
+    """Set each alpha that is NaN, by the error of `fill` on cells hidden like the real gaps.
+
+    `fill` starts from what `guess` gives, which does not depend on alpha.
+    """
     if not np.isnan(given.alpha).any():
         return given
     panel = panel.sample(_TUNING_ROWS, random)
     masses = np.array([_time_mass(panel, half_life, past) for half_life in given.half_life])
+    # Alpha also takes a variable out of the search, so one with no series to follow gets none.
+    masses[given.start_alpha == 0] = 0
 
     def alphas(balance: Floats) -> Floats:
-        tuned = np.where(masses > 0, balance / (balance + masses), 0)
+        tuned = balance / (balance + np.where(masses > 0, masses, np.inf))
         return np.where(np.isnan(given.alpha), tuned, given.alpha)
 
     tried = alphas(_BALANCES[:, None])
@@ -94,18 +103,41 @@ def tune_alpha(
         for _ in range(min(_TUNING_ROWS // len(panel), _MAX_FOLDS))
     ]
 
-    def losses(trial: tuple[Floats, np.ndarray]) -> list[float]:
-        alpha, hidden = trial
-        guesses = fill(panel.without(hidden), replace(given, alpha=alpha))
+    starts = [(hidden, guess(panel.without(hidden))) for hidden in folds]
+
+    def losses(trial: tuple[Floats, tuple[Mask, Floats]]) -> list[float]:
+        alpha, (hidden, start) = trial
+        guesses = fill(panel.without(hidden), start, replace(given, alpha=alpha))
         return [float(np.sum(error**2)) for error in cell_errors(panel, guesses, hidden)]
 
-    loss = np.array(spread(partial(parallel_map, losses), product(tried, folds)))
+    loss = np.array(spread(partial(parallel_map, losses), product(tried, starts)))
     # Errors change smoothly with the balance, so a curve through a few trials finds the best.
     finer = np.geomspace(_BALANCES[0], _BALANCES[-1], 25)
     curve = np.polyfit(np.log(_BALANCES), loss.reshape(len(tried), len(folds), -1).sum(axis=1), 3)
-    return replace(
-        given, alpha=alphas(finer[np.polyval(curve, np.log(finer)[:, None]).argmin(axis=0)])
-    )
+    best = finer[np.polyval(curve, np.log(finer)[:, None]).argmin(axis=0)]
+    # Where less is better to the very end, the subject's own rows add nothing to the neighbours.
+    return replace(given, alpha=alphas(np.where(best > finer[-1], best, 0)))
+
+
+def tune_k(
+    panel: Panel, fill: Callable[..., Floats], guess: Callable[[Panel], Floats], seed: int
+) -> int:
+    """`USUAL_K`, or fewer where that is so many of a small panel's rows that fills are clearly
+    drawn to the mean."""
+    if len(panel) > _FEW_ROWS:
+        return USUAL_K
+    weights = panel.gaps.mean(axis=1) / spreads(panel) ** 2
+    constant = np.array([bool(each.constant) for each in panel.variables])
+    losses, random = np.zeros(len(_KS)), np.random.default_rng([seed, 2])
+    for _ in range(_MAX_FOLDS):
+        hidden = hide_in_runs(panel, _HIDDEN_SHARE, random)
+        # A constant's real gaps are whole subjects.
+        hidden[constant] = hidden[constant][:, panel.first_of_row] & ~panel.gaps[constant]
+        start = guess(holed := panel.without(hidden))
+        for at, k in enumerate(_KS):
+            errors = cell_errors(panel, fill(holed, start, k=k), hidden)
+            losses[at] += weights @ [np.sum(each**2) for each in errors]
+    return _KS[losses.argmin()] if losses.min() < _CLEARLY_LESS * losses[0] else USUAL_K
 
 
 def _time_mass(panel: Panel, half_life: float, past: bool) -> float:

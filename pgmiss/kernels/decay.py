@@ -111,6 +111,26 @@ def shrunk_means(
 
 
 @kernel
+def leave_one_out_means(
+    column: Floats, decay: Floats, starts: Ints, past: bool, alpha: float
+) -> Floats:
+    """What `shrunk_means` would give each row of a centred number if that row were a gap.
+
+    It is NaN where the subject's other rows have no weight.
+    """
+    observed = 1.0 - np.isnan(column)
+    means, sums, behind = np.full(len(column), np.nan), channels(starts, 0), np.zeros(2)
+    for subject in range(len(starts) - 1):
+        first, end = starts[subject], starts[subject + 1]
+        _sum_around(column, observed, decay, 0, past, first, end, sums, behind)
+        for row in range(first, end):
+            total, weight = alpha * sums[row - first, 0], alpha * sums[row - first, 1]
+            if weight > 1e-290:
+                means[row] = total / (weight + (1 - alpha))
+    return means
+
+
+@kernel
 def leave_one_out_errors(
     column: Floats,
     decay: Floats,

@@ -129,10 +129,11 @@ class Auto(Method):
             "bias": np.zeros(len(PARTS)),
         }
         rows = np.concatenate([np.empty(0, np.int64), *(each.rows for each in examples)])
-        if context.state["constant"][line]:
-            # Whole subjects, or trees would gain by telling who a held row belongs to.
-            held = held[context.panel.first_of_row]
-        held, scale, absolute = held[rows], context.scale(line), self._absolute(context, line)
+        lone = np.concatenate([np.empty(0, bool), *(each.described.lone for each in examples)])
+        # With no series to go by, whole subjects are held. Or trees would gain by telling who a
+        # held row belongs to.
+        held = held[np.where(lone, context.panel.first_of_row[rows], rows)]
+        scale, absolute = context.scale(line), self._absolute(context, line)
         if len(rows) < _FEWEST_EXAMPLES or held.all() or not held.any():
             return learned
         described = Described(

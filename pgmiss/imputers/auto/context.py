@@ -11,14 +11,15 @@ import numpy as np
 
 from pgmiss.imputers.auto.scales import Scale
 from pgmiss.imputers.channels import Channels
+from pgmiss.imputers.regressions import between_subjects
 from pgmiss.kernels import context as kernels
 from pgmiss.kernels.context import FEW, OWN, VALUES
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
-from pgmiss.panel import Floats, Ints, Panel, Singles, calendar
+from pgmiss.panel import Floats, Ints, Mask, Panel, Singles, calendar
 from pgmiss.storage import Arrays
 
-_COMPARED, _FOLLOWED = 6, 4
+COMPARED, _FOLLOWED = 6, 4
 WILDEST = 4
 
 
@@ -34,6 +35,7 @@ class Series(NamedTuple):
 class Described(NamedTuple):
     features: Singles  # (features, rows)
     guesses: Floats  # (3, rows) on the model's scale: the linear estimate, a line, the centre
+    lone: Mask  # (rows,) where the subject has no other value of the variable
 
 
 @dataclass(eq=False)
@@ -108,19 +110,24 @@ class Context:
         ]
         return Series(own, trend, tracked, habits)
 
-    def inputs(
-        self, line: int, series: Series, rows: Ints, counted: Singles | None
-    ) -> tuple[Singles, Singles]:
-        """For the two regressions: of surprise on surprises, and of value on values.
+    def time_effects(self, line: int, rows: Ints | slice, counted: Singles | None) -> Singles:
+        """The mean surprise of the other subjects at each row's time, shrunk where they are few.
 
         `counted` has the rows' own surprises, if the state's sums by time include them.
         """
-        related, at = self.related(line), self._time_places[rows]
-        total, count = self.state["time_sums"][:, line, at]
+        total, count = self.state["time_sums"][:, line, self._time_places[rows]]
+        shared = count > 0
         if counted is not None:
             total, count = total - np.nan_to_num(counted), count - ~np.isnan(counted)
+        return np.asarray(shared * total / (count + FEW))
+
+    def inputs(
+        self, line: int, series: Series, rows: Ints, counted: Singles | None
+    ) -> tuple[Singles, Singles]:
+        """For the two regressions: of surprise on surprises, and of value on values."""
+        related = self.related(line)
         # Only the regressions read these. Trees would work a cell's value out of its time's sum.
-        effects = [(at > 0) * total / (count + FEW), *(each[rows] for each in series.habits)]
+        effects = [self.time_effects(line, rows, counted), *(each[rows] for each in series.habits)]
         values, means, spreads = (
             _pick(each, related, rows) for each in (self.values, self.means, self.spreads)
         )
@@ -143,16 +150,29 @@ class Context:
             series.tracked[rows] - self.means[line, rows],
         ]
 
+    def lone_inputs(self, line: int, rows: Ints, counted: Singles | None) -> Singles:
+        """For the regression that stands in where a subject has no other value of the variable."""
+        related = self.related(line)[:COMPARED]
+        values, means = (_pick(each, related, rows) for each in (self.values, self.means))
+        # With no other value to go on, the smoother gives 0.
+        others = between_subjects(values, np.where(np.abs(means) > 1e-9, means, np.nan))
+        effects = self.time_effects(line, rows, counted)
+        return np.vstack([others, effects, np.ones(len(rows))], dtype=np.float32)
+
     def describe(
         self, line: int, series: Series, rows: Ints, counted: Singles | None = None
     ) -> Described:
         panel, related = self.panel, self.related(line)
         inputs = self.inputs(line, series, rows, counted)
         corrections = self.corrections(line, series, rows, inputs)
-        moved = sum(w * each for w, each in zip(self.state["mix"][line], corrections, strict=True))
-        base = self.means[line, rows] + series.trend[rows] + moved
+        moved = (self.state["mix"][line, :, None] * corrections).sum(axis=0)
         own, sides = kernels.own_series(series.own, panel.time, panel.starts, rows, self.past)
-        compared, weights = self.values[related[:_COMPARED]], self.state["likeness"][line]
+        lone = own[OWN.index("count")] == 0
+        if (slopes := self.state.get(f"lone{line}")) is not None:
+            given = self.lone_inputs(line, rows[lone], None if counted is None else counted[lone])
+            moved[lone] = kernels.regress(given, slopes)
+        base = self.means[line, rows] + series.trend[rows] + moved
+        compared, weights = self.values[related[:COMPARED]], self.state["likeness"][line]
         alike = kernels.like_rows(series.own, compared, weights, panel.starts, rows, self.past)
         filled, sides = _pick(self.filled, related, rows), np.where(sides < 0, sides[::-1], sides)
         around = sum(_pick(self.filled, related[:_FOLLOWED], side) for side in sides) / 2
@@ -166,7 +186,7 @@ class Context:
         ]
         simple = own[[OWN.index("line"), OWN.index("median" if self.median else "mean")]]
         guesses = np.vstack([base, np.where(np.isnan(simple), base, simple)])
-        return Described(np.vstack(features, dtype=np.float32), guesses)
+        return Described(np.vstack(features, dtype=np.float32), guesses, lone)
 
     def _smooth(self, line: int) -> None:
         values = self.scale(line).onto(self.scores(line)) - self.trend(line)

@@ -3,17 +3,18 @@
 import numpy as np
 
 from pgmiss.imputers import state_space
-from pgmiss.imputers.auto.context import Context
+from pgmiss.imputers.auto.context import COMPARED, Context
 from pgmiss.imputers.auto.scales import Scale
 from pgmiss.imputers.base import Settings
 from pgmiss.imputers.channels import Channels
+from pgmiss.imputers.regressions import rescaled_slopes, slopes_by_pattern
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
-from pgmiss.panel import Floats, Panel, Singles
+from pgmiss.panel import Floats, Ints, Panel, Singles
 from pgmiss.storage import Arrays
 
 _RELATED = 10
-_ENOUGH_ROWS = 30_000
+_ENOUGH_ROWS, _LONE_ROWS = 30_000, 10_000
 _SHARED_BY = 5
 
 
@@ -75,6 +76,12 @@ def _sum_by_time(context: Context) -> None:
         ):
             target[line] = np.append(0, np.bincount(places, each)[counts >= _SHARED_BY])
     context.state |= {"times": np.append(-np.inf, times[counts >= _SHARED_BY]), "time_sums": sums}
+    for line in range(len(context.channels)):
+        surprises = context.surprises(line)
+        # Where times do not differ, each one's sum is near 0, and without a cell it is minus that
+        # cell. A regression would read the cell back out of it, which it cannot do for a gap.
+        if np.nansum(surprises * context.time_effects(line, slice(None), surprises)) <= 0:
+            sums[:, line] = 0
 
 
 def _fit_corrections(context: Context, line: int) -> Arrays:
@@ -87,18 +94,36 @@ def _fit_corrections(context: Context, line: int) -> Arrays:
     errors = context.values[line, rows] - context.means[line, rows]
     inputs = context.inputs(line, series, rows, surprises)
     tables = {
-        f"by_surprise{line}": _regressions(inputs[0], surprises, count),
-        f"by_value{line}": _regressions(inputs[1], errors, count),
+        f"by_surprise{line}": slopes_by_pattern(inputs[0], surprises, count),
+        f"by_value{line}": slopes_by_pattern(inputs[1], errors, count),
     }
     state |= tables
     if len(rows) > 3:
-        from scipy.optimize import nnls
-
-        corrections = np.array(context.corrections(line, series, rows, inputs))
-        # A row that asks for no correction keeps a few lucky ones from deciding.
-        design = np.vstack([corrections.T, np.eye(3) * errors.std()])
-        state["mix"][line] = nnls(design, np.append(errors, np.zeros(3)))[0]
+        state["mix"][line] = _mix(np.array(context.corrections(line, series, rows, inputs)), errors)
+        tables[f"lone{line}"] = _fit_lone(context, line, rows[:: len(rows) // _LONE_ROWS + 1])
     return tables
+
+
+def _mix(corrections: Floats, errors: Singles) -> Floats:
+    """The weights, none below 0, under which the corrections come nearest to the errors."""
+    from scipy.optimize import nnls
+
+    weights = np.zeros(len(corrections))
+    for _ in range(3):
+        # A row that asks for no correction keeps a few lucky ones from deciding. It counts as much
+        # as the errors that are left.
+        doubt = np.eye(len(weights)) * (errors - weights @ corrections).std()
+        weights = nnls(np.vstack([corrections.T, doubt]), np.append(errors, 0 * weights))[0]
+    return weights
+
+
+def _fit_lone(context: Context, line: int, rows: Ints) -> Singles:
+    """The corrections learn what a row adds to its subject's own series. Where that series is
+    steady they learn nothing, and would leave a subject who has none at the mean."""
+    inputs = context.lone_inputs(line, rows, context.surprises(line)[rows])
+    return rescaled_slopes(
+        inputs, context.values[line, rows], len(context.related(line)[:COMPARED])
+    )
 
 
 def _fit_tracking(context: Context, line: int) -> None:
@@ -113,35 +138,3 @@ def _fit_tracking(context: Context, line: int) -> None:
     x, y = columns[:-1], columns[-1]
     state["tracking"][line, : len(x)] = np.linalg.solve(x @ x.T + 20 * np.eye(len(x)), x @ y)
     state["rests"][line] = state_space.fit(context.panel, values - context.explained(line))
-
-
-def _regressions(inputs: Singles, target: Singles, optional: int) -> Singles:
-    """Slopes for each pattern of gaps in the first `optional` inputs, from pairs of them."""
-    columns = np.vstack([inputs, target], dtype=np.float64)
-    seen, columns = 1.0 * ~np.isnan(columns), np.nan_to_num(columns)
-    pairs, squares = seen @ seen.T, columns**2 @ seen.T
-    correlation = columns @ columns.T / np.sqrt(squares * squares.T + 1e-9) * pairs / (pairs + 10)
-    np.fill_diagonal(correlation, 1)
-    spreads = np.sqrt(np.diag(squares) / np.maximum(np.diag(pairs), 1))
-    # Correlations from different rows need not fit together.
-    sizes, axes = np.linalg.eigh(correlation[:-1, :-1])
-    among = axes * (np.maximum(sizes, 0.01) + 40 / max(len(target), 1)) @ axes.T
-    slopes = solve_subsets(among, correlation[-1, :-1], optional)
-    # An input that never varied in training counts for nothing, whatever it does later.
-    units = spreads[-1] / np.where(spreads[:-1] > 1e-4, spreads[:-1], np.inf)
-    return np.asarray(slopes * units, np.float32)
-
-
-def solve_subsets(matrix: Floats, right: Floats, optional: int) -> Floats:
-    """Row n solves a positive definite system with only some of its first `optional` unknowns:
-    those whose bit in n is set. The others are 0. Subsets share Gauss-Jordan's steps."""
-    order = np.roll(np.arange(len(right)), -optional)
-    systems = np.column_stack([matrix[:, order], right])[None]
-    for at in order:
-        column, rest = systems[:, :, :1], systems[:, :, 1:]
-        pivots = rest[:, at] / column[:, at]
-        solved = rest - column * pivots[:, None]
-        solved[:, at] = pivots
-        systems = np.concatenate([rest, solved]) if at < optional else solved
-    systems[:, :optional, 0] *= np.arange(2**optional)[:, None] >> np.arange(optional) & 1
-    return np.asarray(systems[:, :, 0])
