@@ -86,6 +86,8 @@ class OutcomeModel:
         about: dict[str, Any] = {"outcome": self.target.name, "classes": list(self.coding.classes)}
         if "landmark" in self.learned:
             about["scored_at"] = self.learned["landmark"].item()
+        for each in self.members:
+            about |= each.summary()
         return about | {"blend": blend, "calibration": curve}
 
     def to_bytes(self) -> bytes:

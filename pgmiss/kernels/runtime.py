@@ -1,21 +1,25 @@
 """How kernels are compiled, and how they are spread over threads."""
 
+import hashlib
 import os
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 
+from pgmiss import __version__
 from pgmiss.errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_THREAD_NAME = "pgmiss-kernel"
+_SERIAL: ContextVar[bool] = ContextVar("serial", default=False)
 
 
 def kernel(function: Function) -> Function:
@@ -29,7 +33,21 @@ def kernel(function: Function) -> Function:
     except RuntimeError:
         # A read-only install with no home folder: compile in each process instead.
         pass
+    else:
+        # Machine code includes its callees', but Numba looks only at the kernel's own file to
+        # tell whether it is stale. It has no public way to name other files.
+        index = compiled._cache._cache_file
+        index._source_stamp = index._source_stamp, _source_hash()
     return cast(Function, compiled)
+
+
+@cache
+def _source_hash() -> str:
+    """Of the release, and of all that a kernel may call."""
+    files = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(
+        b"".join([__version__.encode(), *map(Path.read_bytes, files)])
+    ).hexdigest()
 
 
 def thread_count() -> int:
@@ -45,7 +63,17 @@ def thread_count() -> int:
 @cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     # Keyed by process, because a forked child inherits a pool but none of its threads.
-    return ThreadPoolExecutor(threads, thread_name_prefix=f"{_THREAD_NAME}-{process}")
+    return ThreadPoolExecutor(threads, f"pgmiss-kernel-{process}", _SERIAL.set, (True,))
+
+
+@contextmanager
+def on_this_thread() -> Iterator[None]:
+    """Within it, `parallel_map` uses no other thread."""
+    token = _SERIAL.set(True)
+    try:
+        yield
+    finally:
+        _SERIAL.reset(token)
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -55,6 +83,6 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     """
     threads = thread_count()
     items = list(items)
-    if min(threads, len(items)) < 2 or threading.current_thread().name.startswith(_THREAD_NAME):
+    if min(threads, len(items)) < 2 or _SERIAL.get():
         return [function(item) for item in items]
     return list(_pool(threads, os.getpid()).map(function, items))

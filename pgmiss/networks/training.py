@@ -4,8 +4,8 @@ Every weight has a first axis with one entry for each network. They share no gra
 stops by itself, so each comes out as it would alone.
 """
 
-import threading
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from math import log
 from typing import Any
 
@@ -14,7 +14,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pgmiss.errors import InputError
 from pgmiss.kernels.runtime import Item, Result, parallel_map
 from pgmiss.storage import Arrays
 
@@ -26,13 +25,8 @@ _PATIENCE = 3
 _LEAST_GAIN = 1e-3
 # The weights that are checked and kept are a moving average, which is steadier than the latest.
 _AVERAGING = 0.05
-_GPU = threading.Lock()
-
-
-def pick_device(name: str) -> torch.device:
-    if name == "cuda" and not torch.cuda.is_available():
-        raise InputError("device is 'cuda', but torch finds no GPU. Use 'auto' or 'cpu'.")
-    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+# PyTorch asks for a few plain steps, on a side stream, before one is captured.
+WARM_UP_STEPS = 3
 
 
 def on_threads(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -84,7 +78,8 @@ class Trainer:
         self._average = self._flat.detach().clone()
         self._mean, self._square = torch.zeros_like(self._average), torch.zeros_like(self._average)
         self._count = torch.zeros(1, dtype=torch.int64, device=data[0].device)
-        self._graph: torch.cuda.CUDAGraph | None = None
+        self._stream = torch.cuda.Stream() if self._flat.is_cuda else None  # type: ignore[no-untyped-call]
+        self._warm_steps = 0
 
     def run(
         self, held_out: Sequence[Tensor], max_steps: int, steps_per_check: int = 20
@@ -108,21 +103,31 @@ class Trainer:
         return {name: each.contiguous().numpy() for name, each in named.items()}
 
     def advance(self, steps: int) -> None:
-        """On a GPU, a step is captured once: launching its kernels takes longer than they run."""
-        if self._flat.is_cuda and self._graph is None:
-            stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
-            stream.wait_stream(torch.cuda.current_stream())
-            with _GPU:
-                with torch.cuda.stream(stream):
+        """On a GPU, a step is captured once: launching its kernels takes longer than they run.
+
+        No other thread may use the GPU meanwhile, which `gpu.fit_on` sees to.
+        """
+        if self._stream is None:
+            for _ in range(steps):
+                self._step()
+            return
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            for _ in range(steps):
+                if self._warm_steps < WARM_UP_STEPS:
+                    self._warm_steps += 1
                     self._step()
-                self._graph, steps = torch.cuda.CUDAGraph(), steps - 1
-                with torch.cuda.graph(
-                    self._graph, stream=stream, capture_error_mode="thread_local"
-                ):
-                    self._step()
-            torch.cuda.current_stream().wait_stream(stream)
-        for _ in range(steps):
-            self._graph.replay() if self._graph else self._step()
+                else:
+                    self._graph.replay()
+        torch.cuda.current_stream().wait_stream(self._stream)
+
+    @cached_property
+    def _graph(self) -> torch.cuda.CUDAGraph:
+        """Capturing records a step, and does not run it."""
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
+            self._step()
+        return graph
 
     def _step(self) -> None:
         batch = [each.index_select(0, self._count % len(each))[0] for each in self._data]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -31,6 +31,10 @@ class Predictor(ABC):
     @abstractmethod
     def predict(self, table: Table, wanted: Mask) -> Floats:
         """(rows, outputs) for the `wanted` cases that the table has: logits, or a z-score."""
+
+    def summary(self) -> dict[str, Any]:
+        """How the fit went, to show to users."""
+        return {}
 
 
 class Last(Predictor):

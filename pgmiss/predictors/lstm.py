@@ -2,7 +2,8 @@
 Indicators", with each of the paper's alternatives as an option."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -15,9 +16,11 @@ from pgmiss.predictors.base import Predictor, first_guess
 from pgmiss.predictors.blend import chances
 from pgmiss.predictors.cases import Cases
 from pgmiss.predictors.history import Table
-from pgmiss.storage import section
+from pgmiss.storage import Arrays, section
 
 if TYPE_CHECKING:
+    import torch
+
     from pgmiss.networks.lstm import Stream
 
 _MOST_PADDED_STEPS = 50_000_000
@@ -50,11 +53,25 @@ class Lstm(Predictor):
             raise InputError(f"min_answered is {self.min_answered!r}. Use a share from 0 to 1.")
 
     def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        from pgmiss.networks.lstm import Lesson
-        from pgmiss.networks.training import pick_device
+        from pgmiss.networks import gpu
 
-        cases, random = table.cases, np.random.default_rng(self.seed)
-        self.fit_inputs(cases, training)
+        self.fit_inputs(table.cases, training)
+        self.state |= gpu.fit_on(
+            self.device, partial(self._fit_nets, table.cases, training, validation)
+        )
+
+    def summary(self) -> dict[str, Any]:
+        from pgmiss.networks import gpu
+
+        # A model of release 0.3.0 has no record of its device.
+        return gpu.summary(self.state) if "on_gpu" in self.state else {}
+
+    def _fit_nets(
+        self, cases: Cases, training: Mask, validation: Mask, device: "torch.device"
+    ) -> Arrays:
+        from pgmiss.networks.lstm import Lesson
+
+        nets, random = {}, np.random.default_rng(self.seed)
         stream, checked = (
             self.stream(cases, training, random),
             self.stream(cases, validation, random, _VALIDATION_ROWS),
@@ -63,7 +80,7 @@ class Lstm(Predictor):
         padded = round(len(stream.rows) / (stream.rows >= 0).sum())
         for net in range(self._nets):
             given = (cases.labels, cases.weights, len(cases.coding.classes))
-            lesson = Lesson(self.inputs(cases, net), *given, pick_device(self.device))
+            lesson = Lesson(self.inputs(cases, net), *given, device)
             trainer, epoch = lesson.trainer(stream, training, first_guess(cases, training), random)
             if self.epochs:
                 trainer.advance(self.epochs * epoch)
@@ -72,7 +89,8 @@ class Lstm(Predictor):
                 held_out = lesson.held_out(checked, validation)
                 between = int(np.clip(epoch, _STEPS_PER_CHECK, 3 * _STEPS_PER_CHECK * padded))
                 weights = trainer.run(held_out, _MOST_STEPS * padded, between)[0]
-            self.state |= {f"net{net}.{name}": each for name, each in weights.items()}
+            nets |= {f"net{net}.{name}": each for name, each in weights.items()}
+        return nets
 
     def predict(self, table: Table, wanted: Mask) -> Floats:
         from pgmiss.networks.lstm import predict

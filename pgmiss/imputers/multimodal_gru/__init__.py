@@ -6,7 +6,8 @@ torch is imported only when a model is fitted or used.
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,9 @@ from pgmiss.imputers.multimodal_gru import series
 from pgmiss.imputers.multimodal_gru.series import Series
 from pgmiss.panel import Floats, Ints, Mask, Panel
 from pgmiss.storage import Arrays, section
+
+if TYPE_CHECKING:
+    import torch
 
 _CHOICES = {
     "variant": ("full", "S", "D", "SD"),
@@ -72,6 +76,11 @@ class MultimodalGru(Method):
         return cells
 
     def fit(self, panel: Panel) -> None:
+        from pgmiss.networks import gpu
+
+        self.state = gpu.fit_on(self.device, partial(self._fit, panel))
+
+    def _fit(self, panel: Panel, device: "torch.device") -> Arrays:
         from pgmiss.imputers.multimodal_gru.fitting import Lesson
 
         random = np.random.default_rng(self.settings.seed)
@@ -95,7 +104,7 @@ class MultimodalGru(Method):
             whole,
             channels,
             self.settings,
-            self.device,
+            device,
             self.max_steps,
             self.split == "nested",
             random,
@@ -112,14 +121,13 @@ class MultimodalGru(Method):
                 "subjects": panel.subject_keys,
                 "until": np.maximum.reduceat(taught, panel.starts[:-1]),
             }
-        self.state = {f"channels.{name}": each for name, each in vars(channels).items()}
-        self.state |= {"steps": steps, "finest": finest[channels.owner]}
-        self.state["inherited"] = np.array([len(groups) - len(new)])
-        self.state["on_gpu"] = np.array([lesson.device.type == "cuda"])
+        state = {f"channels.{name}": each for name, each in vars(channels).items()}
+        state |= {"steps": steps, "finest": finest[channels.owner]}
+        state["inherited"] = np.array([len(groups) - len(new)])
         for at, (group, gru) in enumerate(zip(groups, grus, strict=True)):
             parts = {**(gru or {}), "channels": np.array(group)}
-            self.state |= {f"gru.{at}.{name}": each for name, each in parts.items()}
-        self.state |= lesson.joining(list(_grus(self.state).values()), self.variant)
+            state |= {f"gru.{at}.{name}": each for name, each in parts.items()}
+        return state | lesson.joining(list(_grus(state).values()), self.variant)
 
     def transform(self, panel: Panel) -> Estimates:
         rows, shape = np.flatnonzero(panel.incomplete), panel.values.shape
@@ -162,9 +170,10 @@ class MultimodalGru(Method):
         return {"step": self.state["steps"][self._channels.firsts]}
 
     def summary(self) -> dict[str, Any]:
+        from pgmiss.networks import gpu
+
         grus = _grus(self.state).values()
-        return {
-            "device": "cuda" if self.state["on_gpu"][0] else "cpu",
+        return gpu.summary(self.state) | {
             "grus": len(grus),
             "inherited_grus": int(self.state["inherited"][0]),
             "untrained_grus": sum(not gru["best_step"].any() for gru in grus),

@@ -27,13 +27,7 @@ from pgmiss.imputers.multimodal_gru.series import (
 from pgmiss.kernels.runtime import Item, Result
 from pgmiss.kernels.windows import LAST, MEAN
 from pgmiss.networks import grus, joining
-from pgmiss.networks.training import (
-    Trainer,
-    in_batches,
-    on_threads,
-    pick_device,
-    tensor,
-)
+from pgmiss.networks.training import Trainer, in_batches, on_threads, tensor
 from pgmiss.panel import Floats, Ints
 from pgmiss.storage import Arrays, section
 
@@ -68,7 +62,7 @@ class Lesson:
         whole: Series,
         channels: Channels,
         settings: Settings,
-        device: str,
+        device: torch.device,
         max_steps: int,
         nested: bool,
         random: np.random.Generator,
@@ -76,8 +70,7 @@ class Lesson:
         copies = [whole.without(each[channels.owner]) for each in holes(whole.panel, random)]
         stretch = split(whole.panel, random)[channels.owner]
         joined_on = [GRUS, JOINING] if nested else [JOINING]
-        chosen = pick_device(device)
-        return cls(whole, channels, copies, stretch, settings, chosen, max_steps, joined_on)
+        return cls(whole, channels, copies, stretch, settings, device, max_steps, joined_on)
 
     def grus(self, groups: Sequence[list[int]], hidden: int) -> list[Arrays]:
         """For each group of channels, its weights and best step, with an axis for direction."""
