@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from pgmiss import defaults
@@ -69,9 +70,26 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:  # noqa: N803
+        """`X` with its gaps filled. Columns are matched by name, and put in the order of `fit`."""
         check_is_fitted(self, "model_")
         panel, places = self.layout_.read(_as_frame(X))
-        return self.layout_.write(X, self.model_.fill(panel), places, self.levels_)
+        ordered = self._in_fitted_order(X)
+        return self.layout_.write(ordered, self.model_.fill(panel), places, self.levels_)
+
+    def _in_fitted_order(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`set_output` and later steps of a pipeline take columns by their position."""
+        fitted = {name: at for at, name in enumerate(self.feature_names_in_)}
+        absent = [name for name in fitted if name not in frame.columns]
+        new = [name for name in frame.columns if name not in fitted]
+        renamed = _get_output_config("transform", self)["dense"] != "default"
+        # With as many columns as before, nothing further on would notice that they are others.
+        if (absent and new) or (renamed and (absent or new)):
+            raise InputError(
+                f"The columns are not those that fit saw. Absent: {absent}. New: {new}. "
+                "Give the same columns, in any order, or fit again."
+            )
+        ranks = [fitted.get(name, len(fitted)) for name in frame.columns]
+        return frame.iloc[:, np.argsort(ranks, kind="stable")]
 
 
 def _as_frame(data: object) -> pd.DataFrame:
