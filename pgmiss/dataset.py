@@ -61,13 +61,20 @@ class Dataset:
         reset = [setting for setting, value in changes.items() if value is None]
         arguments = sql_arguments(changes, Changes)
         with self.database.server.transaction() as cursor:
-            if "outcome_file" in arguments:
-                from pgmiss.loading import outcomes, spellings
+            if "outcome_file" not in arguments:
+                call(cursor, *target, reset=reset, **arguments)
+                return
+            from pgmiss.loading import outcomes
 
-                unusual_ids = outcomes.load(cursor, self.name, arguments)
-                if clash := spellings.clash(cursor, self.name, unusual_ids):
-                    raise InputError(clash)
+            file_ids = outcomes.load(cursor, self.name, arguments)
             call(cursor, *target, reset=reset, **arguments)
+            outcomes.match(cursor, self.name, file_ids)
+
+    def unmatched_outcomes(self) -> str | None:
+        """How many outcomes of a file or table have no subject, and how many subjects no outcome.
+        None if all match."""
+        said: str | None = self.database.call("pgmiss_private.match_outcomes", self.name, False)
+        return said
 
     def settings(self) -> str:
         """As TOML, for `apply_settings` or for the `settings` of `load` and `attach`."""

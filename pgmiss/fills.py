@@ -68,3 +68,4 @@ class Predictions:
     lower: Floats
     upper: Floats
     trained_on: Mask
+    stated_level: str | None = None  # of two, the one whose chance is shown

@@ -31,6 +31,7 @@ class _Source(IntEnum):
     CONSTANT = 3
     NEVER_OBSERVED = 4
     TOO_FAR = 5
+    NOT_YET_KNOWN = 6
 
 
 @dataclass
@@ -135,7 +136,8 @@ class Model:
                 self.set_curve(
                     at, calibrate(fills.probability[at, cells].astype(np.float64), right)
                 )
-        holed = self._spread_constants(truth.without(hidden).aligned(self.variables))
+        holed = truth.without(hidden | self._hindsight[:, None]).aligned(self.variables)
+        holed = self._spread_constants(holed)
         errors, past = truth.values - fills.values, self.method.settings.past
         spreads = intervals.fit(holed, errors, fills.values, hidden & holed.gaps, past)
         self.learned |= {f"intervals.{name}": each for name, each in spreads.items()}
@@ -197,7 +199,11 @@ class Model:
 
     @property
     def _usable(self) -> Mask:
-        return ~np.isnan(self.learned["least"])
+        return ~np.isnan(self.learned["least"]) & ~self._hindsight
+
+    @property
+    def _hindsight(self) -> Mask:
+        return np.array([each.hindsight for each in self.variables])
 
     @property
     def _spreads(self) -> Arrays:
@@ -212,6 +218,7 @@ class Model:
             _Source.CONSTANT: CONSTANT,
             _Source.NEVER_OBSERVED: Origin("never observed"),
             _Source.TOO_FAR: Origin("beyond max gap"),
+            _Source.NOT_YET_KNOWN: Origin("not yet known"),
         }
         makers = sorted(set((self._usable.any() and self.method.makers()) or ()))
         return (*(origins[each] for each in _Source), *(Origin("imputed", name) for name in makers))
@@ -227,6 +234,7 @@ class Model:
         values, confidence = panel.values.copy(), np.ones(panel.values.shape)
         sources = np.where(given.gaps, _Source.CONSTANT, _Source.OBSERVED).astype(np.uint8)
         sources[panel.gaps] = _Source.NEVER_OBSERVED
+        sources[panel.gaps & self._hindsight[:, None]] = _Source.NOT_YET_KNOWN
         if self._usable.any():
             estimates = self.method.transform(panel.only(self._usable))
             makers, origins = self.method.makers(), self.origins

@@ -85,7 +85,7 @@ class OutcomeModel:
         curve = self.learned.get("curve", np.empty((2, 0))).round(4).tolist()
         about: dict[str, Any] = {"outcome": self.target.name, "classes": list(self.coding.classes)}
         if "landmark" in self.learned:
-            about["scored_at"] = self.learned["landmark"].item()
+            about |= {"scored_at": self.learned["landmark"].item(), "dated": self.target.dated}
         for each in self.members:
             about |= each.summary()
         return about | {"blend": blend, "calibration": curve}

@@ -31,7 +31,7 @@ _FEWEST_LABELS, _FEWEST_TO_COMPARE = 10, 100
 _MOST_CELLS, _MOST_FEATURES, _MOST_ROWS = 40_000_000, 50_000_000, 150_000
 # Of a subject with one outcome, the table has the judged row and about this many others; and more
 # while that keeps it to about so many rows in all.
-_OTHER_ROWS, _AMPLE_ROWS = 2, 10_000
+_OTHER_ROWS, _AMPLE_ROWS = 2, 5_000
 _LEAST_WEIGHT = 0.03
 _LARGEST_TIE = 0.1
 

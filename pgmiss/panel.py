@@ -31,7 +31,7 @@ class Variable:
 
     With `levels`, the values are positions in it. A category always has them; an ordinal has them,
     in order, unless it is a number. `constant=None` leaves it to the data whether the variable is
-    constant within each subject.
+    constant within each subject. One that is known only in `hindsight` is no input to any fill.
     """
 
     name: str
@@ -40,6 +40,7 @@ class Variable:
     constant: bool | None = None
     lower: float | None = None
     upper: float | None = None
+    hindsight: bool = False
 
     @property
     def categorical(self) -> bool:

@@ -1,11 +1,20 @@
 """What the client's calls give back."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe_landmark(summary: Mapping[str, Any]) -> str | None:
+    """Where in a record the predictor with this summary was scored, if at one place only."""
+    if (at := summary.get("scored_at")) is None:
+        return None
+    when = f"{at:.3g} days into a record" if summary["dated"] else f"time {at:g}"
+    return f"Its scores are as of {when}, which most records reach whatever their outcome."
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,8 @@ class Outcome:
     predicted: int = 0  # the rows that it predicted for
     trained_predictor_id: int | None = None
     predictor_verdict: str | None = None
+    probability_of: str | None = None  # of an outcome's two levels, the one whose chance is shown
+    remarks: tuple[str, ...] = ()  # on the outcomes that were learned from, and the scores
 
     @property
     def published(self) -> bool:
@@ -40,6 +51,7 @@ class Outcome:
             lines.append(f"{said} {self.predictor_verdict}")
         elif self.predictor_verdict:
             lines.append(f"Published predictor {self.predictor_id}. {self.predictor_verdict}")
+        lines += self.remarks
         if self.model_id is None:
             return "The merged readings are stored. Nothing is filled until a model is trained."
         if not self.subjects:
@@ -55,6 +67,8 @@ class Outcome:
             lines.append(
                 f"Predicted for {count(self.predicted, 'row')} with model {self.predictor_id}."
             )
+        if self.probability_of:
+            lines[-1] += f' Each probability is the chance of "{self.probability_of}".'
         return "\n".join(lines)
 
 

@@ -28,10 +28,24 @@ begin
     end if;
 end $$;
 
+-- The variable that fills must not read, if any. A subject's one outcome is often written on all of
+-- its rows, so under the direction past it would bring the future in.
+create or replace function pgmiss_private.hindsight(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select name from pgmiss_private.measured(d.id)
+    where d.direction = 'past' and d.outcome ? 'until' and name = d.outcome ->> 'column'
+$$;
+
 -- The table that load made of a file of outcomes, if any. A dataset's name cannot begin as it does.
 create or replace function pgmiss_private.loaded_outcomes(d pgmiss_private.dataset)
 returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
     select to_regclass(format('pgmiss_data.%I', '_outcomes_' || d.name))
+$$;
+
+-- What stands for a gap among subjects' outcomes.
+create or replace function pgmiss_private.no_outcome(d pgmiss_private.dataset)
+returns text[] language sql stable set search_path = pg_catalog, pg_temp as $$
+    select '{"",NaN}'::text[] || pgmiss_private.listed(d.outcome, 'codes')
 $$;
 
 -- The time of a row r in the dataset's unit.

@@ -168,7 +168,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
                 'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
-                'applicable, pending (until the next refresh), never observed, beyond max gap, or conflict (rows disagree).'),
+                'applicable, pending (until the next refresh), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),

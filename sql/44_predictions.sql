@@ -64,7 +64,7 @@ returns pgmiss_private.view_column[] language sql stable set search_path = pg_ca
         ('upper', 'r.upper', 'The high end of that interval.'),
         ('model_id', 'r.model_id', 'The model that made it.')
     ]::pgmiss_private.view_column[] || case when d.outcome is not null then array[
-        ('probability', 'r.probability', 'For a yes or no, the chance of yes. Else the chance that the level is right.'),
+        ('probability', 'r.probability', pgmiss_private.probability_comment(d)),
         ('value_text', 'r.value_text', 'The forecast, if it is a level in words.'),
         ('probabilities', 'r.probabilities', 'Each level''s chance, unless the outcome is a yes or no, or a number.')
     ]::pgmiss_private.view_column[] end
@@ -145,7 +145,7 @@ begin
             else 'subject::' || case keys.storage when 'number' then 'numeric' else keys.sql_type end end,
         format(case outcome.storage when 'number' then '%I::float8' else '%I' end, coalesce('c' || outcome.place, outcome.name)),
         coalesce(d.outcome ->> 'table', pgmiss_private.object('rows', d.id)),
-        '{"",NaN}'::text[] || pgmiss_private.listed(d.outcome, 'codes'));
+        pgmiss_private.no_outcome(d));
 exception when undefined_table or undefined_column or cannot_coerce then
     perform pgmiss_private.fail('invalid', format('The outcomes cannot be read: %s.', sqlerrm),
         format('They need a table with the columns "%s" and "%s". Name it in outcome_table.', keys.name, outcome.name));
@@ -167,7 +167,7 @@ begin
         pgmiss_private.key_columns(d.id) || array[
             ('prediction', case outcome.value_type when 'text' then 'p.value_text' else 'p.value' end,
                 'The number, or the likeliest level. For a yes or no, 1 or 0.'),
-            ('probability', 'p.probability', 'For a yes or no, the chance of yes. Else the chance that the level is right.'),
+            ('probability', 'p.probability', pgmiss_private.probability_comment(d)),
             ('observed', 'r.observed', 'What the prediction is about, as it turned out. NULL while that is unknown.'),
             ('target_time', pgmiss_private.target_time(d),
                 'The time that is predicted. NULL for the next entry, and for a subject''s outcome.'),

@@ -4,7 +4,8 @@
 create or replace function pgmiss_private.definition(dataset_id integer)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
     select jsonb_build_object(
-        'direction', direction, 'estimate', estimate, 'max_gap', max_gap, 'step', step, 'timezone', timezone,
+        'direction', concat(direction, ', without ' || pgmiss_private.hindsight(d)),
+        'estimate', estimate, 'max_gap', max_gap, 'step', step, 'timezone', timezone,
         'columns', (
             select jsonb_object_agg(c.name, jsonb_strip_nulls(
                 to_jsonb(c) - '{dataset_id,position,name,unit,label,value_labels}'::text[])::text)
@@ -155,6 +156,7 @@ begin
     if new_periods or about_outcome <> '{}' or not reset <@ '{max_gap}' then
         perform pgmiss_private.change_outcome(d.id, about_outcome, reset);
         perform pgmiss_private.build(d.id);
+        perform pgmiss_private.check_outcome_table(name, about_outcome);
     end if;
     perform pgmiss_private.check_spans(name) where new_periods;
     perform pgmiss_private.change_dataset(d.id, direction, estimate, max_gap, reset);

@@ -231,7 +231,7 @@ begin
     where options ?| '{keep_fresh,keep_models}';
     d := pgmiss_private.find(name);
     perform pgmiss_private.check_levels(d, array(select c.name from pgmiss_private.measured(d.id) c)),
-        pgmiss_private.check_codes(d, options);
+        pgmiss_private.check_codes(d, options), pgmiss_private.check_outcome_table(name, options);
     perform pgmiss_private.check_spans(name) where d.kind <> 'readings';
     -- Load has checked its rows already, and could name their lines.
     if not loaded and d.kind = 'readings' then

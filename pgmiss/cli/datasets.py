@@ -188,6 +188,7 @@ def attach(name: str, table: str, **options: Any) -> None:
 
     attached = database().attach(name, table, **options)
     click.echo(f"Attached {table} as {name}.")
+    display.show_unmatched(attached, options)
     display.show_columns(attached)
     display.show_next_step(attached)
 
@@ -246,6 +247,7 @@ def change(
     else:
         changed.set(variable, **changes)
     click.echo(f"Applied {settings}." if settings else f"Changed {', '.join(changes)}.")
+    display.show_unmatched(changed, options | {"settings": settings})
     display.show_next_step(changed)
 
 

@@ -101,6 +101,13 @@ def _show_account(loaded: Loaded) -> None:
         click.echo(remark)
 
 
+def show_unmatched(dataset: Dataset, options: dict[str, Any]) -> None:
+    """If `options` may have brought outcomes."""
+    brought = any(options.get(each) for each in ("outcome_file", "outcome_table", "settings"))
+    if brought and (unmatched := dataset.unmatched_outcomes()):
+        click.echo(unmatched)
+
+
 def show_next_step(dataset: Dataset) -> None:
     status = dataset.status()
     command = {"needs training": "train", "needs refresh": "refresh"}.get(status["state"])

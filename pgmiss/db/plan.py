@@ -81,6 +81,7 @@ def find(cursor: Cursor, name: str) -> Any:
             (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged,
             (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
             pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
+            pgmiss_private.hindsight(d),
             case when outcome is not null then to_jsonb(pgmiss_private.outcome_of(d)) end as target
         from pgmiss_private.find(%s) d
         """,

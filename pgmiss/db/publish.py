@@ -123,4 +123,5 @@ def publish(
         # Until autovacuum comes by, the planner would take the new table for an empty one.
         cursor.execute(f'analyze (skip_locked) {table} (subject, "time")')
     if layout.table("predictions") in spool.tables:
+        call(cursor, "pgmiss_private.state_level", layout.dataset.name)
         call(cursor, "pgmiss_private.issue_forecasts", layout.dataset.name, subjects)

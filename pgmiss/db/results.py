@@ -71,14 +71,16 @@ def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa
     columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
         made.value.astype(int)
     )
+    stated = made.stated_level
+    columns["probability"] = chances[:, made.levels.index(stated)] if stated else chances.max(1)
     if made.levels == ("0", "1") and not in_words:
-        return pa.table(columns | {"probability": chances[:, 1]})
+        return pa.table(columns)
     pairs = (
         pc.binary_join_element_wise(json.dumps(level), pa.array(each).cast(pa.string()), ":")
         for level, each in zip(made.levels, chances.T, strict=True)
     )
     listed = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*pairs, ","), "}", "")
-    return pa.table(columns | {"probability": chances.max(axis=1), "probabilities": listed})
+    return pa.table(columns | {"probabilities": listed})
 
 
 def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:

@@ -66,7 +66,7 @@ def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None =
             sql.SQL(" or subject_key is null" if None in subjects else ""),
         )
     table = copy_out(cursor, query, types | {"hash": pa.int64()})
-    panel, times, hashes = _to_panel(table, layout.keys, variables)
+    panel, times, hashes = _to_panel(table, layout.keys, variables, dataset.hindsight)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
@@ -153,7 +153,7 @@ def _has_levels(column: Any) -> bool:
 
 
 def _to_panel(
-    table: pa.Table, keys: dict[str, Any], columns: list[Any]
+    table: pa.Table, keys: dict[str, Any], columns: list[Any], hindsight: str | None
 ) -> tuple[Panel, pa.Array, Ints]:
     def where(row: int) -> str:
         subject, time = (table[key][row].as_py() for key in ("subject", "time_key"))
@@ -171,6 +171,8 @@ def _to_panel(
     variables, values = [], np.empty((len(columns), len(table)))
     for line, c in zip(values, columns, strict=True):
         variable = Variable(c.name, c.type, tuple(c.levels or ()), c.constant, c.lower, c.upper)
+        if c.name == hindsight:
+            variable = replace(variable, constant=True, hindsight=True)
         variable, line[:] = _column(variable, table[c.alias], where)
         variables.append(variable)
     panel, places = arrange(variables, values, time, *_distinct(table["subject"]), where)

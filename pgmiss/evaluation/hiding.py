@@ -20,7 +20,9 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
     place = np.arange(len(panel)) - panel.first_of_row
     chosen = random.random(len(panel)) * lent_share < share / 2
     lent &= chosen[np.cumsum(place % _STRETCH == 0) - 1]
-    return hide_in_runs(panel, share - min(lent_share, share / 2), random, lent)
+    hidden = hide_in_runs(panel, share - min(lent_share, share / 2), random, lent)
+    hidden[[each.hindsight for each in panel.variables]] = False
+    return hidden
 
 
 def hide_in_runs(

@@ -61,15 +61,17 @@ class Load:
         request = _request(
             cursor, name, self.source, qualified(cursor, options), known, append, ledger
         )
-        unusual_ids = (
+        file_ids = (
             outcomes.load(cursor, name, request.options, self.replace)
             if "outcome_file" in request.options
-            else []
+            else None
         )
         tables.open_aside(cursor)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
-        if clash := spellings.clash(cursor, name, [*unusual_ids, *ledger.unusual_ids]):
+        if clash := spellings.clash(cursor, name, ledger.unusual_ids):
             ledger.object(clash)
+        if unmatched := outcomes.match(cursor, name, file_ids):
+            ledger.remark(unmatched)
         if not request.append:
             plausibility.note_serial_dates(request)
             _start_record(cursor, name, options)

@@ -6,9 +6,10 @@ import pyarrow as pa
 from psycopg import sql
 
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor
+from pgmiss.db.server import Cursor, one
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
+from pgmiss.loading import spellings
 from pgmiss.options import CODES
 from pgmiss.readers import raw
 from pgmiss.readers.columns import convert
@@ -22,7 +23,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     """Store the outcome_file of `options`, and put its outcome_table there in its place.
 
     Only the subject and the outcome are read. They replace those subjects' earlier outcomes.
-    Gives the ids for `spellings.clash`.
+    Gives the file's ids, for `match`.
     """
     source, known = options.pop("outcome_file"), tables.existing(cursor, name)
     subject = options.get("subject") or (known and _key(known.roles, "subject"))
@@ -56,6 +57,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
         for part in parts
     )
     _check_one_each(rows, pa.concat_arrays([part.numbers for part in parts]))
+    ids: list[str] = rows[subject].to_pylist()
 
     if not stored:
         tables.create_table(cursor, f"_outcomes_{name}", types)
@@ -69,7 +71,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
             sql.Identifier(subject),
             sql.Identifier(outcome),
             replace,
-            rows[subject].to_pylist(),
+            ids,
         )
     )
     # A row may still hold an earlier outcome of another name.
@@ -77,7 +79,19 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     cursor.execute(emptied.format(table), [subject])
     copy_in(cursor, table.as_string(), rows)
     options["outcome_table"] = table.as_string()
-    return raw.beyond_ascii(raw.whole(rows[subject]))
+    return ids
+
+
+def match(cursor: Cursor, name: str, file_ids: list[str] | None) -> str | None:
+    """Once rows or outcomes have come: how many of each lack the other, if any do.
+
+    Raises InputError if an id is misspelled, or if none of a new file's is a subject's.
+    """
+    if clash := spellings.clash(cursor, name, [id for id in file_ids or () if not id.isascii()]):
+        raise InputError(clash)
+    query = "select pgmiss_private.match_outcomes(%s, %s, %b::text[])"
+    unmatched: str | None = one(cursor, query, [name, file_ids is not None, file_ids])[0]
+    return unmatched
 
 
 def _key(roles: dict[str, str], role: str) -> str:

@@ -1,7 +1,7 @@
 """From predictors' raw scores to calibrated ones: a weight for each, and a shift for each class
 that may change along a record."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -72,15 +72,15 @@ class Blend:
 
     def carried_over(self, held: Floats, refitted: Floats, ramps: Floats, weights: Floats) -> Self:
         """For predictors that were fitted again, on all rows. They may have learned more or less
-        of the course along a record than those whose `held` scores this was fitted to."""
-        lost = np.tensordot(self.weights, held - refitted, 1)
-        return replace(self, shift=self.shift + _trend(ramps, lost, weights))
+        than those whose `held` scores this was fitted to."""
+        before, now = (each.std(axis=1).mean(axis=1) + 1e-12 for each in (held, refitted))
+        # A weight above 1 makes up for timid scores, so it stays only as far as they still are.
+        kept = np.clip(self.weights * before / now, np.minimum(self.weights, 1), self.weights)
+        lost = np.tensordot(self.weights, held, 1) - np.tensordot(kept, refitted, 1)
+        return type(self)(kept, self.shift + _trend(ramps, lost, weights))
 
     def __call__(self, scores: Floats, ramps: Floats) -> Floats:
-        # Not by matrix products, whose rounding would depend on the other rows of a batch.
-        shift = sum(
-            term[:, None] * by for term, by in zip(_terms(ramps).T, self.shift, strict=True)
-        )
+        shift = self.shift[0] + ramps @ self.shift[1:]
         blended: Floats = (self.weights[:, None, None] * scores).sum(axis=0) + shift
         return blended
 

@@ -12,6 +12,7 @@ from pgmiss.db import plan
 from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.transfer import read_frame
 from pgmiss.errors import InputError
+from pgmiss.results import describe_landmark
 
 MOST_CHARTED = 12
 _SAMPLED_CELLS, _TIMELINE_ROWS = 600_000, 90
@@ -53,6 +54,10 @@ class Facts:
         """The published ones, by whether they are the predictor."""
         query = "select * from pgmiss.models where dataset = %s and published"
         return {row.is_predictor: row for row in self._cursor.execute(query, [self._name])}
+
+    @property
+    def landmark(self) -> str | None:
+        return describe_landmark(self.models[True].summary)
 
     @cached_property
     def cells(self) -> pd.DataFrame:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from psycopg.types.json import Jsonb
 from threadpoolctl import threadpool_limits
 
 from pgmiss import executors
@@ -46,13 +47,14 @@ class Models:
     def __getstate__(self) -> dict[str, Any]:
         return {k: v for k, v in vars(self).items() if k not in ("model", "predictor")}
 
-    def fill(self, rows: Snapshot) -> Fills:
+    def fill(self, rows: Snapshot, stated_level: str | None) -> Fills:
         model = self.model
         fills = replace(model.fill(rows.panel), forecasts=tuple(model.forecast(rows.panel)))
         if model.drawer:
             fills = replace(fills, draws=model.drawer.draw(rows.with_outcome, fills))
         if self.predictor:
-            fills = replace(fills, predictions=self.predictor.predict(rows.with_outcome))
+            made = self.predictor.predict(rows.with_outcome)
+            fills = replace(fills, predictions=replace(made, stated_level=stated_level))
         return fills
 
 
@@ -62,6 +64,7 @@ class Tally:
     predicted: int = 0
     origins: Counter[Origin] = field(default_factory=Counter)
     missing: Counter[str] = field(default_factory=Counter)
+    stated_level: str | None = None
 
     def add(self, other: "Tally") -> None:
         self.rows, self.predicted = self.rows + other.rows, self.predicted + other.predicted
@@ -74,7 +77,11 @@ class Tally:
             (filled if origin.method else empty)[origin.method or origin.status] += cells
         counts = (len(plan.subjects) + len(plan.gone), dict(filled), dict(empty))
         return Outcome(
-            models.model_id, *counts, predictor_id=models.predictor_id, predicted=self.predicted
+            models.model_id,
+            *counts,
+            predictor_id=models.predictor_id,
+            predicted=self.predicted,
+            probability_of=self.stated_level,
         )
 
 
@@ -86,6 +93,7 @@ class Filler:
     layout: Layout
     models: Models
     codes: list[int]  # of the model's origins
+    stated_level: str | None
     moment: str = ""  # the snapshot that batches share
 
     def __call__(self, batch: Snapshot | list[str]) -> tuple[list[Payload], Tally]:
@@ -94,7 +102,7 @@ class Filler:
                 batch = snapshot.read(cursor, self.layout, batch)
         if not len(batch.panel):
             return [], Tally()
-        fills, models = self.models.fill(batch), self.models
+        fills, models = self.models.fill(batch, self.stated_level), self.models
         counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
         missing = batch.panel.missing.sum(axis=1).tolist()
         origins = Counter[Origin]()
@@ -119,6 +127,9 @@ def fill(
     executor, total = executors.current(), Tally()
     with lease.transaction() as cursor:
         codes = [call(cursor, "pgmiss_private.origin_code", *each) for each in models.model.origins]
+        if models.predictor:
+            about = (plan.layout.dataset.id, models.predictor_id, Jsonb(models.predictor.summary()))
+            total.stated_level = call(cursor, "pgmiss_private.level_of", *about)
     share = int(np.clip(plan.cells / executor.lanes, _FEWEST_CELLS, _MOST_CELLS))
     size = max(share // len(plan.layout.columns), 1)
     at_hand = rows is not None and not executor.remote
@@ -131,7 +142,7 @@ def fill(
         _shared_moment(lease, needed=not at_hand and plan.rows > size) as moment,
         threadpool_limits(1),
     ):
-        filler = Filler(lease.server, plan.layout, models, codes, moment)
+        filler = Filler(lease.server, plan.layout, models, codes, total.stated_level, moment)
         for payloads, tally in executor.map(filler, batches):
             spool.add(payloads)
             total.add(tally)

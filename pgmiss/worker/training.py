@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 from pgmiss import __version__, outcome_pipeline, pipeline
 from pgmiss.db import plan as plans
 from pgmiss.db import publish, snapshot
-from pgmiss.db.server import Cursor, as_json
+from pgmiss.db.server import Cursor, as_json, call
 from pgmiss.draws import Drawer
 from pgmiss.errors import PgmissError
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
 from pgmiss.model import Model
 from pgmiss.outcome_model import OutcomeModel
-from pgmiss.results import Outcome
+from pgmiss.results import Outcome, describe_landmark
 from pgmiss.worker.filling import Models, Tally
 from pgmiss.worker.lease import Lease
 from pgmiss.worker.recipe import Recipe
@@ -48,6 +48,7 @@ class Training:
             self._recipe = Recipe.read(cursor, dataset, lease.job.arguments)
             self.plan, seed = plans.make(cursor, dataset, True), self._recipe.imputer[1].seed
             self._data, whole = snapshot.read_sample(cursor, self.plan, sample_cells(dataset), seed)
+            self._unmatched = call(cursor, "pgmiss_private.match_outcomes", dataset.name, True)
             self._imputer = _earlier(cursor, Model, dataset.model_id, force)
             self._predictor = _earlier(cursor, OutcomeModel, dataset.predictor_id, force)
         self.all_rows = self._data if whole else None
@@ -89,9 +90,15 @@ class Training:
                 outcome = replace(outcome, trained_model_id=new.id, verdict=new.verdict.reason)
             else:
                 outcome = replace(
-                    outcome, trained_predictor_id=new.id, predictor_verdict=new.verdict.reason
+                    outcome,
+                    trained_predictor_id=new.id,
+                    predictor_verdict=new.verdict.reason,
+                    remarks=self._remarks(new.model),
                 )
         return outcome
+
+    def _remarks(self, predictor: OutcomeModel) -> tuple[str, ...]:
+        return tuple(filter(None, [self._unmatched, describe_landmark(predictor.summary())]))
 
     def _fit_imputer(self) -> tuple[Model, list[Score], Verdict]:
         recipe, (earlier, unopposed), target = self._recipe, self._imputer, self._dataset.target

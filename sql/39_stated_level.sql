@@ -1,0 +1,95 @@
+-- Of an outcome with two levels, `probability` is always the chance of the same one: the stated level.
+
+-- 1 for words that say that the event happened, -1 for those that say that it did not, and else 0.
+create or replace function pgmiss_private.polarity(level text)
+returns integer language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select case
+        when word = any ('{+,y,t,yes,true,pos,positive,present,detected,reactive,abnormal,high,case,event,dead,death,'
+            'died,deceased,expired,fatal,ill,sick,disease,diseased,malignant,relapse,relapsed,failure,failed}'::text[]) then 1
+        when word = any ('{-,n,f,no,non,nein,nei,nej,nee,false,neg,negative,absent,normal,low,control,censored,alive,'
+            'living,lived,survived,survivor,survival,healthy,well,benign,remission}'::text[]) then -1
+        else negated::integer end * case when negated then -1 else 1 end
+    -- A code in front, as in 1: Deceased, is passed over.
+    from regexp_replace(lower(level collate "C"), '^\s*(\d+[^a-z]+(?=[a-z]))?', '') said,
+        regexp_replace(said, '^((no|not|never|without)[^a-z]+|non[^a-z]*)(?=[a-z])|[^a-z]free$', '') bare,
+        cast(bare <> said as boolean) negated, substring(bare from '^(?:[a-z]+|[-+]$)') word
+$$;
+
+-- Of the two `classes` of `variable`, a JSON array; NULL for any other number of them. It depends on
+-- their names and labels alone, so no row can change it.
+create or replace function pgmiss_private.stated_level(dataset_id integer, variable text, classes jsonb)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select level from jsonb_array_elements_text(classes) level
+    left join pgmiss_private.dataset_column c on (c.dataset_id, c.name) = (stated_level.dataset_id, variable)
+        -- 1 is yes, whatever its label: that is what a threshold gives, too.
+        and classes <> '["0", "1"]'
+    where jsonb_array_length(classes) = 2
+    order by pgmiss_private.polarity(coalesce(value_labels ->> level, level)) desc, array_position(levels, level) desc,
+        case when pgmiss_private.is_number(level) then level::numeric end desc nulls last,
+        lower(level collate "C") desc, level collate "C" desc
+    limit 1
+$$;
+
+-- A stored predictor keeps the level that it was given, even if labels have changed since.
+create or replace function pgmiss_private.level_of(dataset_id integer, predictor_id bigint, summary jsonb)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select coalesce((select m.summary ->> 'probability_of' from pgmiss_private.model m where m.id = predictor_id),
+        pgmiss_private.stated_level(dataset_id, summary ->> 'outcome', summary -> 'classes'))
+$$;
+
+create or replace function pgmiss_private.probability_comment(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select coalesce((
+            select format('The chance that %s is "%s". ', summary ->> 'outcome', summary ->> 'probability_of')
+            from pgmiss_private.model where id = d.predictor_id and summary ? 'probability_of'), '')
+        || 'For a yes or no, the chance of yes; for two levels, of the one in the model''s summary, as probability_of; '
+        'for more, of the likeliest.'
+$$;
+
+-- Write the stated level into the summaries of a dataset's predictors, and the comments of its views.
+create or replace function pgmiss_private.state_level(name text)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.find(name);
+    stale regclass;
+begin
+    update pgmiss_private.model m
+    set summary = summary || jsonb_build_object('probability_of', level) || case when level = summary -> 'classes' ->> 0
+        -- The curve was of the second level.
+        then jsonb_build_object('calibration', (
+            select jsonb_agg((select jsonb_agg(1 - x::numeric order by n desc) from jsonb_array_elements(line) with ordinality p (x, n)))
+            from jsonb_array_elements(summary -> 'calibration') line)) else '{}' end
+    from (select id, pgmiss_private.level_of(d.id, id, summary) as level from pgmiss_private.model
+        where dataset_id = d.id and is_predictor and summary -> 'classes' <> '["0", "1"]' and not summary ? 'probability_of') found
+    where m.id = found.id and level is not null;
+    for stale in
+        select attrelid from unnest('{predicted,forecast,issued}'::text[]) suffix
+        join pg_attribute on attrelid = to_regclass(format('pgmiss.%I', d.name || '_' || suffix)) and attname = 'probability'
+        where col_description(attrelid, attnum) is distinct from pgmiss_private.probability_comment(d)
+    loop
+        execute format('comment on column %s.probability is %L', stale, pgmiss_private.probability_comment(d));
+    end loop;
+end $$;
+
+-- Release 0.3.0 stored the chance of the likelier level. Both chances are in `probabilities`.
+do $$
+declare
+    stored record;
+begin
+    perform pgmiss_private.state_level(name) from pgmiss_private.dataset;
+    for stored in
+        select d.id, relation, case part when 'issued' then 'variable' else quote_nullable(d.outcome ->> 'column') end as variable
+        from pgmiss_private.dataset d, unnest('{predictions,issued}'::text[]) part, to_regclass(pgmiss_private.object(part, d.id)) relation
+        where relation is not null
+    loop
+        execute format($sql$
+            with models as materialized (
+                select model_id, pgmiss_private.level_of($1, model_id, jsonb_build_object('outcome', variable,
+                    'classes', (select jsonb_agg(key) from jsonb_object_keys(probabilities) key))) as level
+                from (select distinct on (model_id) model_id, %2$s::text as variable, probabilities from %1$s
+                    where probabilities is not null) one_each)
+            update %1$s r set probability = (probabilities ->> level)::real from models
+            where models.model_id = r.model_id and probability <> (probabilities ->> level)::real $sql$,
+            stored.relation, stored.variable) using stored.id;
+    end loop;
+end $$;
