@@ -9,6 +9,7 @@ import pandas as pd
 
 from pgmiss import imputers, pipeline
 from pgmiss.evaluation import outcomes
+from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import score
 from pgmiss.imputers.base import Settings
 from pgmiss.panel import Floats, Ints, Panel
@@ -60,13 +61,13 @@ def compare(panel: Panel, methods: Sequence[str], settings: Settings) -> pd.Data
     """Each method is fitted without the cells that `train` would score on, and fills them."""
     for method in methods:
         imputers.create(method, settings, {})
-    _, truth, hidden, _ = pipeline.hold_out(panel, settings.seed)
+    holdout = Holdout.of(panel, settings.seed, settings.past)
     rows = []
     for method in dict.fromkeys(methods):
         start = time.perf_counter()
-        guesses = pipeline.refill(truth, hidden, method, settings, {}).values
+        guesses = pipeline.refill(holdout.truth, holdout.hidden, method, settings, {}).values
         took = {"seconds": time.perf_counter() - start}
-        rows += [asdict(each) | took for each in score(method, truth, guesses, hidden)]
+        rows += [asdict(each) | took for each in score(method, guesses, *holdout.estimated)]
     return pd.DataFrame(rows).drop(columns="validation")
 
 

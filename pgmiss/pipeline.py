@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from pgmiss import imputers
+from pgmiss import gate, imputers
 from pgmiss.errors import InputError
-from pgmiss.evaluation.comparison import Verdict, compare
-from pgmiss.evaluation.hiding import hide
+from pgmiss.evaluation import scales
+from pgmiss.evaluation.comparison import Comparison, Verdict, compare
+from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import Score, score
 from pgmiss.fills import Fills
 from pgmiss.imputers import BASELINES
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
-from pgmiss.panel import Floats, Ints, Mask, Panel, with_constants
+from pgmiss.panel import Floats, Mask, Panel
 
-_HIDDEN_SHARE = 0.1
-_SCORED_ROWS = 50_000
 _AS_IT_IS = np.array([[0.0, 1.0], [0.0, 1.0]])
-# Of the cells that came after the published model, these are kept from the new one too.
-_RESERVED_SHARE, _FEWEST_RESERVED, _MOST_RESERVED = 0.25, 100, 3000
+# A model is clearly worse than a baseline if its error is higher by this share.
+_BASELINE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
 class Trained:
     model: Model
     scores: list[Score]
-    verdict: Verdict | None  # None with no rival
+    verdict: Verdict | None  # None with no incumbent
+    beaten_by: tuple[str, Comparison] | None  # the best baseline, if it is clearly better
 
 
 def train(
@@ -36,64 +36,69 @@ def train(
     method: str,
     settings: Settings,
     options: Mapping[str, Any],
-    rival: Model | None = None,
+    incumbent: Model | None = None,
     on_stage: Callable[[str], None] = lambda stage: None,
     earlier: Model | None = None,
 ) -> Trained:
     """The scores come from a second model, tuned and fitted without the hidden cells; or, where
     the method has rows to spare, from the model itself, which then goes without them.
 
-    The model and `rival` are compared on cells that came after the rival. If there are too few,
-    the rival's method and options are fitted again without the hidden cells, and compared there.
     If the panel only has more variables than `earlier`, the method may keep parts of that.
     """
     on_stage("Fitting")
-    rows, truth, hidden, random = hold_out(panel, settings.seed)
+    holdout = Holdout.of(panel, settings.seed, settings.past)
     parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
     if parent:
-        hidden &= ~parent.method.taught(truth)
-    withheld = np.zeros_like(panel.gaps)
+        holdout = replace(holdout, hidden=holdout.hidden & ~parent.method.taught(holdout.truth))
+    truth, hidden, withheld = holdout.truth, holdout.hidden, np.zeros_like(panel.gaps)
     if once := len(panel) >= imputers.create(method, settings, options).ample_rows:
-        withheld[:, rows] = hidden
-    reserved = _reserve(panel, rival, withheld, random) if rival else None
-    if reserved is not None:
-        withheld |= reserved
+        withheld[:, holdout.rows] = hidden
     model = Model.fit(panel, method, settings, options, withheld, parent)
+    model.learned |= scales.witnesses(panel)
 
     on_stage("Scoring on hidden cells")
     if once:
         fills = _uncalibrated(model, truth, hidden)
     else:
         fills = refill(truth, hidden, method, settings, options, parent)
-    scores = score(method, truth, fills.values, hidden)
-    for baseline in BASELINES:
-        if baseline != method:
-            guesses = refill(truth, hidden, baseline, settings, {}).values
-            scores += score(baseline, truth, guesses, hidden)
-    scores += model.own_scores()
+    baselines = {
+        name: refill(truth, hidden, name, settings, {}).values
+        for name in BASELINES
+        if name != method
+    }
+    scores = [
+        each
+        for name, guesses in {method: fills.values, **baselines}.items()
+        for each in score(name, guesses, *holdout.estimated)
+    ]
     model.calibrate(truth, hidden, fills)
-    if rival is None:
-        return Trained(model, scores, None)
+    # Whoever names a baseline wants just that, as a reference or for its simplicity.
+    beaten_by = (
+        None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, settings)
+    )
+    verdict = None
+    if incumbent:
+        on_stage("Comparing")
+        verdict = gate.judge(
+            model,
+            incumbent,
+            gate.Trial(holdout, fills.values, model_saw_them=not once),
+            lambda rows, cells: refill(rows, cells, *incumbent.recipe).values,
+        )
+    return Trained(model, scores + model.own_scores(), verdict, beaten_by)
 
-    on_stage("Comparing")
-    new = old = fills.values
-    if reserved is not None:
-        rows = np.flatnonzero(panel.per_subject(np.logical_or, np.asarray(reserved.any(axis=0))))
-        truth, hidden = panel.take(rows), reserved[:, rows]
-        new, old = (_guess(each, truth.without(hidden)) for each in (model, rival))
-    elif rival.recipe != model.recipe and once:
-        old = _uncalibrated(Model.fit(panel, *rival.recipe, withheld), truth, hidden).values
-    elif rival.recipe != model.recipe:
-        old = refill(truth, hidden, *rival.recipe).values
-    return Trained(model, scores, compare(truth, hidden, new, old, settings.estimate == "mean"))
 
-
-def hold_out(panel: Panel, seed: int) -> tuple[Ints, Panel, Mask, np.random.Generator]:
-    """A sample of the panel, as row numbers and as a panel, and the cells of it to score on."""
-    # Another stream than the method's, whose own folds would repeat these cells.
-    random = np.random.default_rng([seed, 1])
-    truth = panel.take(rows := panel.sample_rows(_SCORED_ROWS, random))
-    return rows, truth, hide(with_constants(truth), _HIDDEN_SHARE, random), random
+def _beaten_by(
+    baselines: Mapping[str, Floats], guesses: Floats, holdout: Holdout, settings: Settings
+) -> tuple[str, Comparison] | None:
+    given = (settings.estimate == "mean", _BASELINE_MARGIN)
+    lost = [
+        (name, found)
+        for name, others in baselines.items()
+        for found in [compare(*holdout.estimated, (guesses, others), *given, each_variable=False)]
+        if found and found.worse
+    ]
+    return min(lost, key=lambda each: each[1].old / each[1].new, default=None)
 
 
 def _only_grew(
@@ -101,24 +106,6 @@ def _only_grew(
 ) -> bool:
     before, now = ({each.name for each in side.variables} for side in (earlier, panel))
     return before < now and earlier.recipe == (method, settings, options)
-
-
-def _reserve(panel: Panel, rival: Model, hidden: Mask, random: np.random.Generator) -> Mask | None:
-    unseen = rival.unseen_rows(panel) & ~panel.gaps
-    share = min(_RESERVED_SHARE, _MOST_RESERVED / max(unseen.sum(), 1))
-    if unseen.sum() * share < _FEWEST_RESERVED:
-        return None
-    reserved = hide(with_constants(panel), share, random) & unseen
-    # A rare variable must keep a value to learn from.
-    reserved[(reserved | hidden | panel.gaps).all(axis=1)] = False
-    return reserved if reserved.any() else None
-
-
-def _guess(model: Model, holed: Panel) -> Floats:
-    """The model's value for every cell, with the variables and levels coded as in `holed`."""
-    fills = model.fill(holed, limit_gaps=False)
-    guesses = replace(holed, variables=fills.variables, values=fills.values)
-    return guesses.aligned(holed.variables).values
 
 
 def refill(

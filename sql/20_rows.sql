@@ -27,6 +27,24 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     where d.id = clean_query.dataset_id group by d.id
 $$;
 
+-- A reading's value: NULL if it is missing, and NaN if it cannot be used.
+create or replace function pgmiss_private.reading_value(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select concat('case when value::float8 = ''NaN'' then null ',
+        string_agg(format('when variable::text = %L and %s::float8 = any (%L::%s[]) then null ', name,
+            case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end,
+            array(select code from unnest(missing_codes) code where pgmiss_private.is_number(code)),
+            case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype
+                then 'real' else 'float8' end), '') filter (where missing_codes is not null),
+        string_agg(format('when variable::text = %L and unit::text not in ('''', %L) then ''NaN'' ',
+            name, coalesce(unit, '')), '') filter (where d.reading_columns ? 'unit'),
+        case when not d.loaded then format(
+            'when abs(value::float8) > 1e100 or %1$s < %2$s or %1$s = ''infinity'' then ''NaN'' ',
+            pgmiss_private.as_number(d.id, 'finish'), pgmiss_private.as_number(d.id, 'time')) end,
+        'else value::float8 end')
+    from pgmiss_private.measured(d.id)
+$$;
+
 -- min or max over a column of any type. Where they are equal, the rows agree.
 create or replace function pgmiss_private.extreme(which text, alias text, base regtype)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$

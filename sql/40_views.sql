@@ -43,20 +43,6 @@ returns pgmiss_private.view_column[] language sql stable set search_path = pg_ca
     from pgmiss_private.columns(dataset_id) where type in ('subject', 'time')
 $$;
 
--- Let a table of results show a reader only the subjects that it can see in the source.
-create or replace function pgmiss_private.guard(d pgmiss_private.dataset, part text)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    if not exists (select from pg_policy where polrelid = pgmiss_private.object(part, d.id)::regclass) then
-        execute format('alter table %1$s enable row level security; create policy visible_in_source on %1$s '
-            'for select using (%3$s exists (select from %2$s source where source.subject = %1$s.subject))',
-            pgmiss_private.object(part, d.id), pgmiss_private.object('source', d.id),
-            -- Spares a lookup for each row. An attached view may hide subjects in other ways.
-            case when d.loaded then format('not (select row_security_active(%L::regclass)) or',
-                pgmiss_private.source_of(d.id)) end);
-    end if;
-end $$;
-
 create or replace function pgmiss_private.rows_with_fills(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"', pgmiss_private.object('rows', d.id),
@@ -115,7 +101,7 @@ returns pgmiss_private.view_column[] language sql set search_path = pg_catalog, 
 $$;
 
 -- Where the fills are whole rows, they stand for the subjects that have not changed since. They do
--- not until the table `whole` has a row, nor for a role under row-level security.
+-- not until the table `whole` has a row, nor for a query that may not use the log.
 create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -137,8 +123,7 @@ begin
             pgmiss_private.object('fills', d.id),
             string_agg(format('%s, %s and f.f%s is not null', pgmiss_private.filled_value(d.id, place, filled_type),
                 pgmiss_private.is_gap(d.id, place), place), ', ' order by place), source,
-            format('(select exists (select from %s) and not row_security_active(%L::regclass))',
-                pgmiss_private.object('whole', d.id), pgmiss_private.source_of(d.id)),
+            format('((select exists (select from %s)) and %s)', pgmiss_private.object('whole', d.id), pgmiss_private.may_use_log(d.id)),
             pgmiss_private.object('changes', d.id),
             -- The planner leaves this out unless a carried column is read.
             case when d.kind <> 'readings' then format('left join %s s on (s.subject, s."time") = (r.subject, r."time")',
@@ -168,7 +153,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
                 'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
-                'applicable, pending (until the next refresh), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
+                'applicable, pending (until the next refresh, or for a role that cannot read all of the subject''s rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),

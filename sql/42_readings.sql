@@ -27,24 +27,6 @@ set intervalstyle = iso_8601 set extra_float_digits = 1 as $$
     group by clock
 $$;
 
--- A reading's value: NULL if it is missing, and NaN if it cannot be used.
-create or replace function pgmiss_private.reading_value(d pgmiss_private.dataset)
-returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select concat('case when value::float8 = ''NaN'' then null ',
-        string_agg(format('when variable::text = %L and %s::float8 = any (%L::%s[]) then null ', name,
-            case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end,
-            array(select code from unnest(missing_codes) code where pgmiss_private.is_number(code)),
-            case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype
-                then 'real' else 'float8' end), '') filter (where missing_codes is not null),
-        string_agg(format('when variable::text = %L and unit::text not in ('''', %L) then ''NaN'' ',
-            name, coalesce(unit, '')), '') filter (where d.reading_columns ? 'unit'),
-        case when not d.loaded then format(
-            'when abs(value::float8) > 1e100 or %1$s < %2$s or %1$s = ''infinity'' then ''NaN'' ',
-            pgmiss_private.as_number(d.id, 'finish'), pgmiss_private.as_number(d.id, 'time')) end,
-        'else value::float8 end')
-    from pgmiss_private.measured(d.id)
-$$;
-
 -- One row for each subject, with all its readings in the column `readings`; or, given a `subject`
 -- expression, one row for that subject.
 create or replace function pgmiss_private.readings_query(d pgmiss_private.dataset, subject text default null)
@@ -124,7 +106,6 @@ declare
     merged text := pgmiss_private.object('merged', d.id);
     details text := pgmiss_private.object('details', d.id);
     unmerged text := pgmiss_private.object('unmerged', d.id);
-    part text;
 begin
     -- Functions, so that a query on stored rows does not pay to plan or compile what they do.
     execute format($sql$
@@ -142,19 +123,12 @@ begin
         pgmiss_private.object('visible', d.id), source);
     if to_regclass(merged) is null then
         execute format($sql$
-            lock %6$s in share mode;
             create table %1$s as select subject, %5$s as "time" from %4$s, cast(0 as float8) label with no data;
             create table %2$s as select subject, "time", variables, numbers, devices, spreads, coverages
                 from %1$s, unnest('{}'::pgmiss_private.period[]) with no data;
-            create table %3$s as select distinct subject from %4$s; analyze %3$s;
+            create table %3$s as select subject from %4$s with no data;
             create index on %1$s (subject); create index on %2$s (subject); create index on %3$s (subject) $sql$,
-            merged, details, unmerged, source, pgmiss_private.period_time(d), pgmiss_private.source_of(d.id));
-        foreach part in array array[merged, details, unmerged] loop
-            -- Stored rows come from all readings, so a role that may see only some gets none.
-            execute format('alter table %1$s enable row level security; create policy unrestricted on %1$s '
-                'for select using (not (select row_security_active(%2$L::regclass)))',
-                part, pgmiss_private.source_of(d.id));
-        end loop;
+            merged, details, unmerged, source, pgmiss_private.period_time(d));
     end if;
     execute format('insert into %s select distinct subject from %s; delete from %2$s; delete from %3$s; '
         'analyze %1$s; alter table %2$s %4$s',
@@ -179,7 +153,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         format('select subject, %s as "time", %s from (%s) everyone, pgmiss_private.merge(readings, %s)',
             pgmiss_private.period_time(d), live, pgmiss_private.readings_query(d), pgmiss_private.merging_of(d))
     -- The test is outside the union, where it costs the stored rows least. The last part is for a
-    -- role under row-level security, and names the source so that a role with no right on it fails.
+    -- query that may not use the log, and names the source so that a role with no right on it fails.
     else format($query$
         select subject, "time", %1$s from (
             select true as stored, subject, "time", %1$s from %2$s
@@ -187,16 +161,16 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             select false, subject, %4$s, %5$s from (
                 %9$s
                 union all
-                select subject, p.* from %6$s() subject, %8$s(subject) p
-                where row_security_active(%7$L::regclass) and exists (select from %10$s)
+                select subject, p.* from %6$s() subject, %8$s(subject) p where not %7$s and exists (select from %10$s)
             ) periods
         ) either
-        where not stored or (select not exists (select from %3$s)) or subject not in (select distinct subject from %3$s)
+        where not stored or (%7$s and ((select not exists (select from %3$s)) or subject not in (select distinct subject from %3$s)))
         $query$,
         stored, pgmiss_private.object(part, d.id), pgmiss_private.object('unmerged', d.id),
         pgmiss_private.period_time(d), live, pgmiss_private.object('visible', d.id),
-        pgmiss_private.source_of(d.id), pgmiss_private.object('periods', d.id),
-        pgmiss_private.unmerged_query(d.id), pgmiss_private.object('source', d.id))
+        pgmiss_private.may_use_log(d.id), pgmiss_private.object('periods', d.id),
+        format('select * from (%s) logged where %s', pgmiss_private.unmerged_query(d.id), pgmiss_private.may_use_log(d.id)),
+        pgmiss_private.object('source', d.id))
     end
 $$;
 
@@ -224,10 +198,9 @@ begin
 end $$;
 
 -- Store the merged rows of the subjects in the log. No view's content changes, only its speed.
-create or replace function pgmiss_private.catch_up(name text)
+create or replace function pgmiss_private.store_merged(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp set row_security = off set jit = off as $$
 declare
-    d pgmiss_private.dataset := pgmiss_private.lock(name);
     log text := pgmiss_private.object('unmerged', d.id);
     entries tid[];
     first_time boolean;

@@ -1,11 +1,9 @@
--- The views of an outcome, NAME_predicted and NAME_issued; and NAME_forecast, which readings share.
+-- The view of an outcome, NAME_predicted; and NAME_forecast, which readings share.
 
 create or replace function pgmiss_private.build_prediction_tables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     predictions text := pgmiss_private.object('predictions', d.id);
-    issued text := pgmiss_private.object('issued', d.id);
-    retyped text;
 begin
     if to_regclass(predictions) is null then
         execute format($sql$
@@ -16,25 +14,6 @@ begin
             alter table %1$s add primary key (subject, "time");
             create index on %1$s (subject) where latest $sql$, predictions, pgmiss_private.object('rows', d.id));
     end if;
-    if to_regclass(issued) is null then
-        execute format($sql$
-            create table %1$s as select subject, "time", "time" as target_time, now() as issued_at, ''::text as variable,
-                model_id, value, lower, upper, probability, value_text, probabilities
-            from %2$s with no data;
-            create index on %1$s (subject, issued_at) $sql$, issued, predictions);
-    end if;
-    -- It outlives a detach, after which the keys may have other types.
-    select string_agg(format('alter %1$I type %2$s using %1$I::text::%2$s', old.name, now.base), ', ') into retyped
-    from pgmiss_private.relation_columns(issued::regclass) old
-    join pgmiss_private.relation_columns(predictions::regclass) now on now.name = replace(old.name, 'target_', '')
-    where old.base <> now.base;
-    if retyped is not null then
-        execute format('alter table %s %s', issued, retyped);
-    end if;
-    perform pgmiss_private.guard(d, 'predictions'), pgmiss_private.guard(d, 'issued');
-exception when data_exception then
-    perform pgmiss_private.fail('invalid', format('The forecasts that %L issued do not fit its new subject or time type.', d.name),
-        'Use a new name for these rows, which leaves those forecasts as they are.');
 end $$;
 
 -- SQL for `steps` times `length` after r."time".
@@ -84,7 +63,6 @@ begin
                 from %2$s with no data;
                 create index on %1$s (subject) $sql$, forecasts, pgmiss_private.object('rows', d.id));
         end if;
-        perform pgmiss_private.guard(d, 'forecasts');
         parts := array[format('select subject, "time", %s as variable, steps_ahead, %s as target_time, value, lower, upper, '
             'model_id, null::real as probability, null::text as value_text, null::jsonb as probabilities from %s r',
             pgmiss_private.by_position(d.id, 'name', 'r.place'), pgmiss_private.later(d.id, 'r.periods_ahead', d.step), forecasts)];
@@ -174,7 +152,7 @@ begin
             ('trained_on', 'p.trained_on', 'True if the model learned from this outcome, which flatters it. Judge by the others.'),
             ('model_id', 'p.model_id', 'The model that made it. See pgmiss.models.'),
             ('status', $sql$ case when not r.entry then 'no entry' when p.model_id is null then 'pending' else 'predicted' end $sql$,
-                'predicted; pending (until the next refresh); or no entry, for a row with no answer.'),
+                'predicted; pending (until the next refresh, or for a role that cannot read all of the subject''s rows); or no entry, for a row with no answer.'),
             ('lower', 'p.lower', 'The low end of a number''s 90% interval, from errors on unseen subjects.'),
             ('upper', 'p.upper', 'The high end of that interval.'),
             ('probabilities', 'p.probabilities', 'Each level''s chance, unless the outcome is a yes or no, or a number.')
@@ -190,29 +168,4 @@ begin
             -- A period of readings has to end by then.
             'where elapsed <= ' || outcome.until * (1 + 1e-9)
                 - case when d.kind = 'readings' then pgmiss_private.duration(d.id, 'step', d.step) else 0 end));
-    perform pgmiss_private.create_view(d.name || '_issued',
-        'Every forecast of the outcome that NAME_forecast has shown. Rows are only ever added.',
-        array(select c from unnest(pgmiss_private.forecast_columns(d)) c where c.name <> 'steps_ahead')
-            || ('issued_at', 'r.issued_at', 'When it was published.')::pgmiss_private.view_column,
-        format('%s r where exists (select from %s source where source.subject = r.subject)',
-            pgmiss_private.object('issued', d.id), pgmiss_private.object('source', d.id)));
-end $$;
-
--- Record the forecasts of `subjects`, or with NULL everyone's, that differ from the last issued.
-create or replace function pgmiss_private.issue_forecasts(name text, subjects text[])
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    d pgmiss_private.dataset := pgmiss_private.find(name);
-begin
-    execute format($sql$
-        insert into %1$s
-        select subject, "time", %3$s, $3, $2, model_id, value, lower, upper, probability, value_text, probabilities
-        from %2$s r
-        where latest and ($1 is null or subject = any ($1::%4$s[])) and not exists (
-            select from (select * from %1$s i where i.subject = r.subject order by issued_at desc limit 1) last
-            where (last."time", last.variable, last.target_time, last.value, last.probability, last.value_text)
-                is not distinct from (r."time", $2, %3$s, r.value, r.probability, r.value_text)) $sql$,
-        pgmiss_private.object('issued', d.id), pgmiss_private.object('predictions', d.id), pgmiss_private.target_time(d),
-        (select sql_type from pgmiss_private.columns(d.id) where type = 'subject'))
-    using subjects, (pgmiss_private.outcome_of(d)).label, clock_timestamp();
 end $$;

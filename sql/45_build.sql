@@ -2,15 +2,15 @@
 
 -- Those that exist, in an order in which they can be dropped.
 create or replace function pgmiss_private.objects(d pgmiss_private.dataset)
-returns table (relation regclass, is_view boolean, for_readers boolean)
+returns table (relation regclass, is_view boolean)
 language sql stable set search_path = pg_catalog, pg_temp as $$
-    select c.oid::regclass, c.relkind = 'v', listed.name !~ '^pgmiss_private.subjects_'
+    select c.oid::regclass, c.relkind = 'v'
     from unnest(
         array(select format('pgmiss.%I', d.name || '_' || suffix)
             from unnest('{imputed,cells,draws,missingness,by_question,by_subject,by_period,patterns,predicted,issued,forecast}'::text[]
                 || case when d.kind = 'readings' then '{dedup,dedup_cells,agreement}'::text[] end) suffix)
         || array(select pgmiss_private.object(part, d.id)
-            from unnest('{fills,bounds,draws,drawn,whole,forecasts,predictions,issued,outcomes,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
+            from unnest('{fills,bounds,draws,drawn,whole,forecasts,predictions,issued,outcomes,readable,subjects,changes,rows,merged,details,unmerged,source}'::text[]) part)
     ) with ordinality listed (name, place)
     join pg_class c on c.oid = to_regclass(listed.name)
     order by place
@@ -31,12 +31,11 @@ begin
         ('draws', 'subject, "time", 0 as draw', 'subject, "time", draw'),
         ('drawn', '0 as draw', 'draw'),
         ('whole', 'true as stands', 'stands'),
-        ('subjects', 'subject, 0::numeric as hash', 'subject')) tables (part, columns, key)
+        ('subjects', 'subject, 0::numeric as hash, 0::float8 as last_time, 0::bigint as row_count', 'subject')) tables (part, columns, key)
     loop
         if to_regclass(t.name) is null then
             execute format('create table %1$s as select %2$s from %3$s with no data; alter table %1$s add primary key (%4$s)',
                 t.name, t.columns, pgmiss_private.object('rows', d.id), t.key);
-            perform pgmiss_private.guard(d, t.part) where t.key like '%time%';
         end if;
         select string_agg(format('add %s %s', prefix || place, wanted.type), ', ' order by side, place) into additions
         from pgmiss_private.columns(d.id) c, lateral (values
@@ -62,11 +61,13 @@ create or replace function pgmiss_private.tear_down(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     source regclass := pgmiss_private.source_of(d.id);
+    -- Issued forecasts cannot be made again, so they stay.
+    issued regclass := to_regclass(pgmiss_private.object('issued', d.id));
     object record;
     dependents text;
 begin
     update pgmiss_private.dataset
-    set source_name = coalesce(source::text, source_name), refreshed_at = null,
+    set source_name = coalesce(source::text, source_name), refreshed_at = null, tracking = null,
         revision = revision + 1,
         outcome = case when outcome ? 'table' then outcome || jsonb_build_object('table',
             coalesce(pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id))::text, outcome ->> 'table')) else outcome end,
@@ -82,18 +83,13 @@ begin
     loop
         execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
     end loop;
-    if pgmiss_private.loaded_outcomes(d) is not null then
-        execute format('drop policy if exists visible_in_source on %s', pgmiss_private.loaded_outcomes(d));
-    end if;
-    for object in select * from pgmiss_private.objects(d) loop
+    perform pgmiss_private.unguard(pgmiss_private.loaded_outcomes(d)), pgmiss_private.unguard(issued);
+    for object in select * from pgmiss_private.objects(d) where relation is distinct from issued loop
         if object.relation = to_regclass(pgmiss_private.object('merged', d.id))
             and pgmiss_private.own_functions(d.id) is not null then
             execute 'drop function ' || pgmiss_private.own_functions(d.id);
         end if;
-        -- Issued forecasts cannot be made again, so they stay. With no policy, no reader sees them.
-        execute format(case when object.is_view then 'drop view %s'
-            when object.relation = to_regclass(pgmiss_private.object('issued', d.id))
-            then 'drop policy if exists visible_in_source on %s' else 'drop table %s' end, object.relation);
+        execute format(case when object.is_view then 'drop view %s' else 'drop table %s' end, object.relation);
     end loop;
 exception when dependent_objects_still_exist then
     get stacked diagnostics dependents = pg_exception_detail;
@@ -108,6 +104,8 @@ declare
     granted record;
     stored regclass;
     before regclass[] := array(select relation from pgmiss_private.objects(d));
+    readable text := pgmiss_private.object('readable', d.id);
+    hashed_as text := pg_get_viewdef(to_regclass(readable));
 begin
     -- The one place that names the source and its columns. It follows renames, and a restore.
     execute format('create or replace view %s with (security_invoker) as %s',
@@ -120,21 +118,27 @@ begin
     perform pgmiss_private.check_conditions(d.id), pgmiss_private.check_outcome(d);
     perform pgmiss_private.build_tables(d);
     execute format('delete from %s', pgmiss_private.object('whole', d.id));
-    perform pgmiss_private.track_changes(d), pgmiss_private.guard_log(d);
+    perform pgmiss_private.restate_hashes(d), pgmiss_private.build_readable(d), pgmiss_private.build_log(d);
+    -- With other columns in a row's hash, subjects have changed that no trigger has logged.
+    update pgmiss_private.dataset set tracking = null where id = d.id and hashed_as is distinct from pg_get_viewdef(readable::regclass);
+    perform pgmiss_private.resume_tracking(d.name);
     perform pgmiss_private.build_imputed(d), pgmiss_private.build_draws(d);
     perform pgmiss_private.build_cells(d);
     perform pgmiss_private.build_missingness(d), pgmiss_private.build_summaries(d);
     perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d) where d.kind = 'readings';
     if d.outcome is not null then
-        perform pgmiss_private.build_predicted(d), pgmiss_private.guard_outcomes(d);
+        perform pgmiss_private.build_predicted(d), pgmiss_private.build_issued(d), pgmiss_private.guard_outcomes(d);
     elsif to_regclass(pgmiss_private.object('predictions', d.id)) is not null then
         raise invalid_table_definition;  -- The views of an outcome that is gone.
     end if;
     perform pgmiss_private.build_forecast(d) where d.kind = 'readings' or d.outcome is not null;
+    perform pgmiss_private.guard(d);
     perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
     -- Giving back empty pages takes a lock that stops readers, and the next version needs them anyway.
-    for stored in select relation from pgmiss_private.objects(d) join pg_class on oid = relation where not is_view and reloptions is null loop
-        execute format('alter table %s set (vacuum_truncate = false)', stored);
+    -- Under a publication of all tables, one with no key needs a replica identity to be deleted from.
+    for stored in select relation from pgmiss_private.objects(d) where not is_view loop
+        execute format('alter table %s set (vacuum_truncate = false)%s', stored, case when not exists (
+            select from pg_index where indrelid = stored and indisprimary) then ', replica identity full' end);
     end loop;
     for granted in
         select to_regclass(pair ->> 0) as relation, coalesce(pair ->> 1, 'public') as role
@@ -150,8 +154,9 @@ begin
     -- Those who were let in before get what is new, and the loaded table of outcomes.
     for granted in
         select relation, coalesce(nullif(grantee, 0)::regrole::text, 'public') as role
-        from (select relation from pgmiss_private.objects(d) where for_readers and relation <> all (before)
-            union all select unnest(array[pgmiss_private.loaded_outcomes(d), to_regclass(pgmiss_private.object('changes', d.id))])) new, pg_class, aclexplode(relacl)
+        from (select relation from pgmiss_private.objects(d) where relation <> all (before)
+            union all select unnest(array[pgmiss_private.loaded_outcomes(d), to_regclass(pgmiss_private.object('changes', d.id)),
+                to_regclass(pgmiss_private.object('subjects', d.id))])) new, pg_class, aclexplode(relacl)
         where oid = pgmiss_private.object('rows', d.id)::regclass and privilege_type = 'SELECT' and grantee <> relowner
             and relation is not null
     loop

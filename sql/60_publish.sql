@@ -67,6 +67,8 @@ begin
     update pgmiss_private.model m set published_at = clock_timestamp()
     where m.id in (model_id, predictor_id) and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id;
     update pgmiss_private.dataset known
-    set model_id = model_id, predictor_id = predictor_id, refreshed_at = now(), revision = known.revision + 1
+    set model_id = model_id, predictor_id = predictor_id, refreshed_at = now(), revision = known.revision + 1,
+        -- These fills may be from a child table's rows, which could go as silently as they came.
+        tracking = case when pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then known.tracking end
     where known.id = d.id;
 end $$;

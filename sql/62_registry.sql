@@ -26,6 +26,8 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     ) last, jsonb_each(case
         when is_predictor and not arguments ? 'predictor' then jsonb_build_object('predictor', method, 'predictor_options', options)
         when not is_predictor and not arguments ? 'method' then jsonb_build_object('method', method, 'options', options, 'seed', seed)
+            -- A baseline may have stood in for what was asked.
+            || coalesce(summary -> 'in_place_of', '{}')
         else '{}'
     end || case when is_predictor or arguments ? 'draws' then '{}' else jsonb_build_object('draws', draws, 'shift', shift) end)
 $$;

@@ -160,11 +160,18 @@ begin
             from pgmiss_private.job where dataset_id = d.id order by finished_at desc nulls first limit 1)
     then
         return null;
-    elsif trained and standing.current is not true then
+    elsif trained and standing.current is not true and not exists (
+        -- One that was held back under these settings would be again.
+        select from pgmiss_private.model lost, pgmiss_private.model kept
+        where lost.dataset_id = d.id and not lost.is_predictor and lost.published_at is null and lost.id > kept.id
+            and lost.definition = pgmiss_private.definition(d.id) and kept.id = d.model_id and octet_length(kept.state) > 0)
+    then
         return pgmiss_private.enqueue(d, 'train', '{}', 'worker');
-    elsif not trained or pgmiss_private.has_unmerged(d.id) then
-        changed := pgmiss_private.has_unmerged(d.id);
-    elsif not changed and log is not null then
+    elsif not trained then
+        changed := d.kind = 'readings' and pgmiss_private.is_behind(d);
+    elsif pgmiss_private.is_behind(d) then
+        changed := true;
+    elsif not changed and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then
         execute format('select exists (select from %s)', log) into changed;
     elsif not changed then
         -- NULL if the source cannot be read. The job will then say why.

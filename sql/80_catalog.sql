@@ -1,9 +1,11 @@
 -- The catalog. A role sees the datasets whose NAME_imputed it may read.
 
 create or replace view pgmiss_private.visible_dataset as
-select d.id, d.name, d.model_id, d.predictor_id
-from pgmiss_private.dataset d
-where pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_private'), 'usage')
+select d.id, d.name, d.model_id, d.predictor_id,
+    -- Counts, scores and what a model learned come from all rows.
+    is_owner or not pgmiss_private.is_restricted('source_' || d.id) as sees_all
+from pgmiss_private.dataset d, pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_private'), 'usage') is_owner
+where is_owner
     or exists (
         select from pg_class c join pg_namespace n on n.oid = c.relnamespace
         where n.nspname = 'pgmiss' and c.relname = d.name || '_imputed'
@@ -22,7 +24,7 @@ $$;
 create or replace view pgmiss.datasets with (security_barrier) as
 select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
     d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
-    judged.state, judged.state <> 'fresh' as stale, changed.subjects as changed_subjects,
+    judged.state, judged.state <> 'fresh' as stale, case when sees_all then changed.subjects end as changed_subjects,
     d.keep_fresh, d.keep_models, d.step, d.timezone, d.outcome ->> 'column' as outcome,
     d.outcome ->> 'threshold' as threshold, d.outcome ->> 'horizon' as horizon, d.outcome ->> 'until' as until,
     d.predictor_id, (select method from pgmiss_private.model where id = d.predictor_id) as predictor
@@ -48,6 +50,7 @@ cross join lateral (
         when standing.current is not true or (d.outcome is not null and d.predictor_id is null) then 'needs training'
         when changed.subjects is null then 'unreadable'
         when changed.subjects > 0 then 'needs refresh'
+        when not pgmiss_private.has_filled_subjects(d.id) then 'empty'
         else 'fresh'
     end as state
 ) judged;
@@ -63,7 +66,7 @@ select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
     c.label
 from pgmiss_private.visible_dataset d
 join pgmiss_private.dataset_column c on c.dataset_id = d.id
-left join pgmiss_private.model m on m.id = d.model_id
+left join pgmiss_private.model m on m.id = d.model_id and sees_all
 cross join lateral (select m.parameters -> c.name) model (learned)
 where c.type not in ('subject', 'time');
 
@@ -77,13 +80,13 @@ select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id)
     m.method, m.options, m.seed, m.definition - 'columns' as settings, m.parameters, m.summary,
     m.versions, m.fingerprint, m.row_count, m.subject_count, m.trained_at,
     octet_length(m.state) as bytes, m.published_at, m.verdict, m.is_predictor, m.draws, m.shift
-from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id;
+from pgmiss_private.visible_dataset d join pgmiss_private.model m on m.dataset_id = d.id and sees_all;
 
 create or replace view pgmiss.scores with (security_barrier) as
 select d.name as dataset, m.id as model_id, m.id in (d.model_id, d.predictor_id) is true as published,
     s.method, s.method <> m.method as baseline, s.variable, s.metric, s.value, s.cells, s.validation
 from pgmiss_private.visible_dataset d
-join pgmiss_private.model m on m.dataset_id = d.id
+join pgmiss_private.model m on m.dataset_id = d.id and sees_all
 join pgmiss_private.score s on s.model_id = m.id;
 
 create or replace function pgmiss_private.describe(view regclass, comment text, columns jsonb)
@@ -111,9 +114,9 @@ select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, wit
     "method": "The published model's method.",
     "trained_at": "When the published model was trained.",
     "refreshed_at": "When fills were last published.",
-    "state": "fresh, needs refresh, needs training, detached or unreadable. Always current.",
+    "state": "fresh, needs refresh, needs training, detached, unreadable, or empty: the source has no rows. Always current.",
     "stale": "True unless the state is fresh.",
-    "changed_subjects": "How many subjects have changed since they were filled.",
+    "changed_subjects": "How many subjects have changed since they were filled. NULL for a role that may not see all rows.",
     "keep_fresh": "Whether a running worker refreshes it unasked.",
     "keep_models": "How many of its once-published models are kept.",
     "step": "The length of a period.",

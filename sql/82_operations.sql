@@ -25,6 +25,7 @@ create or replace view pgmiss.problems as
 select name as dataset, format('It %s.', regexp_replace(state, '^(?!needs)', 'is ')) as problem,
     format(case state
         when 'needs training' then 'pgmiss train %s' when 'detached' then 'pgmiss attach %s TABLE'
+        when 'empty' then 'Put rows in its source, then: pgmiss refresh %s'
         else 'pgmiss refresh %s' end, name) as remedy
 from pgmiss.datasets where stale
 union all
@@ -39,6 +40,11 @@ where status = 'failed' and (age = 1 or (task = 'train' and age_in_task = 1))
 union all
 select name, 'Its predictor is from a release that overstated the risk at early rows where records end early.', format('pgmiss train %s', name)
 from pgmiss.datasets d join pgmiss.models m on m.model_id = d.predictor_id where until is not null and not summary ? 'scored_at'
+union all
+select d.name, last.concern, format('pgmiss train %s', d.name)
+from pgmiss_private.dataset d, lateral (
+    select distinct on (is_predictor) concern, published_at from pgmiss_private.model where dataset_id = d.id order by is_predictor, id desc) last
+where concern is not null and published_at is null
 union all
 select dataset, format('Its scheduled %s is overdue.', task), 'pgmiss worker'
 from pgmiss.schedules where overdue;

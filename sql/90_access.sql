@@ -42,7 +42,7 @@ begin
             pgmiss.datasets, pgmiss.variables, pgmiss.value_labels, pgmiss.scores to %1$s;
         grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects, %3$s to %1$s;
         $sql$, reader,
-        (select string_agg(relation::text, ', ') from pgmiss_private.objects(d) where for_readers),
+        (select string_agg(relation::text, ', ') from pgmiss_private.objects(d)),
         pgmiss_private.reader_functions());
     if d.kind = 'readings' then
         execute format('grant execute on function %s to %s', concat_ws(', ', 'pgmiss_private.merge',
@@ -68,3 +68,5 @@ comment on function pgmiss.revoke_read is 'Undo grant_read for one dataset.';
 
 -- Last, because PostgreSQL lets everyone run a new function.
 revoke all on all routines in schema pgmiss, pgmiss_private from public;
+-- Views and policies call these. No role can name them, and each gives only a yes or no.
+grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked, pgmiss_private.has_filled_subjects to public;

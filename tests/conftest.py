@@ -24,6 +24,7 @@ from click.testing import CliRunner
 import pgmiss
 from pgmiss.cli import main
 from pgmiss.db.embedded import EmbeddedServer
+from pgmiss.frames import Roles
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
@@ -219,6 +220,11 @@ def clinic(request, db, sql, visits):
     dataset.train("med_impute", alpha=0.5, half_life=700)
     dataset.table = table
     return dataset
+
+
+def panel_of(frame):
+    """Of a frame with the keys `id` and `day`."""
+    return Roles("id", "day", (), (), (), (), (), {}).settle(frame).read(frame)[0]
 
 
 def until(condition, seconds=90):

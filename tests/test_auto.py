@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pgmiss
 from pgmiss import pipeline
 from pgmiss.evaluation.hiding import hide
+from pgmiss.evaluation.holdout import Holdout
 from pgmiss.frames import Roles
 from pgmiss.imputers import METHODS, luck
 from pgmiss.imputers.auto import PARTS, Auto, trees
@@ -328,7 +329,7 @@ def test_each_subset_is_solved_as_if_alone(optional):
 def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypatch):
     panel, taught, fit = cohort(), [], Auto.fit
     monkeypatch.setattr(Auto, "fit", lambda self, rows: taught.append(rows) or fit(self, rows))
-    monkeypatch.setattr(pipeline, "_SCORED_ROWS", 3000)
+    monkeypatch.setattr("pgmiss.evaluation.holdout._SCORED_ROWS", 3000)
 
     def error(trained):
         return next(s.value for s in trained.scores if s.method == "auto" and s.metric == "rmse")
@@ -338,7 +339,8 @@ def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypa
     monkeypatch.setattr(Auto, "ample_rows", len(panel))
     once = pipeline.train(panel, "auto", Settings(), {})
     [seen] = taught[2:]
-    rows, _, hidden, _ = pipeline.hold_out(panel, 0)
+    holdout = Holdout.of(panel, 0, False)
+    rows, hidden = holdout.rows, holdout.hidden
     varying = np.array([not each.constant for each in seen.variables])
     assert len(seen) == len(panel)
     assert np.array_equal(seen.gaps[:, rows][varying], hidden[varying])
@@ -348,7 +350,7 @@ def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypa
     assert pipeline.train(panel, "auto", Settings(), {}, rival).verdict.publish
 
 
-def test_hidden_and_reserved_cells_leave_a_rare_variable_a_value(monkeypatch):
+def test_hidden_cells_leave_a_rare_variable_a_value(monkeypatch):
     monkeypatch.setattr(Auto, "ample_rows", 0)
     panel = cohort(60).only(np.arange(13) < 3)
     rare = np.full(len(panel), np.nan)

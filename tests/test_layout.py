@@ -17,6 +17,7 @@ LAYERS = """
     imputers settings report
     predictors intervals draws loading
     model outcome_model
+    gate
     pipeline outcome_pipeline frames
     assessment transformer
     worker

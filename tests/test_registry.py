@@ -1,11 +1,9 @@
 import naive
 import numpy as np
 import pytest
-from conftest import KEYS
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.evaluation.comparison import compare
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 
@@ -39,19 +37,6 @@ def test_a_worse_model_is_not_published_but_new_rows_are_filled(clinic, sql):
     assert clinic.rollback(outcome.trained_model_id).model_id == outcome.trained_model_id
 
 
-def test_new_rows_decide_between_the_models_themselves(db):
-    cohort = pgmiss.make_cohort(300).rename(columns={"patient": "id", "seen_on": "day"})
-    dataset = db.load("d", cohort[cohort["id"] <= 150], **KEYS)
-    dataset.train("mean")
-    later = cohort[cohort["id"] > 150]
-    db.load("d", later.assign(bmi=later["bmi"] + 30, hdl=later["hdl"] + 99), append=True)
-    # One recipe, so only the stored model's real errors can tell the two apart.
-    words = dataset.train().verdict.replace(",", "").split()
-    assert float(words[words.index("against") - 1]) < 0.95 * float(
-        words[words.index("against") + 1]
-    )
-
-
 def test_withheld_cells_do_not_reach_the_method():
     panel = naive.random_panel(0)
     withheld = np.tile(np.arange(len(panel)) % 4 == 3, (3, 1))
@@ -60,15 +45,6 @@ def test_withheld_cells_do_not_reach_the_method():
         Model.fit(each, "med_impute", Settings(), {}, withheld) for each in (panel, poisoned)
     )
     np.testing.assert_equal(clean.method.state, other.method.state)
-
-
-@pytest.mark.parametrize(("spread", "publish"), [(0.8, True), (1, True), (1.15, False)])
-def test_chance_alone_does_not_reject_a_model(spread, publish):
-    panel, random = naive.random_panel(0, subjects=600, missing=0), np.random.default_rng(1)
-    new, old = (
-        panel.values + size * random.normal(size=panel.values.shape) for size in (spread, 1)
-    )
-    assert compare(panel, ~panel.gaps, new, old, squared=True).publish == publish
 
 
 def test_rollback_restores_the_earlier_fills(clinic):

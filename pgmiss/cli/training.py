@@ -20,7 +20,9 @@ def _parse_method_options(
     from pgmiss.dataset import Dataset
 
     options = _parse_options(context, parameter, pairs)
-    taken = {name for call in (Dataset.train, Dataset.schedule) for name in signature(call).parameters}
+    taken = {
+        name for call in (Dataset.train, Dataset.schedule) for name in signature(call).parameters
+    }
     flags = {flag for each in context.command.params for flag in each.opts}
     for name in sorted(taken & options.keys()):
         flag = f"--{name.replace('_', '-')}"

@@ -23,7 +23,7 @@ class Layout:
     keys: dict[str, Any]  # the subject's and the time's catalog rows, by role
     columns: dict[str, Any]  # each variable's, by name
     query: str  # its rows, as methods read them
-    row_hash: str
+    digest_query: str  # each subject's hash, last time and number of rows in the source
     whole_rows: bool  # the fills hold observed values too
     result_types: dict[str, dict[str, str]]  # of each table of results
 
@@ -42,6 +42,7 @@ class Plan:
     sizes: Ints  # about how many rows each has
     gone: list[str]
     entries: list[int]  # of the change log
+    most: bool  # it has most of the dataset's subjects
 
     @property
     def empty(self) -> bool:
@@ -78,7 +79,7 @@ def find(cursor: Cursor, name: str) -> Any:
         cursor,
         """
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current, pgmiss_private.has_unmerged(d.id) as unmerged,
+            (pgmiss_private.standing(d.id)).current, pgmiss_private.is_behind(d) as behind,
             (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
             pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
             pgmiss_private.hindsight(d),
@@ -97,15 +98,15 @@ def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
     about = one(
         cursor,
         """
-        select case when %s then pgmiss_private.census_query(d)
-                else pgmiss_private.changed_query(d) end as listing,
-            pgmiss_private.input_query(d.id) as input, pgmiss_private.row_hash(d.id) as row_hash,
+        select pgmiss_private.digest_query(d) as digests,
+            pgmiss_private.changed_query(d) as changed,
+            pgmiss_private.input_query(d.id) as input,
             pgmiss_private.has_whole_rows(d) as whole_rows,
             pgmiss_private.result_types(d.id) as types,
             to_regclass(pgmiss_private.object('changes', d.id))::text as log
         from pgmiss_private.find(%s) d
         """,
-        [everyone, dataset.name],
+        [dataset.name],
     )
     columns = cursor.execute(
         """
@@ -119,13 +120,15 @@ def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
     keys = {each.type: each for each in columns if not each.is_variable}
     variables = {each.name: each for each in columns if each.is_variable}
     layout = Layout(
-        dataset, keys, variables, about.input, about.row_hash, about.whole_rows, about.types
+        dataset, keys, variables, about.input, about.digests, about.whole_rows, about.types
     )
     query = sql.SQL("select subject::text, size from ({}) listed order by listed.subject")
-    listed = copy_out(
-        cursor, query.format(sql.SQL(about.listing)), {"subject": pa.string(), "size": pa.int64()}
-    )
+    listing = sql.SQL(about.digests if everyone else about.changed)
+    listed = copy_out(cursor, query.format(listing), {"subject": pa.string(), "size": pa.int64()})
     present, gone = (listed.filter(test(listed["size"])) for test in (pc.is_valid, pc.is_null))
     entries = one(cursor, f"select array(select entry from {about.log})")[0] if about.log else []
     subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
-    return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries)
+    enough = 2 * len(subjects) + len(gone)
+    counted = f"select count(*) from (select from {layout.table('subjects')} limit %s) filled"
+    most = everyone or one(cursor, counted, [enough])[0] < enough
+    return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries, most)

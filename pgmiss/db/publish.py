@@ -60,20 +60,20 @@ def store_model(
     scores: Iterable[Mapping[str, Any]],
 ) -> None:
     """`facts` has the model's id, its rows and subjects, method, options, seed, parameters,
-    summary, versions and verdict,
-    its draws and shift, and whether it is_predictor."""
+    summary, versions, verdict and concern, its draws and shift, and whether it is_predictor."""
     dataset = snapshot.layout.dataset
     cursor.execute(
         """
         insert into pgmiss_private.model (
             dataset_id, method, options, seed, definition, parameters, summary, versions, verdict,
             fingerprint, row_count, subject_count, state, state_sha256, is_predictor, draws, shift,
-            subject_keys, id)
+            subject_keys, concern, id)
         overriding system value values (
             %(dataset)s, %(method)s, %(options)s, %(seed)s, %(definition)s, %(parameters)s,
             %(summary)s, %(versions)s, %(verdict)s, %(fingerprint)s, %(rows)s, %(subjects)s,
             %(state)b, sha256(%(state)b), %(is_predictor)s, %(draws)s, %(shift)s,
-            array(select pgmiss_private.subject_key(s) from unnest(%(ids)b::text[]) s), %(id)s)
+            array(select pgmiss_private.subject_key(s) from unnest(%(ids)b::text[]) s),
+            %(concern)s, %(id)s)
         """,
         {
             **{key: Jsonb(each) if isinstance(each, dict) else each for key, each in facts.items()},
@@ -88,6 +88,43 @@ def store_model(
     )
     if rows := [{"model_id": facts["id"], **score} for score in scores]:
         copy_in(cursor, "pgmiss_private.score", pa.Table.from_pylist(rows))
+
+
+def share_record(cursor: Cursor, model_id: int, original_id: int) -> None:
+    """Give a copy of a model its original's scores, and its record of what it learned from."""
+    cursor.execute(
+        """
+        with scores as (
+            insert into pgmiss_private.score (
+                model_id, method, variable, metric, value, cells, validation)
+            select %(copy)s, method, variable, metric, value, cells, validation
+            from pgmiss_private.score where model_id = %(original)s)
+        update pgmiss_private.model
+        set (parameters, summary, versions, fingerprint, row_count, subject_count, subject_keys,
+            trained_at) = (
+            select parameters, summary, versions, fingerprint, row_count, subject_count,
+                subject_keys, trained_at
+            from pgmiss_private.model where id = %(original)s)
+        where id = %(copy)s
+        """,
+        {"copy": model_id, "original": original_id},
+    )
+
+
+def last_published(cursor: Cursor, dataset: Any) -> int | None:
+    """The imputer that was published last, though a change of settings may have withdrawn it."""
+    query = "select id from pgmiss_private.model where dataset_id = %s and not is_predictor "
+    query += "and published_at is not null order by published_at desc limit 1"
+    model_id: int | None = one(cursor, f"select ({query})", [dataset.id])[0]
+    return model_id
+
+
+def last_held_back(cursor: Cursor, dataset: Any) -> int | None:
+    """The imputer that was trained last, if it lost to the published one."""
+    query = "select max(id) from pgmiss_private.model where dataset_id = %s and not is_predictor "
+    query += "and published_at is null and id > %s"
+    model_id: int | None = one(cursor, query, [dataset.id, dataset.model_id])[0]
+    return model_id
 
 
 def load_model(cursor: Cursor, model_id: int) -> bytes:

@@ -18,9 +18,6 @@ def tables(
     snapshot: Snapshot, fills: Fills, model_id: int, predictor_id: int | None, codes: Sequence[int]
 ) -> Iterator[tuple[str, pa.Table]]:
     """Each table's part of the name, and rows for it. `codes` are those of the fills' origins."""
-    high, low = np.add.reduceat(snapshot.hashes, snapshot.panel.starts[:-1], axis=1).tolist()
-    hashes = [str((one << 32) + other) for one, other in zip(high, low, strict=True)]
-    yield "subjects", pa.table({"subject": snapshot.panel.subjects, "hash": hashes})
     yield "fills", _fill_rows(snapshot, fills, model_id, np.array(codes, np.int16))
     if fills.bounds is not None:
         yield "bounds", _bound_rows(snapshot, fills, fills.bounds)

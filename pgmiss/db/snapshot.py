@@ -1,7 +1,7 @@
 """Reading some of a dataset's subjects as a Panel, with all that publishing their fills needs."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any
@@ -15,10 +15,11 @@ from pgmiss.db.plan import Layout, Plan
 from pgmiss.db.server import Cursor
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
-from pgmiss.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
+from pgmiss.panel import Floats, Panel, Variable, arrange, check_finite, encode
 
 # So many subjects are added to a sample for each variable that it lacks.
 _RARE_SUBJECTS = 200
+_DIGEST = dict.fromkeys(("subject", "hash", "last_time", "row_count"), pa.string())
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,9 @@ class Snapshot:
     panel: Panel
     with_outcome: Panel  # the same, with a subject's one outcome on each of its rows
     times: pa.Array  # each panel row's time, as PostgreSQL writes it
-    hashes: Ints  # (2, rows) the high and the low half of each row's hash, which add up exactly
+    digests: (
+        pa.Table
+    )  # of the subjects' rows in the source, to tell later whether they have changed
 
     @property
     def fingerprint(self) -> str:
@@ -39,12 +42,15 @@ class Snapshot:
             digest.update(array.data)
         return digest.hexdigest()[:32]
 
-    def take(self, rows: Ints) -> "Snapshot":
-        panel = self.panel.take(rows)
-        with_outcome = panel if self.with_outcome is self.panel else self.with_outcome.take(rows)
-        return Snapshot(
-            self.layout, panel, with_outcome, self.times.take(rows), self.hashes[:, rows]
-        )
+    def batches(self, rows: int) -> Iterator["Snapshot"]:
+        """Whole subjects, with about that many rows each. The first has all the digests."""
+        digests = self.digests
+        for part in list(self.panel.batches(rows)) or [np.arange(0)]:
+            panel = self.panel.take(part)
+            same = self.with_outcome is self.panel
+            with_outcome = panel if same else self.with_outcome.take(part)
+            yield Snapshot(self.layout, panel, with_outcome, self.times.take(part), digests)
+            digests = digests[:0]
 
 
 def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None = None) -> Snapshot:
@@ -54,25 +60,36 @@ def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None =
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
     types |= {f"n{each.place}": pa.bool_() for each in variables if each.skip_if}
-    query = sql.SQL("select {}, {} from ({}) input").format(
-        sql.SQL(", ").join(map(sql.Identifier, types)),
-        sql.SQL(layout.row_hash),
-        sql.SQL(layout.query),
-    )
-    if subjects is not None:
-        query += sql.SQL(" where subject_key = any ({}::text[]::{}[]){}").format(
-            list(subjects),
-            sql.SQL(layout.keys["subject"].sql_type),
-            sql.SQL(" or subject_key is null" if None in subjects else ""),
-        )
-    table = copy_out(cursor, query, types | {"hash": pa.int64()})
-    panel, times, hashes = _to_panel(table, layout.keys, variables, dataset.hindsight)
+    table = _select(cursor, layout, layout.query, types, subjects)
+    panel, times = _to_panel(table, layout.keys, variables, dataset.hindsight)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
     if dataset.target and dataset.target["until"] is not None:
         with_outcome = _join_outcomes(cursor, dataset, panel, layout.keys["subject"])
-    return Snapshot(layout, panel, with_outcome, times, hashes)
+    digests = _select(cursor, layout, layout.digest_query, _DIGEST, subjects, "subject")
+    return Snapshot(layout, panel, with_outcome, times, digests)
+
+
+def _select(
+    cursor: Cursor,
+    layout: Layout,
+    rows: str,
+    types: Mapping[str, pa.DataType],
+    subjects: Sequence[str | None] | None,
+    key: str = "subject_key",
+) -> pa.Table:
+    """The columns `types` of the query `rows`, where its column `key` is one of the subjects."""
+    names = sql.SQL(", ").join(map(sql.Identifier, types))
+    query = sql.SQL("select {} from ({}) input").format(names, sql.SQL(rows))
+    if subjects is not None:
+        query += sql.SQL(" where {} = any ({}::text[]::{}[]){}").format(
+            sql.SQL(key),
+            list(subjects),
+            sql.SQL(layout.keys["subject"].sql_type),
+            sql.SQL(f" or {key} is null" if None in subjects else ""),
+        )
+    return copy_out(cursor, query, types)
 
 
 def read_sample(cursor: Cursor, plan: Plan, cells: int, seed: int) -> tuple[Snapshot, bool]:
@@ -154,7 +171,7 @@ def _has_levels(column: Any) -> bool:
 
 def _to_panel(
     table: pa.Table, keys: dict[str, Any], columns: list[Any], hindsight: str | None
-) -> tuple[Panel, pa.Array, Ints]:
+) -> tuple[Panel, pa.Array]:
     def where(row: int) -> str:
         subject, time = (table[key][row].as_py() for key in ("subject", "time_key"))
         return f"subject {'NULL' if subject is None else subject} at time {time or 'NULL'}"
@@ -183,10 +200,7 @@ def _to_panel(
         for line, gaps, c in zip(skipped, panel.gaps, columns, strict=True):
             line[:] = gaps & table[f"n{c.place}"].to_numpy()[rows] if c.skip_if else False
         panel = replace(panel, skipped=skipped)
-    hashes, halves = table["hash"].to_numpy(), np.zeros((2, len(panel)), np.int64)
-    for total, half in zip(halves, (hashes >> 32, hashes & 0xFFFFFFFF), strict=True):
-        np.add.at(total, places, half)
-    return panel, table["time_key"].combine_chunks().take(rows), halves
+    return panel, table["time_key"].combine_chunks().take(rows)
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:

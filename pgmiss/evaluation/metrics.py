@@ -40,8 +40,9 @@ def cell_errors(truth: Panel, guesses: Floats, hidden: Mask) -> list[Floats]:
     ]
 
 
-def number_metrics(errors: Floats) -> dict[str, float]:
-    return {"mae": float(np.abs(errors).mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}
+def number_metrics(errors: Floats, weights: Floats | None = None) -> dict[str, float]:
+    absolute, squared = (np.average(each, weights=weights) for each in (np.abs(errors), errors**2))
+    return {"mae": float(absolute), "rmse": float(np.sqrt(squared))}
 
 
 def best_mix(errors: Floats) -> Floats:
@@ -54,15 +55,31 @@ def best_mix(errors: Floats) -> Floats:
     return found / float(found.sum())
 
 
-def score(method: str, truth: Panel, guesses: Floats, hidden: Mask) -> list[Score]:
-    """All variables together, in standard deviations; then each one, in its own unit."""
+def gap_weights(truth: Panel, cells: Mask) -> Floats:
+    """For each variable, how many real gaps one of its scored `cells` stands for. With no gaps
+    to go by, all that vary count alike."""
+    counts = cells.sum(axis=1)
+    varying = [not each.constant for each in truth.variables]
+    for weights in (truth.missing.sum(axis=1) / np.maximum(counts, 1), np.array(varying, float)):
+        if (weights * counts).any():
+            return weights
+    return np.ones(len(counts))
+
+
+def score(method: str, guesses: Floats, truth: Panel, hidden: Mask) -> list[Score]:
+    """All variables together, in standard deviations and weighted by their real gaps; then each
+    one, in its own unit."""
     errors = cell_errors(truth, guesses, hidden)
 
-    def sizes(name: str | None, error: Floats) -> list[Score]:
-        return [Score(method, name, *each, len(error)) for each in number_metrics(error).items()]
+    def sizes(name: str | None, error: Floats, weights: Floats | None = None) -> list[Score]:
+        cells = len(error) if weights is None else int(np.count_nonzero(weights))
+        return [
+            Score(method, name, *each, cells) for each in number_metrics(error, weights).items()
+        ]
 
     scaled = [error / spread for error, spread in zip(errors, spreads(truth), strict=True)]
-    scores = sizes(None, np.concatenate(scaled))
+    weights = np.repeat(gap_weights(truth, hidden), hidden.sum(axis=1))
+    scores = sizes(None, np.concatenate(scaled), weights)
     for variable, error in zip(truth.variables, errors, strict=True):
         if len(error) and variable.categorical:
             scores.append(

@@ -67,6 +67,8 @@ class Load:
             else None
         )
         tables.open_aside(cursor)
+        if known and not request.append:
+            call(cursor, "pgmiss_private.remember_subjects", name)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
         if clash := spellings.clash(cursor, name, ledger.unusual_ids):
             ledger.object(clash)
@@ -75,6 +77,11 @@ class Load:
         if not request.append:
             plausibility.note_serial_dates(request)
             _start_record(cursor, name, options)
+            if retired := call(cursor, "pgmiss_private.retire_replaced", name):
+                ledger.remark(
+                    f"The earlier rows of {retired:,} subjects are not in this file, so "
+                    f"{name}_issued no longer shows the forecasts that were made from them."
+                )
         tables.keep_aside(cursor, name, request.source.name, ledger.aside)
         remarks = tuple(remark.said(number) for remark, number in ledger.remarks.items())
         return replaced(loaded, skipped=ledger.skipped, remarks=remarks)

@@ -100,8 +100,9 @@ class Filler:
         if not isinstance(batch, Snapshot):
             with self.server.transaction(snapshot=self.moment or True) as cursor:
                 batch = snapshot.read(cursor, self.layout, batch)
+        digests = self.layout.payload("subjects", batch.digests)
         if not len(batch.panel):
-            return [], Tally()
+            return [digests], Tally()
         fills, models = self.models.fill(batch, self.stated_level), self.models
         counts = sum(np.bincount(line, minlength=len(fills.origins)) for line in fills.sources)
         missing = batch.panel.missing.sum(axis=1).tolist()
@@ -116,7 +117,7 @@ class Filler:
             Counter({v.name: n for v, n in zip(batch.panel.variables, missing, strict=True)}),
         )
         parts = results.tables(batch, fills, models.model_id, models.predictor_id, self.codes)
-        return [self.layout.payload(part, rows) for part, rows in parts], tally
+        return [digests, *(self.layout.payload(part, rows) for part, rows in parts)], tally
 
 
 def fill(
@@ -133,11 +134,7 @@ def fill(
     share = int(np.clip(plan.cells / executor.lanes, _FEWEST_CELLS, _MOST_CELLS))
     size = max(share // len(plan.layout.columns), 1)
     at_hand = rows is not None and not executor.remote
-    batches: Any = (
-        (rows.take(part) for part in rows.panel.batches(size))
-        if rows and at_hand
-        else plan.batches(size)
-    )
+    batches: Any = rows.batches(size) if rows and at_hand else plan.batches(size)
     with (
         _shared_moment(lease, needed=not at_hand and plan.rows > size) as moment,
         threadpool_limits(1),

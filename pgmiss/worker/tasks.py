@@ -12,6 +12,8 @@ from pgmiss.db.plan import Plan
 from pgmiss.db.server import Cursor, Server, call
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import DatabaseError
+from pgmiss.evaluation.scales import find_rescaled
+from pgmiss.model import Model
 from pgmiss.results import Outcome
 from pgmiss.worker import filling
 from pgmiss.worker.filling import Models, Tally
@@ -19,13 +21,15 @@ from pgmiss.worker.lease import Lease, OnStage, here
 from pgmiss.worker.recipe import Recipe, target_of
 from pgmiss.worker.training import Training, sample_cells
 
+_CHECKED_CELLS = 500_000
+
 
 def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> Outcome:
     """`changes` were found before the lease was taken, and a refresh uses them if they still
     apply."""
     with executors.using(cluster):
         with lease.transaction() as cursor:
-            if plans.find(cursor, lease.job.dataset).unmerged:
+            if plans.find(cursor, lease.job.dataset).behind:
                 call(cursor, "pgmiss_private.catch_up", lease.job.dataset)
         lease.stage("Reading")
         if lease.job.task == "refresh":
@@ -52,7 +56,7 @@ def run_here(
             arguments = call(
                 cursor, "pgmiss_private.models_to_restore", name, arguments.get("model_id")
             )
-        elif not dataset.unmerged and not (changes := _changes(cursor, dataset)):
+        elif not dataset.behind and not (changes := _changes(cursor, dataset)):
             return Outcome(dataset.model_id)
     with here(server, name, task, arguments, on_stage) as lease:
         return run(lease, cluster, changes)
@@ -73,8 +77,8 @@ def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Ev
     return Evaluation(scores, dataset.target["label"], signal)
 
 
-def _train(lease: Lease) -> Outcome:
-    training = Training(lease)
+def _train(lease: Lease, *remarks: str) -> Outcome:
+    training = Training(lease, remarks)
     models, plan, rows = training.fit(), training.plan, training.all_rows
     if training.changes_nothing:
         # The night's new rows still get their fills, from the model that stays.
@@ -89,8 +93,15 @@ def _refresh(lease: Lease, changes: Plan | None) -> Outcome:
         if changes is None or changes.layout.dataset != dataset:
             changes = _changes(cursor, dataset)
         models = changes and _stored(cursor, dataset.model_id, dataset.predictor_id)
+        rows, rescaled = (
+            _check_scales(cursor, changes, models) if changes and models else (None, "")
+        )
+    if rescaled and dataset.keep_fresh:
+        return _train(lease, f"This refresh retrained, since {rescaled} changed its unit or codes.")
+    if rescaled:
+        raise _rescaled_error(dataset.name, dataset.model_id, rescaled)
     if changes and models:
-        return _publish(lease, changes, models)
+        return _publish(lease, changes, models, rows)
     with lease.transaction() as cursor:
         return lease.finish(cursor, Outcome(dataset.model_id))
 
@@ -102,7 +113,36 @@ def _rollback(lease: Lease) -> Outcome:
         for wanted in lease.job.arguments.values():
             chosen |= call(cursor, "pgmiss_private.models_to_restore", dataset.name, wanted)
         models, plan = _stored(cursor, **chosen), plans.make(cursor, dataset, True)
-    return _publish(lease, plan, models)
+        rows, rescaled = _check_scales(cursor, plan, models)
+    if rescaled:
+        raise _rescaled_error(dataset.name, models.model_id, rescaled)
+    return _publish(lease, plan, models, rows)
+
+
+def _check_scales(cursor: Cursor, plan: Plan, models: Models) -> tuple[Snapshot | None, str]:
+    """The plan's rows, if it has so few that all were read; and the variables among them that are
+    no longer on the model's scale, as words."""
+    model, dataset = models.model, plan.layout.dataset
+    sample = plan.sample(_CHECKED_CELLS, model.method.settings.seed)
+    rows = snapshot.read(cursor, plan.layout, sample or plan.subjects)
+    found = find_rescaled(model.variables, model.learned, rows.panel, plan.most)
+    if found and (lost_id := publish.last_held_back(cursor, dataset)):
+        # Training has already met those rows, and pgmiss.problems says what came of it.
+        lost = Model.from_bytes(publish.load_model(cursor, lost_id))
+        news = {
+            each.variable
+            for each in find_rescaled(lost.variables, lost.learned, rows.panel, plan.most)
+        }
+        found = [each for each in found if each.mostly or each.variable in news]
+    return None if sample else rows, ", ".join(map(str, found))
+
+
+def _rescaled_error(name: str, model_id: int, rescaled: str) -> DatabaseError:
+    return DatabaseError(
+        f"Since model {model_id} was trained, {rescaled} changed its unit or codes, so its fills "
+        f"would be wrong. Undo that, or run: pgmiss train {name}",
+        "PM005",
+    )
 
 
 def _stored(cursor: Cursor, model_id: int, predictor_id: int | None) -> Models:

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from typing import Any, TypeVar
 
-from pgmiss import __version__, outcome_pipeline, pipeline
+from pgmiss import __version__, gate, outcome_pipeline, pipeline
 from pgmiss.db import plan as plans
 from pgmiss.db import publish, snapshot
 from pgmiss.db.server import Cursor, as_json, call
@@ -13,6 +13,7 @@ from pgmiss.draws import Drawer
 from pgmiss.errors import PgmissError
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
+from pgmiss.evaluation.scales import find_rescaled
 from pgmiss.model import Model
 from pgmiss.outcome_model import OutcomeModel
 from pgmiss.results import Outcome, describe_landmark
@@ -37,10 +38,12 @@ class _Candidate:
     state: bytes
     scores: list[Score]
     verdict: Verdict
+    copy_of: int | None = None  # a stored model, whose scores and record of training it shares
+    in_place_of: Model | None = None  # for a baseline, the model that lost to it
 
 
 class Training:
-    def __init__(self, lease: Lease) -> None:
+    def __init__(self, lease: Lease, remarks: tuple[str, ...] = ()) -> None:
         self._lease, force = lease, lease.job.arguments.get("force", False)
         with lease.transaction(snapshot=True) as cursor:
             self._dataset = dataset = plans.find(cursor, lease.job.dataset)
@@ -49,10 +52,13 @@ class Training:
             self.plan, seed = plans.make(cursor, dataset, True), self._recipe.imputer[1].seed
             self._data, whole = snapshot.read_sample(cursor, self.plan, sample_cells(dataset), seed)
             self._unmatched = call(cursor, "pgmiss_private.match_outcomes", dataset.name, True)
-            self._imputer = _earlier(cursor, Model, dataset.model_id, force)
+            self._last_id = dataset.model_id or publish.last_published(cursor, dataset)
+            self._imputer = _earlier(cursor, Model, self._last_id, force)
             self._predictor = _earlier(cursor, OutcomeModel, dataset.predictor_id, force)
         self.all_rows = self._data if whole else None
         self._new: list[_Candidate] = []
+        self._force, self._said = force, remarks
+        self._forget_what_is_rescaled()
 
     def fit(self) -> Models:
         """The models to publish: for each sort the new one, unless it lost."""
@@ -61,7 +67,7 @@ class Training:
         if recipe.draws:
             Drawer.check(data.panel, recipe.draws, recipe.shift, recipe.imputer[1], self.plan.rows)
         course = recipe.course(data)
-        imputer = self._winner(*self._fit_imputer(), dataset.model_id, self._imputer[0])
+        imputer = self._fit_imputer()
         if course is None:
             return Models(*imputer)
         fitted = self._fit_predictor(course)
@@ -76,7 +82,11 @@ class Training:
             facts: dict[str, Any] = _facts(new.model) | {
                 "id": new.id,
                 "verdict": new.verdict.reason,
+                "concern": new.verdict.concern,
             }
+            if lost := new.in_place_of:
+                asked = {"method": lost.method.name, "options": as_json(lost.options)}
+                facts["summary"] |= {"in_place_of": asked}
             rows = (
                 tally.rows if tally else len(self._data.panel) if self.all_rows else self.plan.rows
             )
@@ -86,6 +96,8 @@ class Training:
                 for name, learned in facts["parameters"].items():
                     learned["missing_share"] = tally.missing[name] / max(rows, 1)
             publish.store_model(cursor, self._data, new.state, facts, map(asdict, new.scores))
+            if new.copy_of:
+                publish.share_record(cursor, new.id, new.copy_of)
             if isinstance(new.model, Model):
                 outcome = replace(outcome, trained_model_id=new.id, verdict=new.verdict.reason)
             else:
@@ -95,22 +107,59 @@ class Training:
                     predictor_verdict=new.verdict.reason,
                     remarks=self._remarks(new.model),
                 )
-        return outcome
+        return replace(outcome, remarks=self._said + outcome.remarks)
 
     def _remarks(self, predictor: OutcomeModel) -> tuple[str, ...]:
         return tuple(filter(None, [self._unmatched, describe_landmark(predictor.summary())]))
 
-    def _fit_imputer(self) -> tuple[Model, list[Score], Verdict]:
-        recipe, (earlier, unopposed), target = self._recipe, self._imputer, self._dataset.target
-        rival = earlier if self._dataset.current else None
-        trained = pipeline.train(
-            self._data.panel, *recipe.imputer, rival, self._lease.stage, earlier
+    def _forget_what_is_rescaled(self) -> None:
+        """A model that learned a variable in another unit can neither judge nor stay."""
+        model = self._imputer[0]
+        if model and not self._dataset.model_id:
+            model = gate.carry_over(model, self._data.panel.variables, self._recipe.imputer[1])
+            self._imputer = model, self._imputer[1]
+        found = (
+            find_rescaled(model.variables, model.learned, self._data.panel, True) if model else []
         )
+        if names := ", ".join(str(each) for each in found if each.mostly):
+            said = f"The unit or the codes of {names} changed, so the last model could not stay."
+            self._imputer = self._predictor = None, said
+
+    def _fit_imputer(self) -> tuple[int, bytes]:
+        recipe, (incumbent, unopposed), panel = self._recipe, self._imputer, self._data.panel
+        parent = incumbent if self._dataset.model_id else None
+        trained = pipeline.train(panel, *recipe.imputer, incumbent, self._lease.stage, parent)
+        model, verdict = trained.model, trained.verdict or Verdict(True, unopposed)
         if recipe.draws:
             self._lease.stage("Learning to draw")
-            given = (recipe.draws, recipe.shift, recipe.imputer[1].seed, target and target["name"])
-            trained.model.drawer = Drawer.fit(self._data.with_outcome, *given)
-        return trained.model, trained.scores, trained.verdict or Verdict(True, unopposed)
+            target, seed = self._dataset.target, recipe.imputer[1].seed
+            given = (recipe.draws, recipe.shift, seed, target and target["name"])
+            model.drawer = Drawer.fit(self._data.with_outcome, *given)
+        if trained.beaten_by and verdict.publish and not self._force:
+            name, found = trained.beaten_by
+            verdict = Verdict(
+                False, f"It is worse than the baseline {name}: {found}. {gate.ANYWAY}"
+            )
+        if verdict.publish or parent:
+            return self._winner(model, trained.scores, verdict, self._dataset.model_id, parent)
+        stand_in = self._stand_in(trained, incumbent)
+        reason = f"{verdict.reason} Model {stand_in.id} fills instead. {stand_in.verdict.reason}"
+        self._add(model, trained.scores, replace(verdict, reason=reason))
+        return stand_in.id, stand_in.state
+
+    def _stand_in(self, lost: pipeline.Trained, incumbent: Model | None) -> _Candidate:
+        """What to publish when the new model has lost, and no other is published."""
+        if incumbent:
+            verdict = Verdict(True, f"It is model {self._last_id} under the present settings.")
+            return self._add(incumbent, [], verdict, copy_of=self._last_id)
+        assert lost.beaten_by
+        name, settings = lost.beaten_by[0], self._recipe.imputer[1]
+        baseline = pipeline.train(self._data.panel, name, settings, {})
+        baseline.model.drawer = lost.model.drawer
+        verdict = Verdict(
+            True, f"It is {name}, and a retrain tries {lost.model.method.name} again."
+        )
+        return self._add(baseline.model, baseline.scores, verdict, in_place_of=lost.model)
 
     def _fit_predictor(
         self, course: outcome_pipeline.Course
@@ -132,12 +181,18 @@ class Training:
         rival_id: int,
         rival: Stored | None,
     ) -> tuple[int, bytes]:
-        with self._lease.transaction() as cursor:
-            new = _Candidate(publish.new_model_id(cursor), model, model.to_bytes(), scores, verdict)
-        self._new.append(new)
+        new = self._add(model, scores, verdict)
         return (
             (rival_id, rival.to_bytes()) if rival and not verdict.publish else (new.id, new.state)
         )
+
+    def _add(
+        self, model: Model | OutcomeModel, scores: list[Score], verdict: Verdict, **origin: Any
+    ) -> _Candidate:
+        with self._lease.transaction() as cursor:
+            new_id = publish.new_model_id(cursor)
+        self._new.append(_Candidate(new_id, model, model.to_bytes(), scores, verdict, **origin))
+        return self._new[-1]
 
 
 def _earlier(

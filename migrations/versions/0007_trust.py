@@ -1,0 +1,40 @@
+"""What tells whether a loaded table's log of changes is whole, and what a model's gate doubted."""
+
+from alembic import op
+
+revision = "0007"
+down_revision = "0006"
+
+TABLES = """
+alter table pgmiss_private.dataset
+    -- The state of the table's triggers when its log was last known to have every change.
+    add tracking text;
+
+alter table pgmiss_private.model
+    -- What its owner should look into, for pgmiss.problems.
+    add concern text;
+
+-- With no primary key, nothing could be deleted from them under a publication of all tables.
+alter table pgmiss_private.score replica identity full;
+alter table pgmiss_private.skipped_row replica identity full;
+
+drop function if exists pgmiss_private.row_hash, pgmiss_private.census_query,
+    pgmiss_private.track_changes, pgmiss_private.guard_log, pgmiss_private.guard,
+    pgmiss_private.objects;
+
+do $$
+declare
+    issued regclass;
+begin
+    for issued in select to_regclass('pgmiss_private.issued_' || id) from pgmiss_private.dataset
+    loop
+        continue when issued is null;
+        execute format(
+            'alter table %s add last_time float8, add row_count bigint, add retired text', issued);
+    end loop;
+end $$;
+"""
+
+
+def upgrade() -> None:
+    op.execute(TABLES)
