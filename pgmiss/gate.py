@@ -16,7 +16,8 @@ from pgmiss.model import Model
 from pgmiss.panel import Floats, Mask, Panel, Variable
 
 ANYWAY = "To publish it anyway, use --force."
-_MARGIN = 0.03
+# Under one recipe the incumbent has fewer rows, and so is flattered a little more by knowing them.
+_MARGIN, _MARGIN_UNDER_ONE_RECIPE = 0.02, 0.05
 # A value is far out if it passes the known range by this share of its width.
 _FAR = 0.5
 # So many of a variable's fills may leave all that was known before it counts.
@@ -54,8 +55,9 @@ def judge(
         honest = refit(holdout.truth.without(spoiled), holdout.hidden & ~spoiled)
         worse = _total_errors(truth, honest, seen) > _total_errors(truth, old, seen)
         old = np.where(worse[:, None] & seen, honest, old)
+    margin = _MARGIN_UNDER_ONE_RECIPE if same_recipe else _MARGIN
     squared = model.method.settings.estimate == "mean"
-    found = compare(truth.without(spoiled), cells & ~spoiled, (new, old), squared, _MARGIN)
+    found = compare(truth.without(spoiled), cells & ~spoiled, (new, old), squared, margin)
     if found and found.worse:
         reason = f"It is worse than the published model: {found}."
     elif stray:

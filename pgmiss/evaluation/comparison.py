@@ -21,7 +21,7 @@ class _Bar(NamedTuple):
 # Each variable is one more chance of a false alarm.
 _ALONE = _Bar(0.2, 0.02, 3)
 # One subject's errors go together, as far as a stretch of so many rows.
-_STRETCH = 50
+_STRETCH = 20
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,15 @@ class Comparison:
 
 
 def beyond_chance(excess: Floats, owners: Ints, errors: float = 1.645) -> bool:
-    """Whether the mean is above 0 by so many standard `errors`. One owner's values go together."""
+    """Whether the mean is above 0 by so many standard `errors`, or with few owners, by Student's
+    equivalent. One owner's values go together."""
+    from scipy.special import ndtr, stdtrit
+
+    if (groups := len(np.unique(owners))) < 2:
+        return False
     noise = np.linalg.norm(np.bincount(owners, excess - excess.mean())) / len(excess)
-    return bool(excess.mean() > errors * noise)
+    bar = stdtrit(groups - 1, ndtr(errors)) * np.sqrt(groups / (groups - 1))
+    return bool(excess.mean() > bar * noise)
 
 
 def compare(

@@ -55,7 +55,7 @@ def find_rescaled(
         changed = ~np.isclose(old[here], new[there], rtol=0.02, atol=0)
         if not variable.levels and _is_conversion(old[here][changed], new[there][changed]):
             found.append(Rescaled(variable.name, most_rows and changed.mean() > _NEARLY_ALL))
-        elif len(changed) >= _FEWEST_PAIRS and changed.mean() <= _NEARLY_ALL:
+        elif len(changed) and changed.mean() <= _NEARLY_ALL:
             continue
         elif most_rows and len(old) and len(new) and _lies_apart(variable, old, new):
             found.append(Rescaled(variable.name, True))
