@@ -8,14 +8,14 @@ from typing import Self
 
 import numpy as np
 
-from pgmiss.evaluation.comparison import Verdict, compare
+from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import cell_errors
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 from pgmiss.panel import Floats, Mask, Panel, Variable
 
-ANYWAY = "To publish it anyway, use --force."
+_ANYWAY = "To publish it anyway, use --force."
 # Under one recipe the incumbent has fewer rows, and so is flattered a little more by knowing them.
 _MARGIN, _MARGIN_UNDER_ONE_RECIPE = 0.02, 0.05
 # A value is far out if it passes the known range by this share of its width.
@@ -71,9 +71,20 @@ def judge(
         names = ", ".join(repr(each.name) for each in suspects[:5])
         reason += f" Some values are far outside that model's range, in: {names}."
     if not (suspects or same_recipe):
-        return Verdict(False, f"{reason} {ANYWAY}")
+        return Verdict(False, f"{reason} {_ANYWAY}")
     # What was good before, and is trained the same way, has been spoiled by its data.
     reason += " Correct the data, or if it is right, train with --force."
+    return Verdict(False, reason, concern=f"A new model was held back. {reason}")
+
+
+def lost_to_baseline(
+    model: Model, incumbent: Model | None, name: str, found: Comparison
+) -> Verdict:
+    reason = f"It is worse than the baseline {name}: {found}."
+    if incumbent is None or incumbent.recipe != model.recipe:
+        return Verdict(False, f"{reason} {_ANYWAY}")
+    # Every night's retrain would be held back like this one, unseen.
+    reason += f" Train with another --method, such as {name}, or with --force."
     return Verdict(False, reason, concern=f"A new model was held back. {reason}")
 
 

@@ -93,3 +93,38 @@ def test_no_error_shows_the_password(url):
 def test_every_command_is_documented():
     page = (ROOT / "docs/cli.md").read_text()
     assert [name for name in main.commands if f"pgmiss {name}" not in page] == []
+
+
+def test_a_url_may_end_in_a_newline(url):
+    assert pgmiss.connect(f"{url}\n").query("select 1 as x")["x"].tolist() == [1]
+
+
+def test_a_flags_name_is_no_option_of_a_method(clinic, cli):
+    assert "Give it as --method." in cli("train", "clinic", "-O", "method=knn", status=2)
+
+
+def test_the_fills_of_the_method_mean_are_counted(clinic, sql):
+    filled = sum(clinic.train("mean", force=True).filled.values())
+    assert (
+        filled == sql.one("select count(*) from pgmiss.clinic_cells where status = 'imputed'") > 0
+    )
+
+
+def test_a_drain_exits_with_1_after_a_failed_job_and_only_then(clinic, start):
+    clinic.queue_train("med_impute", alpha={"typo": 1})
+    worker = start("--drain")
+    assert worker.wait(60) == 1
+    assert "These jobs failed" in worker.log()
+    assert start("--drain").wait(60) == 0
+
+
+def test_an_infinite_date_is_read_as_text_and_not_charted(db, sql, cli, tmp_path):
+    sql("""create table t as select 1 as id, date '2024-01-01' + n as day, 1.5 * n as x
+        from generate_series(1, 9) n""")
+    dataset = db.attach("d", "t", kind="visits", subject="id", time="day")
+    dataset.train("linear")
+    sql("insert into t values (1, 'infinity', 3)")
+    assert dataset.imputed()["day"].tolist()[-2:] == ["2024-01-10", "infinity"]
+    assert "'day' has a date that is infinite" in cli(
+        "report", "d", "-o", tmp_path / "r.html", status=1
+    )

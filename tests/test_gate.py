@@ -182,6 +182,8 @@ def test_a_model_that_loses_to_a_baseline_is_published_only_by_force(db, sql):
     assert tried == [("knn", {"k": 3})]
     assert dataset.train(force=True).published
     assert dataset.status()["method"] == "knn"
+    assert not dataset.train().published
+    assert "such as subject_mean" in sql.one("select problem from pgmiss.problems")
 
 
 CONVERSIONS = {

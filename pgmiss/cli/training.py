@@ -113,7 +113,11 @@ def _queued(queue: bool, cluster: str | None) -> bool:
     help="Add this to the variable's drawn values, as a sensitivity analysis.",
 )
 @click.option("--seed", type=int, help="For hiding cells and for the method. Default: 0.")
-@click.option("--force", is_flag=True, help="Publish even if it is worse than the published model.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Publish even if it is worse than the published model or a baseline.",
+)
 @_queue_option
 @cluster_option
 def train(

@@ -136,10 +136,7 @@ class Training:
             given = (recipe.draws, recipe.shift, seed, target and target["name"])
             model.drawer = Drawer.fit(self._data.with_outcome, *given)
         if trained.beaten_by and verdict.publish and not self._force:
-            name, found = trained.beaten_by
-            verdict = Verdict(
-                False, f"It is worse than the baseline {name}: {found}. {gate.ANYWAY}"
-            )
+            verdict = gate.lost_to_baseline(model, incumbent, *trained.beaten_by)
         if verdict.publish or parent:
             return self._winner(model, trained.scores, verdict, self._dataset.model_id, parent)
         stand_in = self._stand_in(trained, incumbent)
