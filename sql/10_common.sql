@@ -126,10 +126,15 @@ returns void language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- Whoever runs a command, what it makes belongs to the role that installed pgmiss.
+create or replace function pgmiss_private.installer()
+returns regrole language sql stable set search_path = pg_catalog, pg_temp as $$
+    select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'
+$$;
+
 create or replace function pgmiss_private.adopt(relation regclass)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    installer regrole := (select nspowner from pg_namespace where nspname = 'pgmiss_private');
+    installer regrole := pgmiss_private.installer();
 begin
     if (select relowner from pg_class where oid = relation) <> installer then
         execute format('alter table %s owner to %s', relation, installer);

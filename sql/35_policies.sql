@@ -35,17 +35,23 @@ begin
 end $$;
 
 -- The subjects whose rows, as they were filled from, are all there for the current role. Rows that
--- were added after them do not count.
+-- were added after them do not count. The function gives one of them, or for NULL all. It keeps the
+-- cost out of a reader's plan, which PostgreSQL would else take seconds to compile.
 create or replace function pgmiss_private.build_readable(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute (select format($sql$
-        create or replace view %s with (security_invoker) as
-        select filled.subject from %s filled join %s r on r.subject = filled.subject
-        where %s and (%s > filled.last_time) is not true
-        group by filled.subject, filled.hash having sum(%s) = filled.hash $sql$,
+        create or replace view %1$s with (security_invoker) as
+        select filled.subject from %2$s filled join %3$s r on r.subject = filled.subject
+        where %4$s and (%5$s > filled.last_time) is not true
+        group by filled.subject, filled.hash having sum(%6$s) = filled.hash;
+        create or replace function %7$s(%8$s) returns setof %8$s language sql stable parallel safe cost 1 rows 1 set jit = off
+        begin atomic select subject from %1$s where $1 is null union all select subject from %1$s where subject = $1; end;
+        alter function %7$s owner to %9$s; grant execute on function %7$s to public $sql$,
         pgmiss_private.object('readable', d.id), pgmiss_private.object('subjects', d.id), pgmiss_private.object('source', d.id),
-        is_read, pgmiss_private.as_number(d.id, 'time'), hash) from pgmiss_private.source_row(d));
+        is_read, pgmiss_private.as_number(d.id, 'time'), hash,
+        pgmiss_private.object('may_read', d.id), pgmiss_private.source_type(d.id, 'subject'), pgmiss_private.installer())
+        from pgmiss_private.source_row(d));
 end $$;
 
 -- Any policy also keeps a table's common values out of pg_stats.
@@ -60,8 +66,12 @@ begin
             -- These serve stored rows, which a restricted role does not use.
             when part in ('changes', 'unmerged', 'merged', 'details')
                 then format('not (select row_security_active(%L::regclass))', pgmiss_private.source_of(d.id))
-            else format('(not pgmiss_private.is_restricted(%L) or (%s exists (select from %s readable where readable.subject = %s.subject)))',
-                'source_' || d.id, case when part = 'issued' then 'retired is null and' end, pgmiss_private.object('readable', d.id), relation)
+            -- Both ways give one answer. Row by row suits a query for one subject, and any that goes on for long
+            -- does better to check everyone at once.
+            else format($sql$ (not pgmiss_private.is_restricted(%1$L) or (%2$s case
+                when clock_timestamp() < (select clock_timestamp() + interval '30 ms') then exists (select from %3$s(subject))
+                else subject in (select %3$s(null)) end)) $sql$,
+                'source_' || d.id, case when part = 'issued' then 'retired is null and' end, pgmiss_private.object('may_read', d.id))
                 -- Draws are made from the subject's outcome too.
                 || case when part = 'draws' and d.outcome ? 'table' and pgmiss_private.base_of(outcomes) is distinct from pgmiss_private.loaded_outcomes(d)
                 then format(' and (not pgmiss_private.is_restricted(%L) or %s.subject in (select subject from %s))',

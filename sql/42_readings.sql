@@ -119,7 +119,7 @@ begin
         alter function %1$s owner to %5$s; alter function %6$s owner to %5$s $sql$,
         pgmiss_private.object('periods', d.id), pgmiss_private.source_type(d.id, 'subject'),
         pgmiss_private.readings_query(d, '$1'), pgmiss_private.merging_of(d),
-        (select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'),
+        pgmiss_private.installer(),
         pgmiss_private.object('visible', d.id), source);
     if to_regclass(merged) is null then
         execute format($sql$

@@ -88,6 +88,8 @@ begin
         if object.relation = to_regclass(pgmiss_private.object('merged', d.id))
             and pgmiss_private.own_functions(d.id) is not null then
             execute 'drop function ' || pgmiss_private.own_functions(d.id);
+        elsif object.relation = to_regclass(pgmiss_private.object('readable', d.id)) then
+            execute 'drop function ' || pgmiss_private.object('may_read', d.id);
         end if;
         execute format(case when object.is_view then 'drop view %s' else 'drop table %s' end, object.relation);
     end loop;

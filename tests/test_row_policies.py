@@ -84,6 +84,9 @@ def test_a_subject_with_a_hidden_row_has_no_results(db, sql, login, rows, source
     assert subjects_with_results(reader) == only(range(10, 20))
     for view in MADE:
         assert contents(reader, f"d_{view}", "id >= 10") == contents(sql, f"d_{view}", "id >= 10")
+    # A query that goes on for long checks its later rows in another way.
+    slowly = {"issued": "pg_sleep(0.04 * (id = 10)::int)::text = ''"}
+    assert subjects_with_results(reader, made=slowly) == {"issued": set(range(10, 20))}
     assert reader.one("select count(*) from pgmiss.d_imputed") == 110
     assert reader.one("select pgmiss.value_at('d', 3, 'phq', 2)") is None
     assert reader("select from pgmiss.scores") == []
