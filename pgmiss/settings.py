@@ -104,6 +104,7 @@ def with_variables(options: Mapping[str, Any], described: Mapping[str, Any]) -> 
             "type": name in typed or (name in measured and facts.get("type") == "carried"),
             "levels": name in typed and name not in options.get("ordinal", ()),
             "measure": name in measured,
+            "rule": facts.get("rule") == "sum" and name in measured - {*options.get("amount", ())},
             "skip_if": name in options.get("skip_if", ()),
             "constant": name in options.get("constant", ()),
         }

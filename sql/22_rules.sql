@@ -11,7 +11,7 @@ begin
     end if;
     raise exception using errcode = 'PM001', message = format('There is no rule %L.', rule),
         hint = 'Use mean, median, mode, quartile:1 (0 to 4), percentile:90, trimmed_mean, or '
-            'trimmed_mean:0.2 (under 0.5 at each end). A variable can also have learned, or priority:watch,phone.';
+            'trimmed_mean:0.2 (under 0.5 at each end). A variable can also have learned, sum, or priority:watch,phone.';
 end $$;
 
 create or replace function pgmiss.representative("values" float8[], rule text default 'mean')

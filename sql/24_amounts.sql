@@ -105,3 +105,19 @@ begin
         ) pieces
     ) clipped;
 end $$;
+
+-- The same for the rule `sum`, under which every reading counts, whatever it overlaps. Each piece is
+-- a stretch of its own, so none is merged with another. `length` is the time that no earlier one covers.
+create or replace function pgmiss_private.events(given pgmiss_private.spans, g pgmiss_private.grid)
+returns table (period integer, stretch float8, length float8, device text, x float8)
+language sql immutable parallel safe as $$
+    select period, row_number() over ()::float8,
+        case when finish is not null then greatest(high - greatest(low, max(high) over earlier), 0) end,
+        device, case when finish > start then x * ((high - low) / (finish - start)) else x end
+    from unnest(given.starts, given.ends, given.devices, given.numbers) span (start, finish, device, x),
+        width_bucket(start, g.edges) first,
+        generate_series(first, greatest(first, pgmiss_private.last_period(finish, g.edges))) period,
+        lateral (select greatest(start, g.edges[period]),
+            least(coalesce(finish, start), g.edges[period + 1])) clipped (low, high)
+    window earlier as (partition by period order by low rows between unbounded preceding and 1 preceding)
+$$;

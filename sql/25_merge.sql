@@ -32,6 +32,7 @@ language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
 declare
     lasts integer[] := m.totals || m.categories;
+    summed integer[] := array_positions(m.rules, 'sum');
     -- The length given to an amount that ends as it starts. It must outlast rounding.
     instant float8 := greatest(m.width * 1e-7, 1e-15 * greatest(abs(r.earliest), abs(r.last_start)));
 begin
@@ -74,22 +75,26 @@ begin
     ), amounts as materialized (
         select variable, (array_agg(start), array_agg(finish), array_agg(device), array_agg(x))::pgmiss_private.spans as spans
         from (
-            select * from latest where variable = any (m.amounts) and finish is distinct from start
+            select * from latest where variable = any (m.amounts) and (finish is distinct from start or variable = any (summed))
             union all
             -- Instants of one device must not overlap, or they would count once.
             select variable, start, least(start + instant, lead(start) over (partition by variable, device order by start)), device, x
-            from latest where variable = any (m.amounts) and finish = start
+            from latest where variable = any (m.amounts) and finish = start and variable <> all (summed)
         ) spanned group by 1
+    ), parts as not materialized (
+        select variable, s.* from amounts, pgmiss_private.stretches(spans, g) s where variable <> all (summed)
+        union all
+        select variable, s.* from amounts, pgmiss_private.events(spans, g) s where variable = any (summed)
     )
     select variable, period, 0::float8, device collate "default", x, length, hours
     from levels where x <> 0 or variable <> all (m.not_worn)
     union all
     select variable, period, stretch, device, x, length, null
-    from amounts, pgmiss_private.stretches(spans, g) where variable <> all (m.not_worn)
+    from parts where variable <> all (m.not_worn)
     union all
     select variable, period, stretch, device, x, length, null from (
-        select variable, s.*, bool_or(x <> 0) over (partition by period, variable, device collate "C") as worn
-        from amounts, pgmiss_private.stretches(spans, g) s where variable = any (m.not_worn)
+        select *, bool_or(x <> 0) over (partition by period, variable, device collate "C") as worn
+        from parts where variable = any (m.not_worn)
     ) judged where worn;
 end $$;
 

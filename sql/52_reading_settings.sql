@@ -157,7 +157,9 @@ begin
         || pgmiss_private.listed(options, 'continuous')) each
     where each not in (select name from pgmiss_private.measured(dataset_id));
     update pgmiss_private.dataset_column c
-    set rule = coalesce(case when c.type not in ('categorical', 'ordinal') then options ->> 'rule' end, c.rule),
+    -- A rule for all leaves sum alone, which says what a variable's readings are.
+    set rule = coalesce(case when c.rule = 'sum' and c.measure = 'amount' then c.rule
+            when c.type not in ('categorical', 'ordinal') then options ->> 'rule' end, c.rule),
         unit = coalesce(c.unit, options -> 'units' ->> c.name),
         not_worn = coalesce(nullif(options -> 'not_worn' ? c.name, false), c.not_worn)
     where c.dataset_id = dataset_id and c.measure is not null;
@@ -167,7 +169,7 @@ create or replace function pgmiss_private.check_measures(d pgmiss_private.datase
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     perform pgmiss._rule_parameter(case rule when 'priority' then 'priority:' else rule end)
-    from pgmiss_private.measured(d.id) where rule !~ '^(learned$|priority:.)';
+    from pgmiss_private.measured(d.id) where rule !~ '^(learned$|sum$|priority:.)';
     perform pgmiss_private.fail('invalid', format('Variable "%s" %s.', name, problem[1]), problem[2])
     from pgmiss_private.measured(d.id), lateral (select case
         when d.kind <> 'readings' and num_nonnulls(measure, rule, not_worn, min_coverage) > 0 then
@@ -177,6 +179,8 @@ begin
         when min_coverage not between 0 and 1 then array['has an impossible min_coverage', 'Give 0 to 1.']
         when type in ('categorical', 'ordinal') and (measure <> 'level' or rule !~ '^(mode$|priority:)') then
             array['has levels, which cannot be added or averaged', 'Use the measure level, and the rule mode or priority.']
+        when rule = 'sum' and measure <> 'amount' then
+            array['has the rule sum, which is for amounts', 'Give it the measure amount, or another rule.']
         when rule = 'learned' and d.direction = 'past' then
             array['has the rule learned, which reads later readings too', 'With direction past, use another rule.']
     end) checked (problem) where problem is not null;

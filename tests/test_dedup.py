@@ -77,6 +77,10 @@ CASES = {
     "across midnight": ([steps("a", 900, 23, 26)], {}, [300, 600]),
     "a total across midnight, with detail": ([steps("a", 900, 23, 26), steps("a", 800, 23, 24)], {}, [800, 100]),
     "an instant": ([steps("a", 5, 3, 3), steps("a", 10, 4, 5)], {}, [15]),
+    "doses that overlap": (
+        [steps("a", 48, 0, 48), steps("a", 5, 8, 9), steps("b", 2, 24, 24), steps("b", 1, 3, None)],
+        {"variables": {"steps": {"rule": "sum"}}}, [30, 26],
+    ),
     "a skipped day": ([steps("a", 1), steps("a", 3, 48, 72)], {}, [1, None, 3]),
     "a real zero": ([steps("a", 0)], {}, [0]),
     "one device not worn": ([steps("a", 0), steps("b", 8000)], {"not_worn": ["steps"]}, [8000]),

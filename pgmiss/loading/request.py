@@ -31,7 +31,8 @@ class Request:
 
     def settings(self, described: Described) -> dict[str, Any]:
         """The options for SQL, with what the file says of its variables. Of one that is stored
-        already, a file may add codes and labels, and if it replaces the rows, its skip_if."""
+        already, a file may add codes, labels and a rule, and if it replaces the rows, its skip_if.
+        """
         news = {}
         for name, facts in described.items():
             if (row := self.stored.get(name)) is None:
@@ -41,6 +42,7 @@ class Request:
                 *CODES,
                 "value_labels",
                 *(() if self.append else ("skip_if", "label")),
+                *(("rule",) if row.measure == "amount" and not (self.append and row.rule) else ()),
             } & facts.keys()
             before = {key: value for key in keys if (value := getattr(row, key)) is not None}
             after = merged({name: before}, {name: {key: facts[key] for key in keys}})[name]
