@@ -496,8 +496,10 @@ def test_a_spreadsheets_numbers_for_dates(db, csv, kind):
         dataset = db.load("d", csv(text), time_format="spreadsheet", **options)
         assert_frame_equal(dataset.imputed(), clean)
         assert not dataset.loaded.remarks
-    [remark] = db.load("e", csv(serials), **options | {"step": 1}).loaded.remarks
-    assert "--time-format spreadsheet" in remark
+    with pytest.raises(pgmiss.InputError, match=r"--time-format spreadsheet.*--time-format number"):
+        db.load("e", csv(serials), **options | {"step": 1})
+    numbered = db.load("e", csv(serials), time_format="number", **options | {"step": 1})
+    assert numbered.imputed()["day"].min() == 45293
     for wrong in ("12", "13/01/2024"):
         with pytest.raises(pgmiss.InputError, match=r"row 2.*not a spreadsheet's number"):
             db.load("d", csv(serials.replace("45293", wrong)), time_format="spreadsheet", **options)

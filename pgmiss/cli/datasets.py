@@ -114,7 +114,7 @@ _file_options = together(
     click.option(
         "--time-format",
         metavar="FORMAT",
-        help="For an unusual time, as '%d.%m.%Y %Hh'; or spreadsheet, for 45322.",
+        help="For an unusual time, as '%d.%m.%Y %Hh'. For 45322, spreadsheet or number.",
     ),
     click.option("--time-of-day", metavar="COLUMN", help="A column to add to the dates in --time."),
     _choice("date_order", "For dates such as 01/02/2024, if no row tells."),

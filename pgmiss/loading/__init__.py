@@ -75,7 +75,7 @@ class Load:
         if unmatched := outcomes.match(cursor, name, file_ids):
             ledger.remark(unmatched)
         if not request.append:
-            plausibility.note_serial_dates(request)
+            plausibility.check_serial_times(request)
             _start_record(cursor, name, options)
             if retired := call(cursor, "pgmiss_private.retire_replaced", name):
                 ledger.remark(
@@ -83,8 +83,7 @@ class Load:
                     f"{name}_issued no longer shows the forecasts that were made from them."
                 )
         tables.keep_aside(cursor, name, request.source.name, ledger.aside)
-        remarks = tuple(remark.said(number) for remark, number in ledger.remarks.items())
-        return replaced(loaded, skipped=ledger.skipped, remarks=remarks)
+        return replaced(loaded, skipped=ledger.skipped, remarks=ledger.said)
 
 
 def _start_record(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
@@ -112,7 +111,7 @@ def _request(
     stored = tables.variables(cursor, known)
     context = {"kind": known.kind, "timezone": known.timezone} if known else {}
     context = {key: value for key, value in context.items() if value} | options
-    context["stored_units"] = {n: row.unit for n, row in stored.items() if row.unit and append}
+    context |= {"stored": stored, "appending": append}
     if context.get("kind") == "surveys":
         named = [
             options.get("variable_column"),

@@ -1,5 +1,6 @@
 """What values that are valid one by one give away together: another unit, a code, or a date."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,12 +11,15 @@ from pgmiss.db.server import one
 from pgmiss.loading.request import Request
 from pgmiss.options import CODES
 from pgmiss.panel import Floats
-from pgmiss.readers.dates import SERIAL
+from pgmiss.readers.dates import PLAIN, SERIAL
 from pgmiss.readers.numbers import is_word
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
 _FACTOR = 1.8
 _LOW_CODES, _HIGH_CODES = (-1, -7, -8, -9, -99, -999, -9999), (77, 88, 99, 888, 999, 9999, 99999)
+# As a spreadsheet numbers its days: the years 1982 to 2064, and from 1908 for births.
+_SERIALS, _FIRST_BIRTH = (30_000, 60_000), 3000
+_DATE_NAME = r"(?i)(^|[^a-z])(dob|dod|dt|datum|fecha)($|[^a-z])|date($|[^a-z])|^date"
 _STAND_INS = (-999999997, -999999998)
 
 
@@ -49,16 +53,34 @@ def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, 
         request.ledger.remark(f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}")
 
 
-def note_serial_dates(request: Request) -> None:
-    # The years 1982 to 2064.
-    query = f"""
-        select bool_and("time"::text ~ '^[345][0-9]{{4}}([.]|$)')
-        from (select "time" from {source_view(request.cursor, request.name)} limit 1000) head
-    """
-    if one(request.cursor, query)[0]:
-        request.ledger.remark(
-            "The times are numbers that look like a spreadsheet's dates. If they are, load again "
-            f"with --replace --time-format {SERIAL}."
+def check_serial_times(request: Request) -> None:
+    """A spreadsheet writes a date as a number, such as 45322, if its cell is not styled a date."""
+    source = source_view(request.cursor, request.name)
+    query = f"""select pg_typeof("time") in ('int8', 'float8') from {source} limit 1"""
+    if "time_format" in request.options or not one(request.cursor, query)[0]:
+        return
+    # Not all, since a formula gives 0 for an empty date.
+    query = f'select avg(("time" between %s and %s)::integer) > 0.75 from {source}'
+    if one(request.cursor, query, list(_SERIALS))[0]:
+        request.ledger.object(
+            "The times are numbers that look like a spreadsheet's dates, as 45322 is 2024-01-31. "
+            f"If they are, give --time-format {SERIAL}; if they are not, --time-format {PLAIN}."
+        )
+
+
+def check_serial_column(
+    request: Request, name: str, sample: Sample, facts: Mapping[str, object]
+) -> None:
+    """Another column is suspect if its name says date, or the file's times are such numbers."""
+    values = _usable(request, name, sample, facts).values
+    is_named = re.search(_DATE_NAME, name)
+    if not len(values) or not (is_named or request.options.get("time_format") == SERIAL):
+        return
+    first = _FIRST_BIRTH if is_named else _SERIALS[0]
+    if np.mean((values >= first) & (values <= _SERIALS[1])) > 0.75:
+        request.ledger.object(
+            f"Column {name!r} looks like dates that are written as numbers of days, such as 45322. "
+            "If it is, give it a date's format, or name it in --carry; if not, in --continuous."
         )
 
 

@@ -123,7 +123,7 @@ def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loade
         read, added, corrections = tables.append(cursor, table, names, batches, check)
         return table, names, Loaded(read, added, corrections=corrections)
     if first is None:
-        raise InputError("There is a header but no reading. Load a file with values.")
+        raise request.nothing_read("There is a header but no reading. Load a file with values.")
 
     names, types = (
         tables.column_names(reader.columns),

@@ -29,6 +29,10 @@ class Request:
         for option in set(options) & self.options.keys():
             raise InputError(f"{option} is no setting of {self.kind}. Leave it out.")
 
+    def nothing_read(self, problem: str) -> InputError:
+        """With the remarks, since what was left out may be the cause."""
+        return InputError(" ".join([problem, *self.ledger.said]))
+
     def settings(self, described: Described) -> dict[str, Any]:
         """The options for SQL, with what the file says of its variables. Of one that is stored
         already, a file may add codes, labels and a rule, and if it replaces the rows, its skip_if.

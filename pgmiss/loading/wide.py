@@ -60,7 +60,9 @@ def load(request: Request) -> Loaded:
         staging.add(columns, numbers)
     request.ledger.check_skipped()
     if not staging.rows and not request.append:
-        raise InputError("There is a header but no row that can be used. Load a file with rows.")
+        raise request.nothing_read(
+            "There is a header but no row that can be used. Load a file with rows."
+        )
     request.ledger.on_stage("Storing")
     staging.close()
     _check_values(request, staging, stored_in, types, rows)
@@ -174,6 +176,8 @@ class _Rows:
             # Neither is a category, however few their values.
             if name in _ROW_NAMES or (profile.is_dated(name) and profile.sql_type(name) == TEXT):
                 facts[name] = {"type": "carried"} | facts[name]
+            elif name not in self._roles and profile.is_banded(name):
+                facts[name] = {"type": "categorical"} | facts[name]
             elif profile.sql_type(name) == TEXT and (pair := profile.respellings(name)):
                 # They cannot be merged, since AA and Aa are two genotypes.
                 said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
@@ -214,6 +218,9 @@ class _Rows:
             for name, kind in types.items()
             if name in table.columns
         }, table.numbers
+
+    def has_role(self, name: str) -> bool:
+        return name in self._roles
 
     def is_measured(self, name: str) -> bool:
         return self._roles.get(name) in (None, "continuous")
@@ -260,6 +267,8 @@ def _check_values(
         )
         facts = rows.settings["variables"].get(name, {})
         plausibility.note_codes(request, name, fresh, facts)
+        if not rows.has_role(name):
+            plausibility.check_serial_column(request, name, fresh, facts)
         if request.append:
             plausibility.check_scale(request, name, fresh, stored, facts)
 

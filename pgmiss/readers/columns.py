@@ -115,7 +115,7 @@ class _Column(Distinct):
             # Some systems write an accent apart from its letter.
             if pc.string_is_ascii(text).false_count:
                 text = pa.array(unicodedata.normalize("NFC", each) for each in text.to_pylist())
-            return pc.if_else(pc.is_in(text, self._profile.blanks), None, text)
+            return self.blanked(text, pc.is_in(text, self._profile.blanks))
         return text
 
     def _parsed(self, kind: str, form: _Form) -> pa.Array:
@@ -165,8 +165,9 @@ class _Column(Distinct):
 
     def _in_iso(self) -> pa.Array:
         form, given = self._profile.options.get("time_format"), self.table.columns[self.name]
-        if form and self._role in ("time", "end") and not pa.types.is_temporal(given.type):
-            return self._from_serials() if form == dates.SERIAL else self._by_format(form)
+        is_formatted = form and form != dates.PLAIN and not pa.types.is_temporal(given.type)
+        if is_formatted and self._role in ("time", "end"):
+            return self._from_serials() if form == dates.SERIAL else self._by_format(str(form))
         if not matches(self.values, dates.ISO).false_count:
             return self.values
         return dates.Written(self.values).in_iso(self._profile.date_order(self.name))

@@ -16,6 +16,8 @@ ORDERS = ("dmy", "mdy", "ymd")
 # The time format of days since 1899-12-30, which a spreadsheet writes if a cell is not styled
 # a date.
 SERIAL = "spreadsheet"
+# The time format of numbers that only look like those.
+PLAIN = "number"
 ISO_DATE = r"\d{4}-\d\d-\d\d"
 ISO_CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 ISO_ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"

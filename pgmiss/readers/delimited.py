@@ -29,8 +29,10 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         text, done = text[offset:], above + 1
         header = _widened(header, text, delimiter)
         raw.check_width(len(header), raw.MAX_FILE_COLUMNS)
+        # As R writes them: a bare NA is missing, and a quoted one is text.
+        missing = [""] if options.get("keeps_na") else ["NA", ""]
         while True:
-            cells, numbers, broken, done = _parse_rows(text, delimiter, len(header), done)
+            cells, numbers, broken, done = _parse_rows(text, delimiter, len(header), done, missing)
             table = RawTable(
                 raw.under_header(header, cells),
                 pa.array(numbers),
@@ -60,7 +62,7 @@ def _whole_rows(file: IO[str]) -> str:
 
 
 def _parse_rows(
-    text: str, delimiter: str, width: int, done: int
+    text: str, delimiter: str, width: int, done: int, missing: list[str]
 ) -> tuple[list[pa.Array], np.ndarray, list[Broken], int]:
     """The columns, each row's number, the rows that do not fit, and the last row's number.
     `done` rows came before `text`."""
@@ -89,8 +91,7 @@ def _parse_rows(
         ),
         csv.ConvertOptions(
             column_types=dict.fromkeys(places, pa.string()),
-            # As R writes them: a bare NA is missing, and a quoted one is text.
-            null_values=["NA", ""],
+            null_values=missing,
             strings_can_be_null=True,
             quoted_strings_can_be_null=False,
         ),

@@ -55,12 +55,17 @@ class Ledger:
         self.rows = self.skipped = 0
         self.remarks: Counter[Remark] = Counter()
         self.unusual_ids: set[str] = set()
+        self._limit_sides: dict[tuple[str, str], bool] = {}
         self._problems: dict[tuple[str, str], tuple[str, int]] = {}
 
     @property
     def problems(self) -> Iterator[str]:
         for message, rows in self._problems.values():
             yield message + (f" This holds for {count(rows, 'row')}." if rows > 1 else "")
+
+    @property
+    def said(self) -> tuple[str, ...]:
+        return tuple(remark.said(number) for remark, number in self.remarks.items())
 
     def object(self, message: str, sort: tuple[str, str] | None = None, rows: int = 1) -> None:
         if not self.dry_run:
@@ -114,7 +119,11 @@ class Ledger:
             )
 
     def for_numbers(
-        self, table: RawTable, name: str, stand_ins: Mapping[str, str | None]
+        self,
+        table: RawTable,
+        name: str,
+        stand_ins: Mapping[str, str | None],
+        variable_column: str | None = None,
     ) -> RawTable:
         """A column that is to be numbers, with each word of `stand_ins` replaced by its number or
         by nothing, and each limit such as <19 treated as asked."""
@@ -130,11 +139,28 @@ class Ledger:
         if self._censored and (limits := matches(column, numbers.CENSORED)).true_count:
             action = "limit stored" if self._censored == "limit" else "left empty"
             self._record(table.filter(limits), name, action, "is a limit, and no measurement.")
+            if self._censored == "limit":
+                self._check_limits(table.filter(limits), name, variable_column)
             said = f"of {name!r} gave only a limit: {action}. See pgmiss.skipped_rows."
             self.remarks[Remark(said, "value")] += limits.true_count
             bare = pc.replace_substring_regex(column, numbers.CENSORED, r"\1")
             column = bare if self._censored == "limit" else pc.if_else(limits, None, column)
         return table.with_columns({name: column})
+
+    def _check_limits(self, rows: RawTable, name: str, variable_column: str | None) -> None:
+        """<30 and >=30 would both be stored as 30."""
+        variables = rows.columns[variable_column] if variable_column else pa.repeat(name, len(rows))
+        pairs = pa.table({"variable": variables, "limit": rows.columns[name]})
+        for pair in pairs.group_by(pairs.column_names).aggregate([]).to_pylist():
+            variable, limit = pair["variable"], pair["limit"]
+            number, is_below = limit.lstrip("<>≤≥= "), limit[0] in "<≤"
+            if self._limit_sides.setdefault((variable, number), is_below) != is_below:
+                self.object(
+                    f"{variable!r} has values both below and above {number}, which --censored "
+                    "limit would store as one. Give --censored missing, or name it in --carry; or "
+                    "if it is a column of bands, in --categorical.",
+                    (variable, "bands"),
+                )
 
     def _record(self, rows: RawTable, column: str, action: str, problem: str) -> None:
         places = rows.origins.get(column, rows.numbers).to_pylist()

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.readers import dates, numbers
+from pgmiss.readers import bands, dates, numbers
 from pgmiss.readers.numbers import Marks
 from pgmiss.readers.raw import RawTable, is_text, matches, rows_of, same_but_spelling
 
@@ -57,7 +57,14 @@ class Distinct:
     @cached_property
     def values(self) -> pa.Array:
         """Without the words for missing."""
-        return pc.if_else(pc.is_in(pc.utf8_lower(self.text), _MISSING), None, self.text)
+        return self.blanked(self.text, pc.is_in(pc.utf8_lower(self.text), _MISSING))
+
+    def blanked(self, text: pa.Array, missing: pa.BooleanArray) -> pa.Array:
+        """A code that has a label is an answer, as NA is for North America."""
+        labelled = list(self.table.described.get(self.name, {}).get("value_labels", ()))
+        return pc.if_else(
+            pc.and_not(missing, pc.is_in(text, pa.array(labelled, pa.string()))), None, text
+        )
 
     @cached_property
     def _counts(self) -> np.ndarray:
@@ -76,6 +83,7 @@ class _Evidence:
     rows: Counter[str] = field(default_factory=Counter)  # of each sort of value
     words: set[str] = field(default_factory=set)  # a few of those that are no number
     figures: set[str] = field(default_factory=set)  # and of those that are
+    bands: set[str] = field(default_factory=set)  # and of those such as <30 or 30-39
     orders: dates.Orders = field(default_factory=dates.Orders)
     text: bool = False  # a frame's text, which stays text unless it has to be something else
     coded: bool = False  # or unless it is answers, of which most may be numbers
@@ -155,6 +163,9 @@ class Profile:
             rows["nearly"] += column.rows(nearly)
             rows["with comma"] += column.rows(matches(others, r"^[-+]?\d*,\d+$"))
             rows["elapsed"] += column.rows(matches(others, ELAPSED))
+            if len(seen.bands) <= _MOST_LEVELS:
+                found = others.filter(matches(others, bands.BAND))
+                seen.bands.update(found[: _MOST_LEVELS + 1].to_pylist())
             if len(seen.words) <= _MOST_LEVELS:
                 words = others.filter(pc.invert(nearly))[: _MOST_LEVELS + 1].to_pylist()
                 seen.words.update(unicodedata.normalize("NFC", word) for word in words)
@@ -241,6 +252,12 @@ class Profile:
         rows = self.columns[name].rows
         return 2 * sum(rows[k] for k in ("date", NAIVE, ZONED, "named zone")) > rows["present"]
 
+    def is_banded(self, name: str) -> bool:
+        """Whether it would pass for numbers, and holds bands."""
+        seen = self.columns[name]
+        few = len(seen.bands) <= _MOST_LEVELS and len(seen.figures) <= 20
+        return few and self._mostly(seen) and bands.are_bands(seen.bands, len(seen.figures))
+
     def respellings(self, name: str) -> tuple[str, str] | None:
         """Two of a category's levels that look like one."""
         levels = self.columns[name].words
@@ -305,9 +322,9 @@ class Profile:
         if (form := self.options.get("time_format")) == dates.SERIAL:
             clocked = rows["fraction"] + rows["with comma"] + rows[NAIVE] + seen.stamped
             return NAIVE if clocked else "date"
-        if form and not seen.stamped:
+        if form and form != dates.PLAIN and not seen.stamped:
             return ZONED if "%z" in form else NAIVE if has_clock(form) else "date"
-        if rows["compact"] == rows["present"] > 0:
+        if rows["compact"] == rows["present"] > 0 and not form:
             return "date"
         shares = {
             FLOAT if rows["fraction"] + rows["with comma"] else WHOLE: rows["number"]

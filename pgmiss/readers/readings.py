@@ -140,7 +140,8 @@ class Reader:
         for name in self._values:
             facts = table.described.get(name, {})
             codes = [code for setting in CODES for code in facts.get(setting, ())]
-            table = self._ledger.for_numbers(raw.without(table, name, codes), name, self._words)
+            table = raw.without(table, name, codes)
+            table = self._ledger.for_numbers(table, name, self._words, self.columns.get("variable"))
         return table
 
     def _new_clock(self) -> Clock:

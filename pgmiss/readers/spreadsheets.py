@@ -14,6 +14,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from pgmiss.errors import InputError
 from pgmiss.readers import raw
+from pgmiss.readers.dates import SERIAL
 from pgmiss.readers.raw import RawTable
 
 _MAX_BYTES = 4 << 30
@@ -26,10 +27,13 @@ _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v><
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
     if path.suffix.lower() != ".xls":
         _check_archive(path)
+        if options.get("time_format") == SERIAL:
+            _check_origin(path)
     try:
         with CalamineWorkbook.from_filelike(file := path.open("rb")) as book, file:
             sheet, above, header = _choose(book, keys, options.get("sheet"))
-            yield from _rows(sheet, above, header)
+            missing = None if options.get("keeps_na") else "NA"
+            yield from _rows(sheet, above, header, missing)
     except CalamineError as error:
         file.close()
         raise InputError(f"Cannot read {path}: {error}. Save it again as xlsx.") from None
@@ -59,6 +63,15 @@ def _check_archive(path: Path) -> None:
                             "the file in a spreadsheet, and save it."
                         )
                     text = (more := part.read(1 << 22)) and text[-9000:] + more
+
+
+def _check_origin(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive, archive.open("xl/workbook.xml") as part:
+        if re.search(rb'date1904="(1|true)"', part.read(1 << 22)):
+            raise InputError(
+                f"{path} counts its days from 1904, and --time-format {SERIAL} from 1900. Give the "
+                "cells a date's format, and leave the option out."
+            )
 
 
 def _choose(
@@ -92,7 +105,9 @@ def _cells(sheet: CalamineSheet, most: int | None = None) -> Iterator[list[Any]]
     return islice(sheet.iter_rows(preserve_errors=True), most) if sheet.start else iter(())
 
 
-def _rows(sheet: CalamineSheet, above: int, header: list[str]) -> Iterator[RawTable]:
+def _rows(
+    sheet: CalamineSheet, above: int, header: list[str], missing: str | None
+) -> Iterator[RawTable]:
     assert sheet.start
     assert sheet.end
     # A cell that is merged down several rows holds for each of them.
@@ -107,7 +122,9 @@ def _rows(sheet: CalamineSheet, above: int, header: list[str]) -> Iterator[RawTa
     while (part := list(islice(cells, raw.BATCH_CELLS // len(header) + 1))) or first:
         rows, first = [], False
         for at, row in part:
-            texts = [remembered(cell) if type(cell) is float else _text(cell) for cell in row]
+            texts = [
+                remembered(cell) if type(cell) is float else _text(cell, missing) for cell in row
+            ]
             for place in merged.get(at, ()):
                 if 0 <= place < len(texts):
                     texts[place] = before[place]
@@ -118,11 +135,11 @@ def _rows(sheet: CalamineSheet, above: int, header: list[str]) -> Iterator[RawTa
         yield replace(table, columns=raw.under_header(header, list(table.columns.values())))
 
 
-def _text(cell: Any) -> str | None:
+def _text(cell: Any, missing: str | None = "NA") -> str | None:
     if type(cell) is float:
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else repr(cell)
     if type(cell) is str:
-        return None if cell == "NA" else cell
+        return None if cell == missing else cell
     if isinstance(cell, datetime | date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):

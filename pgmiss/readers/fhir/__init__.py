@@ -7,7 +7,7 @@ from typing import Any
 
 from pgmiss.errors import InputError
 from pgmiss.readers import raw, records
-from pgmiss.readers.fhir.rows import Answers, Readings
+from pgmiss.readers.fhir.rows import Answers, BadResourceError, Readings
 from pgmiss.readers.raw import Broken, RawTable
 from pgmiss.readers.records import Record
 
@@ -42,6 +42,8 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         rows = len(found.rows)
         try:
             found.add(number, resource)
+        except BadResourceError as error:
+            found.broken.append(Broken(number, json.dumps(resource), str(error)))
         except (AttributeError, TypeError, KeyError, IndexError, OverflowError):
             del found.rows[rows:]
             problem = f"is no valid {resource['resourceType'][:40]} of FHIR R4. Correct it."
@@ -83,10 +85,23 @@ def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> I
             and patient.get("resourceType") == "Patient"
             and "id" in patient
         }
-        for entry in entries:
-            yield from _unbundled(entry["resource"], number, ids, depth + 1)
+        # A history has the newest version first, and of two rows the later one counts.
+        for entry in entries[:: -1 if resource.get("type") == "history" else 1]:
+            yield from _unbundled(_with_modifiers(entry, resource), number, ids, depth + 1)
     else:
-        subject = resource.get("subject")
-        if isinstance(subject, dict) and (known := ids.get(str(subject.get("reference", "")))):
-            subject["reference"] = known
+        focus = resource.get("focus")
+        for target in (resource.get("subject"), *(focus if isinstance(focus, list) else ())):
+            if isinstance(target, dict) and (known := ids.get(str(target.get("reference", "")))):
+                target["reference"] = known
         yield resource
+
+
+def _with_modifiers(entry: dict[str, Any], bundle: dict[str, Any]) -> Any:
+    """An entry's resource. What modifies the entry or the Bundle modifies it too."""
+    inherited = {
+        key: holder[key]
+        for holder in (bundle, entry)
+        for key in ("implicitRules", "modifierExtension")
+        if holder.get(key)
+    }
+    return entry["resource"] | inherited if isinstance(entry["resource"], dict) else None

@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmiss.errors import InputError
 from pgmiss.readers import raw, records, units
-from pgmiss.readers.fhir import elements
+from pgmiss.readers.fhir import elements, modifiers
 from pgmiss.readers.raw import DAY_END, WITHDRAWN, Broken, Described, RawTable, Remark
 
 _VOID = ("entered-in-error", "cancelled")
@@ -18,12 +18,17 @@ _CODES = {"asked-declined": "refused_codes", "asked-unknown": "dont_know_codes"}
 _PLAIN = ("Decimal", "Integer", "String", "Date", "DateTime", "Time", "Uri")
 
 
+class BadResourceError(Exception):
+    """Says what is wrong, after the words "Row 7"."""
+
+
 class _Rows:
     columns: tuple[str, ...]
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._zone = ZoneInfo(options.get("timezone") or "UTC")
-        self._units = dict(options.get("stored_units", {}))
+        stored = options["stored"] if options.get("appending") else {}
+        self._units = {name: row.unit for name, row in stored.items() if row.unit}
         self._described = Described()
         self._start()
 
@@ -40,6 +45,11 @@ class _Rows:
 
     def _leave_out(self, what: str) -> None:
         self._remarks[Remark(f"left out: {what[:100]}.", "record")] += 1
+
+    def _is_modified(self, element: dict[str, Any]) -> bool:
+        if reason := modifiers.of_element(element):
+            self._leave_out(reason)
+        return reason is not None
 
     def _describe(self, name: str, label: str | None) -> dict[str, Any]:
         return self._described.setdefault(name, {"label": label} if label else {})
@@ -95,13 +105,17 @@ class Readings(_Rows):
         day_end = elements.moment(start, self._zone, 1) if elements.is_date(start) else None
         device, subject = resource.get("device", {}), elements.subject(resource)
         source = elements.text(device.get("reference") or device.get("display"))
+        void = f"status {resource['status']}" if resource.get("status") in _VOID else None
+        # A time that is not the resource's own may be that of another, which has to stand.
+        has_own_time = times[0] != elements.moment(start, self._zone)
         for name, label, part in self._parts(resource):
             value, unit = self._number(part)
-            void = resource.get("status") if resource.get("status") in _VOID else None
-            if reason := void or elements.absence(part):
-                self._leave_out(f"{'status' if void else 'absent as'} {reason}")
+            modifier = modifiers.of_resource(resource) or modifiers.of_element(part)
+            absent = (code := elements.absence(part)) and f"absent as {code}"
+            if reason := void or modifier or absent:
+                self._leave_out(reason)
                 # An earlier file may have had its value.
-                if subject and start:
+                if subject and start and (has_own_time or not modifier):
                     self.rows.append(
                         (number, subject, *times, name, source, "0", None, day_end, "yes")
                     )
@@ -132,6 +146,9 @@ class Answers(_Rows):
         if resource.get("status") in _VOID:
             self._leave_out(f"status {resource['status']}")
             return
+        if modifier := modifiers.of_resource(resource):
+            self._leave_out(modifier)
+            return
         if kind == "Observation":
             time, answers = self._effective(resource)[0], self._observed(resource)
         else:
@@ -150,6 +167,8 @@ class Answers(_Rows):
             for c in each.get("coding", ())
         ]
         for name, label, part in self._parts(observation):
+            if self._is_modified(part):
+                continue
             if "survey" in sorts or "valueCodeableConcept" in part:
                 yield name, self._answer(name, label, [part])
             else:
@@ -166,6 +185,9 @@ class Answers(_Rows):
             times[link := item["linkId"]] += 1
             again = repeat if times[link] == 1 else f"{repeat}_{times[link]}"
             answers = item.get("answer", [])
+            # One answer of several would be another level, so all go with it.
+            if any(map(self._is_modified, [item, *answers])):
+                continue
             if answers or "item" not in item:
                 name = elements.column_name(form, link + again)
                 yield name, self._answer(name, elements.text(item.get("text")), answers or [item])
@@ -220,5 +242,6 @@ class Answers(_Rows):
             return value
         try:
             return repr(float(units.convert(np.array([float(value)]), unit, wanted)[0]))
-        except (InputError, ValueError):
-            return f"{value} {unit}, not {wanted}"
+        except (InputError, ValueError) as error:
+            why = error if isinstance(error, InputError) else f"Write it in {wanted}."
+            raise BadResourceError(f"has {name!r} in {unit}. {why}") from None
