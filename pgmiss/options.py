@@ -88,6 +88,7 @@ class FileOptions(Options, total=False):
     same_scale: Sequence[str]
     dictionary: "str | PathLike[str] | None"
     forms: Sequence[str]
+    identifiers: Sequence[str]
     events: Mapping[str, float | str] | None
     outcome_file: "str | PathLike[str] | pd.DataFrame | None"
     map: Mapping[str, str] | None  # a wide file's columns, each as VARIABLE[@DEVICE][:UNIT]
@@ -149,7 +150,7 @@ _LISTS: tuple[str, ...] = (
     "missing_codes",
 )
 _LISTS += ("level", "amount", "total", "not_worn", "refused_codes", "dont_know_codes", "confirm")
-_LISTS += ("concepts", "columns", "same_scale", "forms")
+_LISTS += ("concepts", "columns", "same_scale", "forms", "identifiers")
 _NUMBERS: tuple[str, ...] = ("max_gap", "lower", "upper", "step", "duration", "min_coverage")
 _NUMBERS += ("threshold", "horizon", "until", "subject_id", "dictionary")
 CHOICES = {

@@ -57,11 +57,7 @@ def test_redcap_events_choices_checkboxes_and_branching(db, csv):
         "pregnant": [NA, NA, "pending", "pending"],
     }
     variables = dataset.variables().set_index("variable")
-    assert variables.loc[["name", "late", "sex"], "type"].tolist() == [
-        "carried",
-        "carried",
-        "categorical",
-    ]
+    assert variables.loc[["late", "sex"], "type"].tolist() == ["carried", "categorical"]
     assert variables.loc[["sex", "aches____1"], "label"].tolist() == ["Sex", "Aches: None, really"]
     assert variables.loc["daily", ["type", "lower", "upper"]].tolist() == ["integer", 0, 80]
     assert any("'late' is carried" in remark for remark in dataset.loaded.remarks)

@@ -128,6 +128,7 @@ _file_options = together(
         "--dictionary", metavar="FILE", help="REDCap's data dictionary, or a SAS catalog."
     ),
     list_option("--forms", "A,B", "REDCap: the instruments to read. Default: all."),
+    list_option("--identifiers", "A,B", "REDCap: the identifiers to store, or '*'. Default: none."),
     pairs_option("--event", "events", "EVENT=TIME", "REDCap: an event's time, such as its day."),
 )
 

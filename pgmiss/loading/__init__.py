@@ -76,7 +76,8 @@ class Load:
             ledger.remark(unmatched)
         if not request.append:
             plausibility.check_serial_times(request)
-            _start_record(cursor, name, options)
+            asked = {key: request.options[key] for key in {"identifiers"} & request.options.keys()}
+            _start_record(cursor, name, options | asked)
             if retired := call(cursor, "pgmiss_private.retire_replaced", name):
                 ledger.remark(
                     f"The earlier rows of {retired:,} subjects are not in this file, so "
@@ -123,6 +124,7 @@ def _request(
     if append and opened.format == "redcap":
         keys = {"subject": "subject", "time": "time_column"}
         opened.options = {keys[r]: c for c, r in known.roles.items() if r in keys} | opened.options
+        opened.options["stored_identifiers"] = known.file_options.get("identifiers", ())
     options = options | opened.settled(append)
     kind = known.kind if known else options.get("kind")
     return Request(cursor, name, kind, opened, options, known, stored, append, ledger)

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -37,23 +38,33 @@ class Comparison:
     sign: str
     value: str
 
-    def gates(self) -> Iterator[Gate]:
-        yield self.gate
+    @property
+    def is_numeric(self) -> bool:
+        return bool(_NUMBER.fullmatch(self.value))
 
-    def condition(self, name: Callable[[Gate], str]) -> str:
-        """In the language of skip_if. A quoted value suits a column of any type."""
+    @property
+    def is_ordering(self) -> bool:
+        return self.sign in _MIRRORS
+
+    def comparisons(self) -> Iterator["Comparison"]:
+        yield self
+
+    def condition(self, test: Callable[["Comparison"], str]) -> str:
+        return test(self)
+
+    def on(self, column: str) -> str:
+        """In the language of skip_if. A quoted value suits a column of any type, and a bare number
+        only one of numbers, so that no text is ever put in order."""
         if not self.value:
-            return f'"{name(self.gate)}" is {"" if self.sign == "=" else "not "}null'
-        fraction = _NUMBER.fullmatch(self.value) and "." in self.value
-        value = (
-            f"{float(self.value):f}" if fraction else "'{}'".format(self.value.replace("'", "''"))
-        )
-        return f'"{name(self.gate)}" {self.sign} {value}'
+            return f'"{column}" is {"" if self.sign == "=" else "not "}null'
+        is_bare = self.is_numeric and (self.is_ordering or "." in self.value)
+        value = f"{Decimal(self.value):f}" if is_bare else quoted(self.value)
+        return f'"{column}" {self.sign} {value}'
 
     def holds(self, answers: Callable[[Gate], "pd.Series[Any]"]) -> "pd.Series[bool]":
         """As in REDCap, where a blank differs from every value, and is neither more nor less."""
         given = answers(self.gate)
-        if _NUMBER.fullmatch(self.value):
+        if self.is_numeric:
             numbers = pd.to_numeric(given, errors="coerce").astype(float)
             return pd.Series(_TESTS[self.sign](numbers, float(self.value)))
         return pd.Series(_TESTS[self.sign](given.fillna(""), self.value), dtype=bool)
@@ -64,12 +75,12 @@ class Junction:
     word: str
     parts: list["Logic"]
 
-    def gates(self) -> Iterator[Gate]:
+    def comparisons(self) -> Iterator[Comparison]:
         for part in self.parts:
-            yield from part.gates()
+            yield from part.comparisons()
 
-    def condition(self, name: Callable[[Gate], str]) -> str:
-        return "({})".format(f" {self.word} ".join(part.condition(name) for part in self.parts))
+    def condition(self, test: Callable[[Comparison], str]) -> str:
+        return "({})".format(f" {self.word} ".join(part.condition(test) for part in self.parts))
 
     def holds(self, answers: Callable[[Gate], "pd.Series[Any]"]) -> "pd.Series[bool]":
         join = operator.and_ if self.word == "and" else operator.or_
@@ -77,6 +88,10 @@ class Junction:
 
 
 Logic: TypeAlias = Comparison | Junction
+
+
+def quoted(text: str) -> str:
+    return "'{}'".format(text.replace("'", "''"))
 
 
 def parse(text: str) -> Logic:
@@ -111,9 +126,9 @@ def _single(tokens: list[str], depth: int) -> Logic:
     sign = _SPELLINGS.get(sign, sign)
     if second.startswith("["):
         first, second, sign = second, first, _MIRRORS.get(sign, sign)
-    quoted = len(second) > 1 and second[0] in "'\""
-    value, reference = second[1:-1] if quoted else second, _REFERENCE.fullmatch(first)
-    comparable = _NUMBER.fullmatch(value) or (quoted and sign in ("=", "<>"))
+    is_quoted = len(second) > 1 and second[0] in "'\""
+    value, reference = second[1:-1] if is_quoted else second, _REFERENCE.fullmatch(first)
+    comparable = _NUMBER.fullmatch(value) or (is_quoted and sign in ("=", "<>"))
     if not reference or sign not in _TESTS or not comparable:
         raise UnsupportedError
     event, field, code = reference.groups()

@@ -3,6 +3,7 @@
 import html
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Field:
     identifier: str = ""
     logic: str = ""
 
-    @property
+    @cached_property
     def choices(self) -> dict[str, str]:
         if self.type not in ("radio", "dropdown", "checkbox", *_FIXED_CHOICES):
             return {}
@@ -55,6 +56,10 @@ class Field:
         )
 
     @property
+    def is_identifier(self) -> bool:
+        return self.identifier.lower() in ("y", "yes", "1", "true")
+
+    @property
     def is_number(self) -> bool:
         return self.type == "slider" or self.validation.startswith(("integer", "number", "float"))
 
@@ -66,7 +71,7 @@ class Field:
             return {
                 name: {"type": "categorical", "label": f"{label}: {text}"} for name, text in labels
             }
-        if self.identifier.lower() == "y" or self.type in ("notes", "file", "sql"):
+        if self.is_identifier or self.type in ("notes", "file", "sql"):
             facts = {"type": "carried"}
         elif self.choices:
             facts = {"type": "categorical", "value_labels": self.choices}

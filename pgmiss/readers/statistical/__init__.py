@@ -127,7 +127,7 @@ class _Variable:
         for span in self._ranges:
             numbers = numbers.mask(numbers.between(span["lo"], span["hi"]))
         if not self._has_values:
-            self._date_format = form = form.settled(numbers.to_numpy(np.float64))
+            self._date_format = form = form.settled(np.asarray(numbers, np.float64))
             self._has_values = bool(numbers.notna().any())
         return form.read(numbers)
 
