@@ -69,6 +69,20 @@ def test_logic_on_choices_and_codes(load, logic, expected, last):
     assert cells(dataset)["drinks"] == [*expected, 1]
 
 
+def test_what_follows_a_hidden_question_in_another_event_does_not_apply(load):
+    fields = [
+        "woman,a,yesno,,,,,",
+        "pregnant,a,yesno,,,,,[woman] = '1'",
+        drinks("[base_arm_1][pregnant] = '1'"),
+    ]
+    answers = ("0,", "1,", ",", "1,0")
+    rows = [f"{at},base_arm_1,{each},\n{at},m6_arm_1,,," for at, each in enumerate(answers)]
+    export = ["id,redcap_event_name,woman,pregnant,drinks", *rows]
+    for name, options in (("d", {}), ("e", {"columns": ["drinks"]})):
+        found = cells(load(fields, export, name, **DAYS, **options))
+        assert found["drinks"][1::2] == [NA, GAP, GAP, NA]
+
+
 def test_an_append_refuses_a_stored_comparison_of_text(load):
     fields = ["age,a,text,,integer,,,", drinks("[age] >= '18'")]
     load(fields, [*AGES, "6,old,"], carry=["age"], skip_if={"drinks": """not ("age" >= '18')"""})

@@ -18,7 +18,7 @@ from pgmiss.defaults import FORMATS
 from pgmiss.errors import InputError
 from pgmiss.readers import raw, records, typed
 from pgmiss.readers.daytimes import Midnight, with_time_of_day
-from pgmiss.readers.raw import RawTable
+from pgmiss.readers.raw import Described, RawTable
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -131,7 +131,8 @@ class Input:
             table = table.with_columns({keys[0]: pa.repeat(options["subject_id"], len(table))})
         raw.require(chosen, table.columns)
         if "columns" in options:
-            table = table.select(name for name in table.columns if name in chosen)
+            kept = {*chosen, *_carried_gates(table.described, chosen)}
+            table = table.select(name for name in table.columns if name in kept)
         if "time_of_day" in options and keys:
             table = with_time_of_day(table, keys[1], options["time_of_day"])
         return table
@@ -150,6 +151,13 @@ class Input:
             raise InputError(f"There is no file {error.filename}. Check the path.") from None
         except (OSError, EOFError, LookupError, pa.ArrowException, BadZipFile, zlib.error) as error:
             raise InputError(f"Cannot read {self.name}: {error}. Check the file.") from None
+
+
+def _carried_gates(described: Described, chosen: Collection[str]) -> list[str]:
+    """The carried columns that the file's own skip_if needs, for those that are `chosen`."""
+    conditions = " ".join(described.get(name, {}).get("skip_if", "") for name in chosen)
+    carried = (name for name, facts in described.items() if facts.get("type") == "carried")
+    return [name for name in carried if f'"{name}"' in conditions]
 
 
 def _renamed(table: RawTable, renames: Mapping[str, str], variable: str | None) -> RawTable:

@@ -134,7 +134,7 @@ def _terms(unit: str) -> list[tuple[str | float, int]] | None:
             number = term["number"] or f"1e{term['tens']}"
             terms.append((term["symbol"] or float(number), sign * int(term["power"] or 1)))
             at = term.end()
-    return terms or None
+    return terms if any(isinstance(symbol, str) for symbol, _ in terms) else None
 
 
 def _pint_name(symbol: str) -> str | None:

@@ -77,7 +77,7 @@ def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> I
     elif not isinstance(resource, dict) or not isinstance(resource.get("resourceType"), str):
         yield Broken(number, json.dumps(resource), "is no FHIR resource. Remove it.")
     elif resource["resourceType"] == "Bundle" and isinstance(resource.get("entry", []), list):
-        entries = [e for e in resource.get("entry", ()) if isinstance(e, dict) and "resource" in e]
+        entries = [entry for entry in _current_entries(resource) if "resource" in entry]
         ids = ids | {
             str(entry.get("fullUrl")): f"Patient/{patient['id']}"
             for entry in entries
@@ -85,8 +85,7 @@ def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> I
             and patient.get("resourceType") == "Patient"
             and "id" in patient
         }
-        # A history has the newest version first, and of two rows the later one counts.
-        for entry in entries[:: -1 if resource.get("type") == "history" else 1]:
+        for entry in entries:
             yield from _unbundled(_with_modifiers(entry, resource), number, ids, depth + 1)
     else:
         focus = resource.get("focus")
@@ -94,6 +93,19 @@ def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> I
             if isinstance(target, dict) and (known := ids.get(str(target.get("reference", "")))):
                 target["reference"] = known
         yield resource
+
+
+def _current_entries(bundle: dict[str, Any]) -> list[dict[str, Any]]:
+    """A history lists every version of a resource, the newest first."""
+    entries = [entry for entry in bundle.get("entry", ()) if isinstance(entry, dict)]
+    if bundle.get("type") != "history":
+        return entries
+    newest: dict[str, dict[str, Any]] = {}
+    for at, entry in enumerate(entries):
+        found = entry.get("resource")
+        own = isinstance(found, dict) and "id" in found and (found.get("resourceType"), found["id"])
+        newest.setdefault(str(entry.get("fullUrl") or own or at), entry)
+    return list(newest.values())
 
 
 def _with_modifiers(entry: dict[str, Any], bundle: dict[str, Any]) -> Any:

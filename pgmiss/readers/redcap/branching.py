@@ -61,9 +61,11 @@ class Comparison:
         value = f"{Decimal(self.value):f}" if is_bare else quoted(self.value)
         return f'"{column}" {self.sign} {value}'
 
-    def holds(self, answers: Callable[[Gate], "pd.Series[Any]"]) -> "pd.Series[bool]":
+    def holds(self, test: Callable[["Comparison"], "pd.Series[bool]"]) -> "pd.Series[bool]":
+        return test(self)
+
+    def of(self, given: "pd.Series[Any]") -> "pd.Series[bool]":
         """As in REDCap, where a blank differs from every value, and is neither more nor less."""
-        given = answers(self.gate)
         if self.is_numeric:
             numbers = pd.to_numeric(given, errors="coerce").astype(float)
             return pd.Series(_TESTS[self.sign](numbers, float(self.value)))
@@ -82,9 +84,9 @@ class Junction:
     def condition(self, test: Callable[[Comparison], str]) -> str:
         return "({})".format(f" {self.word} ".join(part.condition(test) for part in self.parts))
 
-    def holds(self, answers: Callable[[Gate], "pd.Series[Any]"]) -> "pd.Series[bool]":
+    def holds(self, test: Callable[[Comparison], "pd.Series[bool]"]) -> "pd.Series[bool]":
         join = operator.and_ if self.word == "and" else operator.or_
-        return reduce(join, (part.holds(answers) for part in self.parts))
+        return reduce(join, (part.holds(test) for part in self.parts))
 
 
 Logic: TypeAlias = Comparison | Junction

@@ -2,13 +2,15 @@
 
 import zlib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 from pgmiss.errors import InputError
 from pgmiss.readers.raw import MAX_NAME_BYTES, Described
+from pgmiss.readers.records import MAX_DEPTH
 from pgmiss.readers.redcap.branching import EVENT, Comparison, Logic, UnsupportedError
 from pgmiss.readers.redcap.dictionary import Field
-from pgmiss.readers.redcap.export import Column, Export
+from pgmiss.readers.redcap.export import Column, Export, Rows
 
 _MAX_LENGTH = 1500
 # One with a leading zero is stored as text.
@@ -33,6 +35,8 @@ class Conditions:
         self._export, self._described, self._held, self._options = export, described, held, options
         self._stored = options["stored"] if options.get("appending") else {}
         self._columns: dict[str, Column] = {}
+        self._marks: dict[str, Column] = {}
+        self._depth = 0
 
     def skip_if(self, field: Field, logic: Logic) -> str:
         """Raises UnsupportedError."""
@@ -83,14 +87,31 @@ class Conditions:
         return comparison.is_numeric and not (is_text and comparison.is_ordering)
 
     def _results(self, comparison: Comparison) -> Column:
-        """Blank where the answer is missing, so that rows of one time do not disagree."""
-        answers = self._export.answers(comparison.gate)
+        """Blank where it is unknown, so that rows of one time do not disagree."""
         if not comparison.value:
+            answers = self._export.answers(comparison.gate)
             return answers.mask(answers.notna(), "true")
-        codes = self._export.codes(comparison.gate.column)
+        return self._truth(comparison).astype("string").str.lower()
+
+    def _truth(self, comparison: Comparison) -> Rows:
+        """NA where the answer is missing. A blank is not missing if its question was hidden."""
+        export, gate = self._export, comparison.gate
+        answers, codes = export.answers(gate), export.codes(gate.column)
         known = answers.notna() & (comparison.value in codes or ~answers.isin(codes))
-        holds = comparison.holds(lambda _: answers)
-        return holds.map({True: "true", False: "false"}).astype("str").where(known)
+        known |= answers.isna() & export.looked_up(gate, self._hidden(gate.column)).notna()
+        return comparison.of(answers).astype("boolean").where(known | (not comparison.value))
+
+    def _hidden(self, name: str) -> Column:
+        """Blank but where a column's question is known not to be asked."""
+        export, field = self._export, self._export.field_of.get(name)
+        if name not in self._marks and field and field.logic and self._depth < MAX_DEPTH:
+            # Set first, since logic may go round in a circle.
+            self._marks[name], self._depth = export.blank, self._depth + 1
+            with suppress(UnsupportedError):
+                shown = export.logic(field).holds(self._truth).fillna(True).astype(bool)
+                self._marks[name] = export.blank.where(shown, "hidden")
+            self._depth -= 1
+        return self._marks.get(name, export.blank)
 
     def _check_stored(self, field: Field, comparison: Comparison, condition: str) -> None:
         for name in {comparison.gate.column, _copy(comparison)} & self._stored.keys():

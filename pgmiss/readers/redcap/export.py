@@ -10,7 +10,8 @@ import pyarrow as pa
 from pgmiss.errors import InputError
 from pgmiss.options import CODES
 from pgmiss.readers.raw import RawTable
-from pgmiss.readers.redcap.branching import EVENT, Gate
+from pgmiss.readers.redcap import branching
+from pgmiss.readers.redcap.branching import EVENT, Gate, Logic, UnsupportedError
 from pgmiss.readers.redcap.dictionary import Field, box
 
 Column: TypeAlias = "pd.Series[Any]"
@@ -76,9 +77,19 @@ class Export:
                 answered |= column == "1" if field.type == "checkbox" else column.notna()
         return answered
 
+    def logic(self, field: Field) -> Logic:
+        """Raises UnsupportedError, also if it needs a field that was not exported."""
+        logic = branching.parse(field.logic)
+        if any(each.gate.column not in self.cells for each in logic.comparisons()):
+            raise UnsupportedError
+        return logic
+
     def answers(self, gate: Gate) -> Column:
         """What branching logic finds for `gate` on each row."""
-        column = self.cells[gate.column]
+        return self.looked_up(gate, self.cells[gate.column])
+
+    def looked_up(self, gate: Gate, column: Column) -> Column:
+        """For each row, `column` on the row that has its `gate`."""
         plain = column.mask(self.repeated)
         if gate.event is None:
             return column.fillna(plain.groupby(self.visits).transform("first"))

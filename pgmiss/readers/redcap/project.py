@@ -110,16 +110,14 @@ class Project:
         if not field.logic or field.name in self._options.get("skip_if", ()):
             return pd.Series(True, self._export.blank.index)
         try:
-            logic = branching.parse(field.logic)
-            if any(each.gate.column not in self._cells for each in logic.comparisons()):
-                raise UnsupportedError
+            logic = self._export.logic(field)
             condition = self._conditions.skip_if(field, logic)
         except UnsupportedError:
             said = f"{field.name!r} is carried: its branching logic cannot be read. "
             self._remarks[Remark(f"{said}Give it with --skip-if.")] = 1
             return None
         self._skip_if |= {name: [condition] for name in self._export.columns(field)}
-        return logic.holds(self._export.answers)
+        return logic.holds(lambda each: each.of(self._export.answers(each.gate)))
 
     def _describe_values(self, field: Field, facts: dict[str, Any]) -> None:
         export, name = self._export, field.name
@@ -170,4 +168,4 @@ class Project:
             for name, facts in self._described.items() if others else ():
                 is_constant = name in constant or "constant" in facts
                 if export.field_of[name].form == form and not is_constant:
-                    self._skip_if.setdefault(name, []).append(f"{EVENT} in ({listed})")
+                    self._skip_if.setdefault(name, []).append(f'"{EVENT}" in ({listed})')
