@@ -1,5 +1,7 @@
 """REDCap's branching logic, missing data codes, instances and identifiers."""
 
+import re
+
 import pandas as pd
 import pytest
 from test_formats import NA, cells
@@ -98,7 +100,8 @@ CODED = [
 BOXES = "id,sym___1,sym___2,sym____999,sym___miss,region,kg"
 
 
-def test_a_projects_own_codes_are_gaps_in_every_sort_of_field(load):
+@pytest.mark.parametrize("header", [BOXES, re.sub("_+", "_", BOXES).upper()])
+def test_a_projects_own_codes_are_gaps_in_every_sort_of_field(load, header):
     rows = ["1,1,0,0,0,NA,70", "2,0,0,1,0,-999,-999", "3,0,0,0,1,MISS,MISS", "4,0,0,0,0,EU,"]
     codes = {"missing_codes": [-999], "refused_codes": ["MISS"]}
     expected = {
@@ -107,7 +110,7 @@ def test_a_projects_own_codes_are_gaps_in_every_sort_of_field(load):
         "region": ["North America", GAP, "refused", "Europe"],
         "kg": [70, GAP, "refused", GAP],
     }
-    assert cells(load(CODED, [BOXES, *rows], **codes)) == expected
+    assert cells(load(CODED, [header, *rows], **codes)) == expected
     assert cells(load(CODED, [BOXES, "5" + rows[1][1:]], append=True)) == {
         name: [*values, GAP] for name, values in expected.items()
     }

@@ -175,12 +175,13 @@ def respelled(table: RawTable, names: Collection[str]) -> RawTable:
     )
 
 
-def spelled(found: Collection[str], names: Collection[str]) -> list[str]:
-    def plain(name: str) -> str:
-        return " ".join(name.casefold().replace("_", " ").split())
+def plain_name(name: str) -> str:
+    return " ".join(name.casefold().replace("_", " ").split())
 
-    wanted = {plain(name): name for name in names if name not in found}
-    folded = [plain(name) for name in found]
+
+def spelled(found: Collection[str], names: Collection[str]) -> list[str]:
+    wanted = {plain_name(name): name for name in names if name not in found}
+    folded = [plain_name(name) for name in found]
     return [
         wanted[fold] if fold in wanted and folded.count(fold) == 1 and name not in names else name
         for name, fold in zip(found, folded, strict=True)

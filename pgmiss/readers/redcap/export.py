@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from pgmiss.errors import InputError
 from pgmiss.options import CODES
-from pgmiss.readers.raw import RawTable
+from pgmiss.readers.raw import RawTable, plain_name
 from pgmiss.readers.redcap import branching
 from pgmiss.readers.redcap.branching import EVENT, Gate, Logic, UnsupportedError
 from pgmiss.readers.redcap.dictionary import Field, box
@@ -114,13 +114,16 @@ class Export:
     def _code_boxes(self) -> dict[str, str]:
         """The columns that are no choice of their checkbox field, each with that field. REDCap
         writes one for each missing data code."""
-        boxed = {field.name for field in self.fields if field.type == "checkbox"}
-        return {
-            name: owner
-            for name in self.cells.keys() - self.field_of.keys()
-            for owner in boxed
-            if name.startswith(f"{owner}___")
+        boxed = {plain_name(f.name): f.name for f in self.fields if f.type == "checkbox"}
+        statuses = {f"{field.form}_complete" for field in self.fields}
+        # Other programs change the case of a name, and run its underscores together.
+        owners = {
+            name: plain_name(name.partition("___")[0])
+            if "___" in name
+            else plain_name(name).rpartition(" ")[0]
+            for name in self.cells.keys() - self.field_of.keys() - statuses
         }
+        return {name: boxed[owner] for name, owner in owners.items() if owner in boxed}
 
     def has_ticked_code(self, field: Field) -> Rows:
         ticked = pd.Series(False, self.blank.index)
@@ -130,7 +133,7 @@ class Export:
 
     @cached_property
     def _boxed_codes(self) -> set[str]:
-        return {name.removeprefix(owner) for name, owner in self._code_boxes.items()}
+        return {name.lower().removeprefix(owner) for name, owner in self._code_boxes.items()}
 
     def check_codes(self, field: Field, facts: Mapping[str, Any]) -> None:
         """Refuses a value that the project shows to be no answer, and that is no known code."""
