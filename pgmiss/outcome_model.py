@@ -25,8 +25,8 @@ _BATCH_FEATURES = 10_000_000
 
 @dataclass
 class OutcomeModel:
-    """`learned` has the table's layout, the blend and its stages, the trained rows and a
-    number's interval."""
+    """`learned` has the table's layout, the blend and its stages, the trained rows, the held-out
+    skill and a number's interval."""
 
     name: str
     options: dict[str, Any]

@@ -1,19 +1,21 @@
 """Fit a model of an outcome, and score it on unseen subjects and forward in time, beside `last`."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pgmiss import predictors
 from pgmiss.errors import InputError
 from pgmiss.evaluation import outcomes
 from pgmiss.evaluation.calibration import calibrate
-from pgmiss.evaluation.comparison import Verdict, beyond_chance
+from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score, number_metrics
+from pgmiss.evaluation.outcome_comparison import Guesses, Skill, against_incumbent, loss_to_baseline
 from pgmiss.evaluation.outcomes import FOLDS, Split
 from pgmiss.executors import spread
 from pgmiss.outcome_model import OutcomeModel, row_keys, side_by_side
@@ -27,20 +29,24 @@ from pgmiss.predictors.stages import Stages
 from pgmiss.predictors.target import Coding, Target
 from pgmiss.storage import Arrays
 
-_FEWEST_LABELS, _FEWEST_TO_COMPARE = 10, 100
+_FEWEST_LABELS = 10
 _MOST_CELLS, _MOST_FEATURES, _MOST_ROWS = 40_000_000, 50_000_000, 150_000
 # Of a subject with one outcome, the table has the judged row and about this many others; and more
 # while that keeps it to about so many rows in all.
 _OTHER_ROWS, _AMPLE_ROWS = 2, 5_000
 _LEAST_WEIGHT = 0.03
-_LARGEST_TIE = 0.1
+_UNSEEN, _FORWARD = "unseen subjects", "forward in time"
+
+# By the name of the validation, calibrated scores for the table's rows: NaN where it tests none.
+Tested = dict[str, Floats]
 
 
 @dataclass(frozen=True)
 class Trained:
     model: OutcomeModel
     scores: list[Score]
-    verdict: Verdict | None  # None if it was not compared
+    verdict: Verdict | None  # None if it matches the baseline, and was compared with no other
+    fallback: str = ""  # why the blend gave way to the baseline, if it did
 
 
 @dataclass(frozen=True)
@@ -78,76 +84,126 @@ def prepare(
     return Course(model, table, panel)
 
 
-def train(course: Course, rival: OutcomeModel | None = None) -> Trained:
+def train(course: Course, incumbent: OutcomeModel | None = None) -> Trained:
     """Each candidate is fitted once for each fold of subjects, and once for the earlier times. Its
     held-out scores give the blend and the calibration. Those with a part in it are fitted on all.
     """
     model, table = course.model, course.table
-    cases, classes = table.cases, len(model.coding.classes)
-    candidates = predictors.members(model.name)
-    names = list(dict.fromkeys([*candidates, "last"]))
-    labelled = ~np.isnan(cases.labels)
-    fold = outcomes.folds(cases.inputs, labelled, cases.labels, np.random.default_rng(model.seed))
-    splits = [Split(labelled & (fold != k), labelled & (fold == k)) for k in range(FOLDS)]
-    onward = _forward(cases, labelled)
-    tests = _test(model, table, names, splits + onward)
-    held = np.zeros((len(names), len(table.rows), cases.outputs))
-    for split, tested in zip(splits, tests, strict=False):
-        held[:, split.tested[table.rows]] = tested
-    labels, fold = cases.labels[table.rows], fold[table.rows]
-    progress = cases.progress[:, table.rows]
-    ramps = model.stages.ramps(progress)
+    trial, candidates = _Trial(model, table), predictors.members(model.name)
+    tested = {name: trial.test([name]) for name in trial.names}
+    if model.name not in tested:
+        tested[model.name] = trial.test(candidates)
+    loss = loss_to_baseline(*(trial.judged(tested[name]) for name in (model.name, "last")))
+    fallback = ""
+    if loss and "last" in candidates:
+        # Trees, say, may win among subjects and yet fail to follow a trend beyond what they saw.
+        fallback = f"It gives the predictor last, since the blend is worse: {loss}."
+        candidates, tested[model.name], loss = ("last",), tested["last"], None
+    scores = [each for name, found in tested.items() for each in trial.scores(name, found)]
+    guesses = trial.guesses(tested[model.name][_UNSEEN])
+    _finish(trial, candidates, tested[model.name][_UNSEEN])
+    model.learned["skill"] = np.array(guesses.skill or ())
+    if loss:
+        reason = f"It is worse than the predictor last: {loss}. Use --predictor auto, or --force."
+        return Trained(model, scores, Verdict(False, reason))
+    return Trained(model, scores, incumbent and _judge(course, guesses, incumbent), fallback)
 
-    def blend(members: Collection[str], rows: Mask) -> tuple[list[int], Blend]:
-        picks, given = [names.index(each) for each in members], (ramps, labels, table.weights)
-        return picks, Blend.fit(held[picks][:, rows], *(each[rows] for each in given), classes)
 
-    def blended(name: str, scores: Floats, tested: Mask, learned: Mask) -> Floats:
-        picks, fitted = blend(predictors.members(name), learned)
-        return fitted(scores[picks], ramps[tested])
+class _Trial:
+    """The candidates' raw scores for the table's rows, each from a fit that lacked the row."""
 
-    everything, judged = np.ones(len(labels), bool), cases.is_judged[table.rows]
+    def __init__(self, model: OutcomeModel, table: Table) -> None:
+        self.model, self.table, cases = model, table, table.cases
+        self.names = list(dict.fromkeys([*predictors.members(model.name), "last"]))
+        self.labels, self.progress = cases.labels[table.rows], cases.progress[:, table.rows]
+        self.ramps, self._is_judged = model.stages.ramps(self.progress), cases.is_judged[table.rows]
+        labelled, random = ~np.isnan(cases.labels), np.random.default_rng(model.seed)
+        fold = outcomes.folds(cases.inputs, labelled, cases.labels, random)
+        splits = [Split(labelled & (fold != k), labelled & (fold == k)) for k in range(FOLDS)]
+        onward = _forward(cases, labelled)
+        tests = _test(model, table, self.names, splits + onward)
+        self._held = np.zeros((len(self.names), len(table.rows), cases.outputs))
+        for split, scores in zip(splits, tests, strict=False):
+            self._held[:, split.tested[table.rows]] = scores
+        self._fold, self._later = fold[table.rows], tests[-1]
+        self._onward = [Split(*(each[table.rows] for each in split)) for split in onward]
 
-    def on_unseen(name: str) -> Floats:
-        """A blend of several, or one whose shift differs among the judged rows, has enough freedom
-        to flatter itself. So each fold gets the other folds'."""
-        if name in names and not np.ptp(ramps[judged], axis=0).any():
-            return blended(name, held, everything, everything)
-        result = np.empty_like(held[0])
-        for own in (fold == k for k in np.unique(fold)):
-            result[own] = blended(name, held[:, own], own, ~own)
-        return result
+    def held(self, members: Sequence[str]) -> Floats:
+        """(members, rows, outputs), by the folds of subjects."""
+        return self._held[self._places(members)]
 
-    unseen = {name: on_unseen(name) for name in dict.fromkeys([*names, model.name])}
-    scores: list[Score] = []
-    if len(np.unique(cases.inputs.subject_of_row[labelled])) >= FOLDS:
-        for name, each in unseen.items():
-            scores += _score(model, name, each[judged], labels[judged], "unseen subjects")
-    for split, name in product(onward, unseen):
-        at = split.tested[table.rows]
-        later = blended(name, tests[-1], at, split.learned[table.rows])
-        scores += _score(model, name, later[judged[at]], labels[at & judged], "forward in time")
+    def blend(self, members: Sequence[str], rows: Mask | slice = slice(None)) -> Blend:
+        given = (each[rows] for each in (self.ramps, self.labels, self.table.weights))
+        return Blend.fit(self.held(members)[:, rows], *given, len(self.model.coding.classes))
 
-    shares = blend(candidates, everything)[1].weights
-    kept = [
-        name
-        for name, share in zip(candidates, shares, strict=True)
-        if share >= _LEAST_WEIGHT * shares.sum()
-    ]
-    picks, final = blend(kept, everything)
-    model.members = _fit(model, table, [(name, labelled) for name in kept])
-    if ramps.size:
+    def test(self, members: Sequence[str]) -> Tested:
+        held = self.held(members)
+        if len(members) == 1 and not np.ptp(self.ramps[self._is_judged], axis=0).any():
+            unseen = self.blend(members)(held, self.ramps)
+        else:
+            # A blend of several, or one whose shift differs among the judged rows, has enough
+            # freedom to flatter itself. So each fold gets the other folds'.
+            unseen = np.empty_like(held[0])
+            for own in (self._fold == k for k in np.unique(self._fold)):
+                unseen[own] = self.blend(members, ~own)(held[:, own], self.ramps[own])
+        tested = {_UNSEEN: unseen}
+        for learned, at in self._onward:
+            later, tested[_FORWARD] = self._later[self._places(members)], unseen * np.nan
+            tested[_FORWARD][at] = self.blend(members, learned)(later, self.ramps[at])
+        return tested
+
+    def guesses(self, scores: Floats) -> Guesses:
+        table, cases, coding = self.table, self.table.cases, self.model.coding
+        truth = self.labels[:, None]
+        if coding.classes:
+            truth, values = 1.0 * (truth == np.arange(len(coding.classes))), chances(scores)
+        else:
+            truth, values = (each * coding.scale + coding.centre for each in (truth, scores))
+        stands_for = table.weights / cases.weights[table.rows]
+        owners, keys = cases.inputs.subject_of_row[table.rows], row_keys(cases)[table.rows]
+        return Guesses(truth, values, stands_for, owners, keys)
+
+    def judged(self, tested: Tested) -> dict[str, Guesses]:
+        """Those that count in a score, by the name of the validation."""
+        return {
+            validation: self.guesses(scores)[self._is_judged & ~np.isnan(scores[:, 0])]
+            for validation, scores in tested.items()
+        }
+
+    def scores(self, name: str, tested: Tested) -> Iterator[Score]:
+        subjects = len(np.unique(self.table.cases.inputs.subject_of_row[self.table.rows]))
+        for validation, guesses in self.judged(tested).items():
+            if validation == _UNSEEN and subjects < FOLDS:
+                continue
+            if self.model.coding.classes:
+                figures = outcomes.class_metrics(guesses.values, guesses.truth.argmax(axis=1))
+            else:
+                figures = number_metrics((guesses.values - guesses.truth)[:, 0])
+            for figure in figures.items():
+                yield Score(name, self.model.target.name, *figure, len(guesses.truth), validation)
+
+    def _places(self, members: Sequence[str]) -> list[int]:
+        return [self.names.index(each) for each in members]
+
+
+def _finish(trial: _Trial, candidates: Sequence[str], unseen: Floats) -> None:
+    """Give the model its members, their blend, and its calibration curve or its intervals."""
+    model, table, labels = trial.model, trial.table, trial.labels
+    shares = trial.blend(candidates).weights
+    kept = list(compress(candidates, shares >= _LEAST_WEIGHT * shares.sum()))
+    model.members = _fit(model, table, [(name, ~np.isnan(table.cases.labels)) for name in kept])
+    blend = trial.blend(kept)
+    if trial.ramps.size:
         [refitted] = side_by_side(model.members, model.raw_scores, [table])
-        final = final.carried_over(held[picks], refitted, ramps, table.weights)
-    model.learned |= {"weights": final.weights, "shift": final.shift}
-    if classes:
-        shares = chances(unseen[model.name])
+        blend = blend.carried_over(trial.held(kept), refitted, trial.ramps, table.weights)
+    model.learned |= {"weights": blend.weights, "shift": blend.shift}
+    if classes := len(model.coding.classes):
+        shares = chances(unseen)
         shown = np.ones(len(shares), int) if classes == 2 else shares.argmax(axis=1)
         model.learned["curve"] = calibrate(shares[np.arange(len(shares)), shown], labels == shown)
     else:
-        errors = labels - unseen[model.name][:, 0]
-        model.learned["interval"] = model.stages.fit_intervals(progress, errors)
-    return Trained(model, scores, _compare(course, unseen[model.name], rival) if rival else None)
+        errors = labels - unseen[:, 0]
+        model.learned["interval"] = model.stages.fit_intervals(trial.progress, errors)
 
 
 def _check_labels(cases: Cases) -> None:
@@ -221,53 +277,33 @@ def _test(model: OutcomeModel, table: Table, names: list[str], splits: list[Spli
     return [np.array(results[at :: len(splits)]) for at in range(len(splits))]
 
 
-def _score(
-    model: OutcomeModel, name: str, scores: Floats, labels: Floats, validation: str
-) -> list[Score]:
-    if model.coding.classes:
-        figures = outcomes.class_metrics(chances(scores), labels)
-    else:
-        figures = number_metrics((scores[:, 0] - labels) * model.coding.scale)
-    return [
-        Score(name, model.target.name, metric, value, len(labels), validation)
-        for metric, value in figures.items()
-    ]
+def _judge(course: Course, guesses: Guesses, incumbent: OutcomeModel) -> Verdict | None:
+    """A user who names another predictor may prefer it to a better one, and is told the cost."""
+    verdict, model = _compare(course, guesses, incumbent), course.model
+    if verdict and (model.name, model.options) != (incumbent.name, incumbent.options):
+        return Verdict(True, f"It was asked for in place of another. {verdict.reason}")
+    if verdict and not verdict.publish:
+        return Verdict(False, f"{verdict.reason} Look for spoiled rows; with none, use --force.")
+    return verdict
 
 
-def _compare(course: Course, scores: Floats, rival: OutcomeModel) -> Verdict | None:
-    """On the outcomes that came after the rival, which the new `scores` were made without.
-
-    Those are from models that lacked a fifth of the subjects, so only a large loss counts.
-    """
-    table, cases, panel = course.table, course.table.cases, course.panel
-    keys = row_keys(cases)[table.rows]
-    fresh = ~np.isin(keys, rival.learned["trained_rows"])
-    if (
-        len(np.unique(keys[fresh])) < _FEWEST_TO_COMPARE
-        or rival.coding.classes != cases.coding.classes
-    ):
-        return None
-    rows, labels = cases.rows[table.rows[fresh]], cases.labels[table.rows[fresh]]
-    needed = np.flatnonzero(np.isin(panel.subject_of_row, panel.subject_of_row[rows]))
-    theirs = rival.predict(panel.take(needed))
-    _, new, old = np.intersect1d(rows, needed[theirs.rows], return_indices=True)
-    if cases.coding.classes:
-        truth = labels[new, None] == np.arange(len(theirs.levels))
-        errors = [
-            np.square(each - truth).sum(axis=1) / 2
-            for each in (chances(scores[fresh][new]), theirs.chances[old])
-        ]
-    else:
-        guesses = (
-            scores[fresh][new, 0],
-            (theirs.value[old] - cases.coding.centre) / cases.coding.scale,
-        )
-        errors = [np.square(each - labels[new]) for each in guesses]
-    excess = errors[0] - (1 + _LARGEST_TIE) * errors[1]
-    worse = beyond_chance(excess, panel.subject_of_row[rows[new]])
-    return Verdict(
-        not worse,
-        f"It is {'worse' if worse else 'no worse'} than the published predictor: squared error "
-        f"{errors[0].mean():.3f} against {errors[1].mean():.3f}, "
-        f"on {len(np.unique(keys[fresh][new])):,} outcomes that neither saw.",
+def _compare(course: Course, guesses: Guesses, incumbent: OutcomeModel) -> Verdict | None:
+    """Runs the `incumbent` for the outcomes that it did not learn from."""
+    table, panel, levels = course.table, course.panel, course.model.coding.classes
+    rows = table.cases.rows[table.rows]
+    since = ~np.isin(guesses.keys, incumbent.learned["trained_rows"])
+    needed = np.flatnonzero(np.isin(panel.subject_of_row, panel.subject_of_row[rows[since]]))
+    theirs, known = guesses[since], np.ones(len(rows), bool)
+    if len(needed):
+        made = incumbent.predict(panel.take(needed))
+        # By name, since a level may have come or gone.
+        said = pd.DataFrame(made.chances, columns=list(made.levels))
+        said = said.reindex(columns=levels, fill_value=0.0) if levels else pd.DataFrame(made.value)
+        values = said.set_axis(needed[made.rows]).reindex(rows[since]).to_numpy()
+        # A row that has only a new variable is no entry for it.
+        known[since] = ~np.isnan(values[:, 0])
+        theirs = replace(theirs, values=values)[known[since]]
+    skill = incumbent.learned.get("skill", ())
+    return against_incumbent(
+        guesses[known], since[known], theirs, Skill(*skill) if len(skill) else None
     )

@@ -70,26 +70,3 @@ begin
         execute format('comment on column %s.probability is %L', stale, pgmiss_private.probability_comment(d));
     end loop;
 end $$;
-
--- Release 0.3.0 stored the chance of the likelier level. Both chances are in `probabilities`.
-do $$
-declare
-    stored record;
-begin
-    perform pgmiss_private.state_level(name) from pgmiss_private.dataset;
-    for stored in
-        select d.id, relation, case part when 'issued' then 'variable' else quote_nullable(d.outcome ->> 'column') end as variable
-        from pgmiss_private.dataset d, unnest('{predictions,issued}'::text[]) part, to_regclass(pgmiss_private.object(part, d.id)) relation
-        where relation is not null
-    loop
-        execute format($sql$
-            with models as materialized (
-                select model_id, pgmiss_private.level_of($1, model_id, jsonb_build_object('outcome', variable,
-                    'classes', (select jsonb_agg(key) from jsonb_object_keys(probabilities) key))) as level
-                from (select distinct on (model_id) model_id, %2$s::text as variable, probabilities from %1$s
-                    where probabilities is not null) one_each)
-            update %1$s r set probability = (probabilities ->> level)::real from models
-            where models.model_id = r.model_id and probability <> (probabilities ->> level)::real $sql$,
-            stored.relation, stored.variable) using stored.id;
-    end loop;
-end $$;

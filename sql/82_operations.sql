@@ -38,9 +38,6 @@ from (
 -- Any later success makes up for a failed refresh, but only a train does for a train.
 where status = 'failed' and (age = 1 or (task = 'train' and age_in_task = 1))
 union all
-select name, 'Its predictor is from a release that overstated the risk at early rows where records end early.', format('pgmiss train %s', name)
-from pgmiss.datasets d join pgmiss.models m on m.model_id = d.predictor_id where until is not null and not summary ? 'scored_at'
-union all
 select d.name, last.concern, format('pgmiss train %s', d.name)
 from pgmiss_private.dataset d, lateral (
     select distinct on (is_predictor) concern, published_at from pgmiss_private.model where dataset_id = d.id order by is_predictor, id desc) last

@@ -13,6 +13,8 @@ from pgmiss.predictors.target import Coding, Target
 
 # The share of each outcome's records that reach the landmark.
 _REACHING = 0.8
+# The share of records that have ended once follow-up counts as complete.
+_ENDED = 0.98
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Cases:
     answers: Floats  # the outcome's column in this row, as a z-score
     outcomes: Floats  # the same, coded
     labels: Floats  # the coded outcome that the row predicts, or NaN
-    known_at: Floats  # the time of that outcome
+    known_at: Floats  # the time from which that outcome can be learned from
 
     @classmethod
     def of(cls, panel: Panel, target: Target, coding: Coding) -> Self:
@@ -43,7 +45,7 @@ class Cases:
             # The subject's one outcome is on each of its rows, and is never an input.
             labels, varying = outcomes, varying & ~is_outcome
             answers = outcomes = np.full(len(panel), np.nan)
-            known_at = panel.time[panel.starts[panel.subject_of_row + 1] - 1]
+            known_at = _followed_up_at(panel)
         entries = np.asarray(~panel.gaps[varying].all(axis=0))
         inputs, rows = panel.only(~is_outcome), np.flatnonzero(entries & target.within(panel))
         missingness = Missingness.of(inputs, entries).take(rows)
@@ -125,6 +127,15 @@ class Cases:
         answered = ~np.isnan(self.answers)
         rows = self.inputs.before(answered) if self.target.ahead else self.inputs.earlier(answered)
         return np.where(rows < 0, np.nan, self.outcome_lines[:, rows])
+
+
+def _followed_up_at(panel: Panel) -> Floats:
+    """On each row, when its record has ended, and so have nearly all that began with it. Before
+    that, the outcomes that are known are mostly those that end a record early."""
+    lengths = panel.elapsed[panel.starts[1:] - 1]
+    if len(lengths):
+        lengths = np.maximum(lengths, np.quantile(lengths, _ENDED))
+    return panel.time[panel.first_of_row] + lengths[panel.subject_of_row]
 
 
 _PER_ROW = ("rows", "answers", "outcomes", "labels", "known_at")

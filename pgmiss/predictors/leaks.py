@@ -28,6 +28,10 @@ def check(panel: Panel, cases: Cases, confirmed: Collection[str]) -> None:
         following = np.where(cases.is_last, np.nan, np.roll(cases.outcomes, -1))
         next_one = (following, cases.outcome_lines, np.ones(len(cases), bool))
         views = {"the next entry's outcome": next_one, **views}
+    else:
+        # Such as where a patient went. It must tell more than how far the record had come.
+        at_the_end = (cases.labels, cases.progress, cases.is_last)
+        views = {"the outcome, at a record's last row": at_the_end, **views}
     for what, (labels, latest, counted) in views.items():
         for name in _giveaways(cases, labels, latest, counted):
             found[name] = f"all but gives away {what}"

@@ -71,7 +71,10 @@ class Training:
         if course is None:
             return Models(*imputer)
         fitted = self._fit_predictor(course)
-        return Models(*imputer, *self._winner(*fitted, dataset.predictor_id, self._predictor[0]))
+        predictor = self._winner(*fitted, dataset.predictor_id, self._predictor[0])
+        # One that loses to the baseline is not published even if there is no other.
+        publishable = fitted[2].publish or self._predictor[0]
+        return Models(*imputer, *predictor) if publishable else Models(*imputer)
 
     @property
     def changes_nothing(self) -> bool:
@@ -163,12 +166,13 @@ class Training:
     ) -> tuple[OutcomeModel, list[Score], Verdict]:
         self._lease.stage("Learning the outcome")
         rival, unopposed = self._predictor
-        if rival and (rival.name, rival.options) != (course.model.name, course.model.options):
-            rival, unopposed = None, "It was asked for in place of another, and so not compared."
-        elif rival:
-            unopposed = "Too few outcomes have come since the published one to compare them."
+        if rival:
+            unopposed = "There are too few outcomes to compare it with the published one."
         learned = outcome_pipeline.train(course, rival)
-        return learned.model, learned.scores, learned.verdict or Verdict(True, unopposed)
+        verdict = None if self._lease.job.arguments.get("force") else learned.verdict
+        verdict = verdict or Verdict(True, unopposed)
+        reason = f"{verdict.reason} {learned.fallback}".rstrip()
+        return learned.model, learned.scores, replace(verdict, reason=reason)
 
     def _winner(
         self,
