@@ -34,6 +34,7 @@ _MOST_CELLS, _MOST_FEATURES, _MOST_ROWS = 40_000_000, 50_000_000, 150_000
 # Of a subject with one outcome, the table has the judged row and about this many others; and more
 # while that keeps it to about so many rows in all.
 _OTHER_ROWS, _AMPLE_ROWS = 2, 5_000
+_MOST_FOCUS = 0.75
 _LEAST_WEIGHT = 0.03
 _UNSEEN, _FORWARD = "unseen subjects", "forward in time"
 
@@ -159,7 +160,7 @@ class _Trial:
             truth, values = 1.0 * (truth == np.arange(len(coding.classes))), chances(scores)
         else:
             truth, values = (each * coding.scale + coding.centre for each in (truth, scores))
-        stands_for = table.weights / cases.weights[table.rows]
+        stands_for = np.broadcast_to(table.stands_for, len(truth))
         owners, keys = cases.inputs.subject_of_row[table.rows], row_keys(cases)[table.rows]
         return Guesses(truth, values, stands_for, owners, keys)
 
@@ -232,12 +233,16 @@ def _bounds(variable: Variable, column: Floats) -> Floats:
 
 def _examples(cases: Cases, layout: Arrays, random: np.random.Generator) -> Table:
     """The labelled rows: all, if they fit. A row's chance never depends on those that follow."""
-    chance, least_weight = 1.0 * ~np.isnan(cases.labels), 0.0
+    labelled, chance, focus = ~np.isnan(cases.labels), np.ones(len(cases)), 0.0
     if cases.target.until is not None:
-        least_weight = 0.5 / max(_OTHER_ROWS, _AMPLE_ROWS / chance[cases.is_last].sum())
-        chance *= np.minimum(cases.weights / least_weight, 1)
-    chance *= min(min(_MOST_FEATURES / Table.width(layout), _MOST_ROWS) / chance.sum(), 1)
-    return Table(cases, np.flatnonzero(random.random(len(cases)) < chance), layout, least_weight)
+        each = max(_OTHER_ROWS, _AMPLE_ROWS / labelled[cases.is_last].sum())
+        chance = np.clip(cases.weights * each, cases.is_judged, 1)
+        # The judged row knows all that came before it, so it stands in for those left out there.
+        early = cases.progress[0] <= cases.landmark
+        focus = _MOST_FOCUS * float(np.mean(((1 - chance) * early)[labelled]))
+    room = min(_MOST_FEATURES / Table.width(layout), _MOST_ROWS) / chance[labelled].sum()
+    rows = np.flatnonzero(random.random(len(cases)) < labelled * chance * min(room, 1))
+    return Table(cases, rows, layout, 1 / chance[rows], focus)
 
 
 def _forward(cases: Cases, labelled: Mask) -> list[Split]:

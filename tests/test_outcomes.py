@@ -237,7 +237,7 @@ def test_levels_get_their_chances(db, surveys, levels):
     made = dataset.predicted().dropna(subset="observed")
     shares = pd.DataFrame(map(json.loads, made["probabilities"]))
     assert_allclose(shares.sum(axis=1), 1, 1e-5)
-    assert_allclose(shares.max(axis=1), made["probability"], 1e-5)
+    assert_allclose(shares.get("yes", shares.max(axis=1)), made["probability"], 1e-5)
     assert (made["prediction"] == made["observed"]).mean() > made["observed"].value_counts(
         normalize=True
     ).max()

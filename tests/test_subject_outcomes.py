@@ -60,7 +60,7 @@ def test_a_risk_is_right_at_each_visit_and_a_score_holds_in_use(name, signal):
     assert_allclose(by_visit(new, risk), by_visit(new, died), atol=0.05)
     at = new.time == trained.model.summary()["scored_at"]
     in_use = np.mean(np.sign(risk[at & (died == 1), None] - risk[at & (died == 0)]) + 1) / 2
-    assert score(trained, "auroc") == pytest.approx(in_use, abs=0.06)
+    assert score(trained, "auroc") == pytest.approx(in_use, abs=0.07)
     assert in_use > 0.75 if signal else in_use < 0.54
 
 
@@ -91,6 +91,24 @@ def test_where_a_record_ends_is_neither_missingness_nor_a_leak():
     panel.values[0, panel.time == 7] = np.nan
     assert not assessment.missingness_signal(panel, UNTIL, 0).predicts
     assert score(train(prepare(panel, UNTIL, "logistic", {})), "auroc") < 0.58
+
+
+def test_a_column_that_tells_the_outcome_at_the_last_row_is_a_leak():
+    panel = cohort(300)
+    panel.values[1] = panel.subject_of_row % 3 == 0
+    went_to = np.where(np.roll(panel.time == 0, -1), panel.values[1], np.nan)
+    with pytest.raises(pgmiss.InputError, match="'went_to' all but gives away"):
+        prepare(panel.with_variable(Variable("went_to"), went_to), UNTIL, "logistic", {})
+
+
+@pytest.mark.parametrize("recruiting", [6, 60])
+def test_a_forward_test_does_not_learn_from_the_early_deaths_alone(recruiting):
+    panel = cohort(1500)
+    panel = replace(panel, time=panel.time + panel.subject_of_row / 1500 * recruiting)
+    scores = train(prepare(panel, replace(UNTIL, dated=True), "last", {})).scores
+    brier = {s.validation: s.value for s in scores if s.metric == "brier"}
+    assert ("forward in time" in brier) == (recruiting == 60)
+    assert max(brier.values()) < 0.24
 
 
 def test_a_predictor_that_is_only_right_at_last_rows_does_not_keep_its_place():

@@ -15,6 +15,8 @@ from pgmiss.predictors.target import Coding, Target
 _REACHING = 0.8
 # The share of records that have ended once follow-up counts as complete.
 _ENDED = 0.98
+# Past so many times the usual length, rows count for ever less, so that no long record takes over.
+_LONG_RECORD = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,7 @@ class Cases:
 
     @cached_property
     def weights(self) -> Floats:
-        """A subject's one outcome counts half where it is judged, and about half over its rows.
+        """A subject's one outcome is spread over its rows: a record of the usual length has 1.
 
         No weight depends on the rows that follow. If one did, a short record's rows would count for
         more, and every early row would get the risk of those whose records end early.
@@ -108,8 +110,7 @@ class Cases:
         if self.target.until is None:
             return np.ones(len(self))
         usual = np.median(np.diff(self.inputs.starts))
-        # Rows past the usual length count for ever less, so that no long record takes over.
-        weights: Floats = 0.5 * self.is_judged + 0.5 / np.maximum(self.progress[1] + 1, usual)
+        weights: Floats = 1 / np.maximum((self.progress[1] + 1) / _LONG_RECORD, usual)
         return weights
 
     @cached_property

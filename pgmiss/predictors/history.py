@@ -26,7 +26,8 @@ class Table:
     cases: Cases
     rows: Ints
     layout: Arrays
-    least_weight: float = 0  # lighter cases were sampled, and stand for those left out
+    stands_for: Floats | float = 1  # of each row, how many cases, if they were sampled
+    focus: float = 0  # the share of the weight that is moved to the judged rows
 
     @staticmethod
     def lay_out(cases: Cases) -> Arrays:
@@ -49,7 +50,8 @@ class Table:
 
     @cached_property
     def weights(self) -> Floats:
-        return np.maximum(self.cases.weights[self.rows], self.least_weight)
+        even = self.cases.weights[self.rows] * self.stands_for
+        return even + self.focus * (self.cases.is_judged[self.rows] - even)
 
     @cached_property
     def scores(self) -> Floats:
