@@ -191,7 +191,11 @@ def test_a_rollback_restores_the_predictor(diary):
 
 
 def test_a_worker_trains_the_named_predictor(diary, cli, sql):
-    sql("""select pgmiss.train('d', predictor => 'lstm', predictor_options => '{"epochs": 1}')""")
+    options = '{"epochs": 1}'
+    sql(
+        "select pgmiss.train('d', predictor => 'lstm', predictor_options => %s, force => true)",
+        options,
+    )
     cli("worker", "--drain")
     assert diary.models().query("published and is_predictor")[
         ["method", "options"]
