@@ -72,8 +72,8 @@ class OutcomeModel:
             given = (shares.argmax(axis=1).astype(np.float64), shares, nothing, nothing)
             return Predictions(cases.rows, self.coding.classes, *given, trained_on)
         margins = self.stages.intervals(cases.progress, self.learned["interval"])
-        ends = np.hstack([scores, scores + margins]).astype(np.float32)
-        ends = ends.astype(np.float64) * self.coding.scale + self.coding.centre
+        stored = np.hstack([scores, scores + margins]).astype(np.float32)
+        ends = stored.astype(np.float64) * self.coding.scale + self.coding.centre
         value, lower, upper = ends.clip(*self.learned["bounds"]).T
         return Predictions(cases.rows, (), value, scores[:, :0], lower, upper, trained_on)
 

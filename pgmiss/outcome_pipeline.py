@@ -107,7 +107,8 @@ def train(course: Course, incumbent: OutcomeModel | None = None) -> Trained:
     if loss:
         reason = f"It is worse than the predictor last: {loss}. Use --predictor auto, or --force."
         return Trained(model, scores, Verdict(False, reason))
-    return Trained(model, scores, incumbent and _judge(course, guesses, incumbent), fallback)
+    verdict = _judge(course, guesses, incumbent) if incumbent else None
+    return Trained(model, scores, verdict, fallback)
 
 
 class _Trial:
@@ -134,7 +135,7 @@ class _Trial:
         return self._held[self._places(members)]
 
     def blend(self, members: Sequence[str], rows: Mask | slice = slice(None)) -> Blend:
-        given = (each[rows] for each in (self.ramps, self.labels, self.table.weights))
+        given = self.ramps[rows], self.labels[rows], self.table.weights[rows]
         return Blend.fit(self.held(members)[:, rows], *given, len(self.model.coding.classes))
 
     def test(self, members: Sequence[str]) -> Tested:
