@@ -56,11 +56,11 @@ class Blend:
         truth = labels[:, None] == np.arange(classes)[-outputs:]
         prior = np.append(np.full(members, _PRIOR), _shift_prior(ramps, weights).repeat(outputs))
 
-        def at(point: Floats) -> Self:
-            return cls(point[:members], point[members:].reshape(-1, outputs))
+        def parts(point: Floats) -> tuple[Floats, Floats]:
+            return point[:members], point[members:].reshape(-1, outputs)
 
         def cost(point: Floats) -> tuple[float, Floats]:
-            blended = at(point)(scores, ramps)
+            blended = cls(*parts(point))(scores, ramps)
             excess = (chances(blended)[:, -outputs:] - truth) * weights[:, None]
             slope = np.append(np.tensordot(scores, excess, 2), terms.T @ excess) + prior * point
             total = weights @ losses(blended, labels, classes) + prior @ point**2 / 2
@@ -68,7 +68,7 @@ class Blend:
 
         start = np.append(np.full(members, 1 / members), np.zeros(len(prior) - members))
         bounds = [(0, None)] * members + [(None, None)] * (len(prior) - members)
-        return at(optimize.minimize(cost, start, jac=True, bounds=bounds).x)
+        return cls(*parts(optimize.minimize(cost, start, jac=True, bounds=bounds).x))
 
     def carried_over(self, held: Floats, refitted: Floats, ramps: Floats, weights: Floats) -> Self:
         """For predictors that were fitted again, on all rows. They may have learned more or less
@@ -98,4 +98,4 @@ def _trend(ramps: Floats, values: Floats, weights: Floats) -> Floats:
     terms = _terms(ramps)
     weighted = terms.T * weights * bool(ramps.shape[1])
     prior = np.diag(_shift_prior(ramps, weights))
-    return np.linalg.solve(weighted @ terms + prior, weighted @ values)
+    return np.asarray(np.linalg.solve(weighted @ terms + prior, weighted @ values), np.float64)

@@ -76,9 +76,9 @@ class Cases:
     def landmark(self) -> float:
         """The latest time that most records reach, whatever their subject's one outcome."""
         ends = self.is_last & ~np.isnan(self.labels)
-        groups = labels = self.labels[ends]
-        if not self.coding.classes:
-            groups = np.searchsorted(np.quantile(labels, [0.2, 0.4, 0.6, 0.8]), labels)
+        groups = self.labels[ends]
+        if not self.coding.classes and len(groups):
+            groups = np.quantile(groups, [0.2, 0.4, 0.6, 0.8]).searchsorted(groups).astype(float)
         times = pd.Series(self.progress[0, ends]).groupby(groups)
         return float(times.quantile(1 - _REACHING, interpolation="lower").min())
 
@@ -88,7 +88,7 @@ class Cases:
         the landmark on. Never at its last: nobody knows in time that no more will come."""
         if self.target.until is None:
             return np.ones(len(self), bool)
-        reached = self.progress[0] >= self.landmark
+        reached: Mask = self.progress[0] >= self.landmark
         return reached & (self.inputs.earlier(reached) < 0)
 
     @property
