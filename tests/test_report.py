@@ -41,7 +41,7 @@ def wear(db):
         "level": ["*"],
     }
     dataset = db.load("d", rows, **keys, outcome="steps", threshold=8000, horizon="1 day")
-    dataset.train("linear", predictor="logistic")
+    dataset.train("linear", predictor="logistic", force=True)
     return dataset
 
 
