@@ -1,6 +1,6 @@
 """What models give for a panel: fills, forecasts and predictions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
@@ -33,10 +33,22 @@ class Fills:
     predictions: "Predictions | None" = None
     bounds: Floats | None = None  # (2, variables, rows): a filled number's 90% interval
     draws: tuple[Floats, ...] = ()  # for each, the values of the `filled` cells
+    # For a category of 0 and 1, by its position: on each row the chance of 1, or NaN for none.
+    chances: dict[int, Floats] = field(default_factory=dict)
 
     @cached_property
     def filled(self) -> Mask:
         return np.asarray((self.sources > 0) & ~np.isnan(self.values))
+
+    def as_numbers(self, at: int) -> Floats:
+        """A category of numbers, with the chance of 1 in place of a level where it has one."""
+        levels = np.array([*self.variables[at].levels, "nan"], np.float64)
+        numbers = levels[np.nan_to_num(self.values[at], nan=-1).astype(np.int64)]
+        return np.where(self.by_chance(at), self.chances.get(at, np.nan), numbers)
+
+    def by_chance(self, at: int) -> Mask:
+        """The filled cells that have a chance of 1."""
+        return np.asarray(self.filled[at] & ~np.isnan(self.chances.get(at, np.nan)))
 
     @cached_property
     def certain(self) -> Mask:

@@ -124,20 +124,22 @@ class Layout:
     ) -> pd.DataFrame:
         """Put `fills` in the frame's gaps. `known` is `levels` of the training frame."""
 
-        def fill_column(job: tuple["pd.Series[Any]", Variable, Floats]) -> Any:
-            column, variable, line = job
+        def fill_column(job: tuple[int, "pd.Series[Any]"]) -> Any:
+            at, column = job
+            variable, line = fills.variables[at], fills.values[at]
             gaps = np.flatnonzero(column.isna().to_numpy() & ~np.isnan(line)[places])
             if not len(gaps):
                 return None
             values = line[places[gaps]]
             if not variable.levels:
                 return _with_numbers(column, gaps, values)
+            if fills.by_chance(at).any() and _holds_numbers(column, known):
+                return _with_numbers(column, gaps, fills.as_numbers(at)[places[gaps]])
             originals = {**(known or {}).get(column.name, {}), **_labels(column)[2]}
             levels = pd.Series([originals.get(each, each) for each in variable.levels])
             return _with_levels(column, gaps, levels.iloc[values.astype(np.int64)])
 
-        filled, columns = frame.copy(), (frame[name] for name in self.columns)
-        jobs = zip(columns, fills.variables, fills.values, strict=True)
+        filled, jobs = frame.copy(), enumerate(frame[name] for name in self.columns)
         for name, column in zip(self.columns, parallel_map(fill_column, jobs), strict=True):
             if column is not None:
                 filled[name] = column
@@ -293,6 +295,15 @@ def _labels(column: "pd.Series[Any]") -> tuple[list[str], np.ndarray, dict[str, 
         column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else distinct
     )
     return labels, picks, {_label(each): each for each in possible}
+
+
+def _holds_numbers(
+    column: "pd.Series[Any]", known: Mapping[Hashable, Mapping[str, Any]] | None
+) -> bool:
+    """Whether a fraction fits in it. An empty column goes by what it held in training."""
+    if column.isna().all() and not isinstance(column.dtype, pd.CategoricalDtype):
+        column = pd.Series(list((known or {})[column.name].values()))
+    return _kind(column) in _NUMBERS
 
 
 def _with_levels(column: "pd.Series[Any]", gaps: np.ndarray, levels: "pd.Series[Any]") -> Any:

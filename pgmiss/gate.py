@@ -121,7 +121,7 @@ def _reads_alike(then: Variable, now: Variable) -> bool:
 
 def _guess(model: Model, holed: Panel) -> Floats:
     """The model's value for every cell, coded as in `holed`. NaN for a variable that it lacks."""
-    fills = model.fill(holed, limit_gaps=False)
+    fills = model.fill(holed, scoring=True)
     names = {each.name for each in model.variables}
     shared = np.array([each.name in names for each in holed.variables])
     guesses = np.full(holed.values.shape, np.nan)

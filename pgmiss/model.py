@@ -15,6 +15,7 @@ from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import calibrate, probability
 from pgmiss.evaluation.metrics import Score
 from pgmiss.fills import CONSTANT, Fills, Forecasts, Origin
+from pgmiss.imputers import levels
 from pgmiss.imputers.base import Method, Settings
 from pgmiss.imputers.baselines import spread_constants, subject_means
 from pgmiss.kernels.runtime import parallel_map, thread_count
@@ -36,7 +37,8 @@ class _Source(IntEnum):
 
 @dataclass
 class Model:
-    """`learned` has each variable's observed range and, where they apply, its grid and curve."""
+    """`learned` has each variable's observed range and, where they apply, its grid, its curve and
+    how its levels are assigned."""
 
     method: Method
     options: dict[str, Any]
@@ -53,8 +55,13 @@ class Model:
         options: Mapping[str, Any],
         withheld: Mask | None = None,
         parent: "Model | None" = None,
+        *,
+        scoring: bool = False,
     ) -> Self:
-        """The method does not see the `withheld` cells. It may keep parts of `parent`."""
+        """The method does not see the `withheld` cells. It may keep parts of `parent`.
+
+        A model that is only for `scoring` need not learn to assign levels.
+        """
         method = imputers.create(name, settings, options)
         _check_names(method, options, panel)
         if parent:
@@ -75,11 +82,17 @@ class Model:
         if withheld is not None and withheld.any():
             panel = panel.without(withheld)
         if model._usable.any():
-            method.fit(model._spread_constants(panel).only(model._usable))
+            method.fit(panel := model._spread_constants(panel).only(model._usable))
+            if settings.estimate == "mean" and not scoring:
+                model._fit_levels(panel)
         return model
 
-    def fill(self, panel: Panel, *, limit_gaps: bool = True) -> Fills:
-        """Fill the model's variables. Each subject's result depends on its own rows alone."""
+    def fill(self, panel: Panel, *, scoring: bool = False) -> Fills:
+        """Fill the model's variables. Each subject's result depends on its own rows alone.
+
+        For `scoring`, the max gap does not apply, and every level is the likeliest: one that was
+        assigned by chance would add noise to a score, and count against a model that is right.
+        """
         panel = panel.aligned(self.variables)
         fills = Fills(
             panel.variables,
@@ -88,14 +101,21 @@ class Model:
             np.full(panel.values.shape, np.nan, np.float32),
             self.origins,
             bounds=np.full((2, *panel.values.shape), np.nan) if self._spreads else None,
+            chances={
+                at: np.full(len(panel), np.nan)
+                for at, each in enumerate(self.variables)
+                if each.categorical and each.levels == ("0", "1")
+            },
         )
 
         def fill_batch(rows: Ints) -> None:
             part = slice(rows[0], rows[-1] + 1)
-            cells = self._fill_batch(batch := panel.take(rows), limit_gaps)
+            *cells, assigned = self._fill_batch(batch := panel.take(rows), scoring)
             if fills.bounds is not None:
                 self._bound(batch, cells[0], fills.bounds[:, :, part])
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
+            for at, each in assigned.items():
+                _put_levels(fills, at, each._replace(rows=rows[each.rows]))
 
         batches = list(self._batches(panel))
         # A thread for each batch leaves no step serial. With few, the method's own threads do
@@ -229,14 +249,26 @@ class Model:
     def _spread_constants(self, panel: Panel) -> Panel:
         return spread_constants(panel, self.method.settings.past)
 
-    def _fill_batch(self, given: Panel, limit_gaps: bool) -> tuple[Floats, np.ndarray, Floats]:
-        panel = self._spread_constants(given)
+    def _fit_levels(self, usable: Panel) -> None:
+        grids = [self.learned.get(f"grid_{at}") for at in np.flatnonzero(self._usable)]
+        state = levels.fit(self.method, usable, grids)
+        self.learned |= {f"levels.{name}": each for name, each in state.items()}
+
+    def _fill_batch(
+        self, given: Panel, scoring: bool
+    ) -> tuple[Floats, np.ndarray, Floats, dict[int, levels.Assigned]]:
+        """The values with the likeliest levels, their sources and probabilities; and by position,
+        the levels that are assigned in their place."""
+        panel, assigned = self._spread_constants(given), {}
         values, confidence = panel.values.copy(), np.ones(panel.values.shape)
         sources = np.where(given.gaps, _Source.CONSTANT, _Source.OBSERVED).astype(np.uint8)
         sources[panel.gaps] = _Source.NEVER_OBSERVED
         sources[panel.gaps & self._hindsight[:, None]] = _Source.NOT_YET_KNOWN
         if self._usable.any():
-            estimates = self.method.transform(panel.only(self._usable))
+            estimates = self.method.transform(usable := panel.only(self._usable))
+            state, past = section(self.learned, "levels."), self.method.settings.past
+            lines = {} if scoring else levels.Assigner(state, usable, estimates, past).assign()
+            assigned = {int(np.flatnonzero(self._usable)[line]): lines[line] for line in lines}
             makers, origins = self.method.makers(), self.origins
             for line, at in enumerate(np.flatnonzero(self._usable).tolist()):
                 gaps = np.flatnonzero(panel.gaps[at])
@@ -244,7 +276,7 @@ class Model:
                 confidence[at, gaps] = estimates.confidence[line, gaps]
                 code = origins.index(Origin("imputed", makers[line])) if makers else _Source.METHOD
                 sources[at, gaps] = np.where(estimates.fell_back[line, gaps], _Source.MEAN, code)
-        refused = given.gaps & ~np.isnan(values) & (limit_gaps and self._too_far(given))
+        refused = given.gaps & ~np.isnan(values) & (not scoring and self._too_far(given))
         values[refused], sources[refused] = np.nan, _Source.TOO_FAR
         for at, variable in enumerate(self.variables):
             if (curve := self.learned.get(f"curve_{at}")) is None:
@@ -253,7 +285,7 @@ class Model:
                 confidence[at] = probability(curve, confidence[at])
             values[at] = np.where(given.gaps[at], variable.bounded(values[at]), values[at])
         confidence[~given.gaps | np.isnan(values)] = np.nan
-        return values, sources, confidence
+        return values, sources, confidence, assigned
 
     def _bound(self, given: Panel, values: Floats, bounds: Floats) -> None:
         """Set `bounds` in the gaps. A copy of a subject's one value has no width."""
@@ -354,11 +386,26 @@ class Model:
         return far
 
 
-def _subject_vote(panel: Panel, votes: Floats, levels: int) -> Floats:
+def _put_levels(fills: Fills, at: int, assigned: levels.Assigned) -> None:
+    """In place of the likeliest levels, in those of the gaps that were filled."""
+    filled = ~np.isnan(fills.values[at, assigned.rows])
+    rows, values, chance, mean, calibrated = (each[filled] for each in assigned)
+    fills.values[at, rows] = values = fills.variables[at].bounded(values)
+    if fills.variables[at].categorical:
+        likeliest = fills.probability[at, rows]
+        fills.probability[at, rows] = np.where(calibrated, chance, np.minimum(chance, likeliest))
+    if at in fills.chances:
+        fills.chances[at][rows] = mean
+    if fills.bounds is not None:
+        lower, upper = fills.bounds[:, at, rows]
+        fills.bounds[:, at, rows] = np.minimum(lower, values), np.maximum(upper, values)
+
+
+def _subject_vote(panel: Panel, votes: Floats, level_count: int) -> Floats:
     """On every row, the mean or the commonest of its subject's votes."""
     # One more, empty row at the end of each subject collects the result.
     padded = panel.with_values(votes[None]).extended(0)
-    means = subject_means(padded, padded.values[0], levels, past=True)
+    means = subject_means(padded, padded.values[0], level_count, past=True)
     return means[padded.starts[1:] - 1][panel.subject_of_row]
 
 

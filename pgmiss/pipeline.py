@@ -118,7 +118,7 @@ def refill(
 ) -> Fills:
     """Fill every hidden cell, by a model that is fitted for it."""
     settings = replace(settings, forecast_step=None)
-    model = Model.fit(truth.without(hidden), method, settings, options, parent=parent)
+    model = Model.fit(truth.without(hidden), method, settings, options, parent=parent, scoring=True)
     return _uncalibrated(model, truth, hidden)
 
 
@@ -131,4 +131,4 @@ def _uncalibrated(model: Model, truth: Panel, hidden: Mask) -> Fills:
     model = replace(model, learned=dict(model.learned))
     for at in range(len(truth.variables)):
         model.set_curve(at, _AS_IT_IS)
-    return model.fill(truth.without(hidden), limit_gaps=False)
+    return model.fill(truth.without(hidden), scoring=True)

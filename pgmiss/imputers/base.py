@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable
 from pgmiss.storage import Arrays
+
+# So many of a variable's levels have a chance of their own.
+MOST_LEVELS = 30
 
 
 @dataclass(frozen=True)
@@ -37,13 +40,21 @@ class Settings:
         return self.direction == "past"
 
 
+class Shares(NamedTuple):
+    """How a variable's gaps divide among some of its levels. What is left is the other levels'."""
+
+    levels: Floats
+    values: Floats  # (levels, gaps). A regression's may stray below 0 and above 1.
+
+
 @dataclass(frozen=True)
 class Estimates:
     """A value for every cell. Each array is (variables, rows), and only gaps are read."""
 
-    values: Floats
+    values: Floats  # for a category, its likeliest level
     confidence: Floats  # higher where a category's level is more surely right
     fell_back: Mask  # the method had nothing to go on, and gave the value of `mean`
+    shares: Mapping[int, Shares] = field(default_factory=dict)  # by the variable's position
 
 
 @dataclass(frozen=True)
@@ -65,6 +76,8 @@ class Method(ABC):
     name: ClassVar[str]
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba")
     forecasts: ClassVar[bool] = False
+    # Its fills follow a rule that users can work out, so its shares are taken as they are.
+    exact: ClassVar[bool] = False
     # From so many rows on, it learns as well without the cells that are hidden to score it.
     ample_rows: ClassVar[float] = np.inf
     settings: Settings
@@ -75,6 +88,10 @@ class Method(ABC):
 
     @abstractmethod
     def transform(self, panel: Panel) -> Estimates: ...
+
+    def levels(self, panel: Panel) -> Estimates:
+        """As `transform`, but only the categories' shares and the ordinals' values are read."""
+        return self.transform(panel)
 
     def check(self, variables: Sequence[Variable]) -> None:  # noqa: B027
         """Raise if a state that was read back could lead a kernel astray."""
@@ -109,6 +126,12 @@ class Method(ABC):
     def taught(self, panel: Panel) -> Mask:
         """The cells that an heir knows through this one, and so cannot be scored on."""
         return np.zeros(panel.gaps.shape, bool)
+
+
+def common_levels(seen: Floats, most: int = MOST_LEVELS) -> Floats:
+    """Of a variable's observed values, the commonest first."""
+    levels, counts = np.unique(seen, return_counts=True)
+    return levels[np.argsort(-counts, kind="stable")[:most]]
 
 
 def check_options(name: str, kind: Any, options: Collection[str], kinds: Mapping[str, Any]) -> None:

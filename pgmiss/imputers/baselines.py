@@ -1,18 +1,21 @@
 """The simple methods that every model is scored beside."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from pgmiss.imputers.base import Estimates, Method
+from pgmiss.imputers.base import Estimates, Method, Shares, common_levels
 from pgmiss.kernels.decay import decay_factors, shrunk_means
 from pgmiss.panel import Floats, Panel
 
 
 class Baseline(Method):
     """Fills from the subject's own values, and with the column's centre where there are none."""
+
+    exact: ClassVar[bool] = True
 
     def fit(self, panel: Panel) -> None:
         centre = np.median if self.settings.estimate == "median" else np.mean
@@ -45,13 +48,28 @@ class Mean(Baseline):
     name: ClassVar[str] = "mean"
 
     def estimate(self, panel: Panel, position: int) -> Floats:
-        return np.full(len(panel), self.state["centres"][position])
+        return np.full(len(panel), np.nan)
 
 
 class SubjectMean(Baseline):
     """The subject's mean or median, or its commonest level."""
 
     name: ClassVar[str] = "subject_mean"
+
+    def fit(self, panel: Panel) -> None:
+        super().fit(panel)
+        for at, variable in enumerate(panel.variables):
+            if variable.type in ("categorical", "ordinal") and self.settings.estimate == "mean":
+                self.state[f"levels{at}"] = common_levels(panel.values[at, ~panel.gaps[at]])
+
+    def transform(self, panel: Panel) -> Estimates:
+        shares = {}
+        for at, (column, gaps) in enumerate(zip(panel.values, panel.gaps, strict=True)):
+            if (levels := self.state.get(f"levels{at}")) is not None:
+                marks = np.where(gaps, np.nan, column == levels[:, None])
+                own = [subject_means(panel, each, 0, self.settings.past)[gaps] for each in marks]
+                shares[at] = Shares(levels, np.array(own))
+        return replace(super().transform(panel), shares=shares)
 
     def estimate(self, panel: Panel, position: int) -> Floats:
         column, levels = panel.values[position], panel.level_counts[position]

@@ -6,11 +6,11 @@ from typing import Self
 import numpy as np
 
 from pgmiss.evaluation.metrics import spreads
+from pgmiss.imputers.base import Shares, common_levels
 from pgmiss.imputers.baselines import last_values
 from pgmiss.panel import Floats, Ints, Panel
 from pgmiss.storage import Arrays
 
-_MOST_LEVELS = 7
 # Far beyond any real value, and far within single precision.
 _WIDEST = 1e6
 
@@ -26,17 +26,16 @@ class Channels:
     spare: Floats  # the variable's commonest level with no channel
 
     @classmethod
-    def of(cls, panel: Panel) -> Self:
+    def of(cls, panel: Panel, most_levels: int = 7) -> Self:
         found: list[tuple[int, int, float, float, float]] = []
         for at, (column, spread) in enumerate(zip(panel.values, spreads(panel), strict=True)):
             seen = column[~np.isnan(column)]
             if not panel.variables[at].categorical:
                 found.append((at, -1, seen.mean(), spread, 0.0))
                 continue
-            counts = np.bincount(seen.astype(np.int64))
-            order = np.argsort(-counts, kind="stable")[: min((counts > 0).sum(), _MOST_LEVELS + 1)]
+            order = common_levels(seen, most_levels + 1).astype(np.int64)
             for level in order[:-1] if len(order) > 1 else order:
-                found.append((at, level, counts[level] / len(seen), 0.5, float(order[-1])))
+                found.append((at, level, (seen == level).mean(), 0.5, float(order[-1])))
         return cls(*map(np.array, zip(*found, strict=True)))
 
     @classmethod
@@ -75,6 +74,18 @@ class Channels:
             column = np.where(np.isnan(column), np.nan, column == self.level[line])
         scores: Floats = (column - self.centre[line]) / self.scale[line]
         return scores.clip(-_WIDEST, _WIDEST)
+
+    def shares(
+        self, panel: Panel, scores: Floats, rows: Ints | slice = slice(None)
+    ) -> dict[int, Shares]:
+        """For each category, by `scores` for those `rows`, which include all of its gaps."""
+        found = {}
+        for at in np.flatnonzero(panel.level_counts).tolist():
+            own = self.owner == at
+            gaps = scores[np.ix_(own, panel.gaps[at, rows])]
+            shares = gaps * self.scale[own, None] + self.centre[own, None]
+            found[at] = Shares(self.level[own].astype(np.float64), shares)
+        return found
 
     def decode(
         self, panel: Panel, scores: Floats, past: bool, rows: Ints | slice = slice(None)

@@ -11,15 +11,15 @@ from typing import ClassVar
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgmiss.imputers.base import Estimates, Method, check_whole
+from pgmiss.imputers.base import Estimates, Method, Shares, check_whole, common_levels
 from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.luck import uniform
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.panel import Floats, Mask, Panel
 from pgmiss.storage import Arrays, section
 
 _TRAINING_ROWS, _TRAINING_CELLS = 20_000, 1_000_000
-_PREDICTORS, _DONORS, _MOST_LEVELS = 25, 5, 30
+_PREDICTORS, _DONORS = 25, 5
 
 
 @dataclass
@@ -60,19 +60,28 @@ class Fcs(Method):
                 self.state |= models
 
     def transform(self, panel: Panel) -> Estimates:
+        chains: list[dict[int, Shares]] = [{} for _ in range(self.imputations)]
         with threadpool_limits(1):
-            chains = range(self.imputations)
-            draws = np.array(parallel_map(lambda c: self.draw(panel, c, settle=True), chains))
+            draws = np.array(
+                parallel_map(lambda c: self.draw(panel, c, chains[c]), range(self.imputations))
+            )
         values, confidence = draws.mean(axis=0), np.ones(panel.values.shape)
         for at in np.flatnonzero(panel.level_counts):
             votes = np.array([(draws[:, at] == each).mean(axis=0) for each in draws[:, at]])
             values[at] = draws[votes.argmax(axis=0), at, np.arange(len(panel))]
             confidence[at] = votes.max(axis=0)
-        return Estimates(values, confidence, np.zeros(values.shape, bool))
+        shares = {
+            at: Shares(first.levels, np.mean([each[at].values for each in chains], axis=0))
+            for at, first in chains[0].items()
+        }
+        return Estimates(values, confidence, np.zeros(values.shape, bool), shares)
 
-    def draw(self, panel: Panel, chain: int, settle: bool = False) -> Floats:
-        """One imputation of the panel's values. With `settle`, the last round's expectations."""
-        return self._sweep(panel, chain, section(self.state, f"chain{chain}."), settle=settle)
+    def draw(self, panel: Panel, chain: int, shares: dict[int, Shares] | None = None) -> Floats:
+        """One imputation of the panel's values.
+
+        With `shares`, the last round gives expectations, and puts each category's shares there.
+        """
+        return self._sweep(panel, chain, section(self.state, f"chain{chain}."), shares=shares)
 
     def _sweep(
         self,
@@ -80,7 +89,7 @@ class Fcs(Method):
         chain: int,
         models: Arrays,
         weights: Floats | None = None,
-        settle: bool = False,
+        shares: dict[int, Shares] | None = None,
     ) -> Floats:
         """With `weights`, each variable's model is fitted anew in each round, into `models`."""
         channels, values = Channels.from_state(self.state), panel.values.copy()
@@ -104,10 +113,11 @@ class Fcs(Method):
                     continue
                 if done and (model := section(models, f"{at}.")):
                     fitted = _linear(model["slopes"], scores[np.ix_(inputs, rows)])
-                    last = settle and done == self.rounds
-                    values[at, rows] = (
-                        _expect(model, fitted) if last else _draw(model, fitted, luck)
-                    )
+                    if shares is None or done < self.rounds:
+                        values[at, rows] = _draw(model, fitted, luck)
+                    else:
+                        values[at, rows] = _expect(model, fitted)
+                        shares |= {at: _shares(model, fitted)} if "levels" in model else {}
                 else:
                     values[at, rows] = self.state[f"pool{at}"][(luck * 200).astype(np.int64)]
                 changed = rows if done else np.arange(len(panel))
@@ -141,11 +151,10 @@ def _fit_matching(x: Floats, y: Floats, weights: Floats) -> Arrays:
 def _fit_levels(x: Floats, y: Floats, weights: Floats) -> Arrays:
     from sklearn.linear_model import LogisticRegression
 
-    counts = np.bincount(y.astype(np.int64))
-    common: Ints = np.argsort(-counts, kind="stable")[: min((counts > 0).sum(), _MOST_LEVELS)]
-    levels, kept = np.sort(common).astype(np.float64), np.isin(y, common)
+    levels = np.sort(common_levels(y))
+    kept = np.isin(y, levels)
     if len(levels) == 1 or not len(x):
-        shares = np.bincount(y.astype(np.int64), weights)[np.sort(common), None]
+        shares = np.bincount(y.astype(np.int64), weights)[levels.astype(np.int64), None]
         return {
             "levels": levels,
             "slopes": np.hstack([np.log(shares), np.zeros((len(levels), len(x)))]),
@@ -159,6 +168,11 @@ def _expect(model: Arrays, scores: Floats) -> Floats:
     if "levels" in model:
         return np.asarray(model["levels"][scores.argmax(axis=0)])
     return np.asarray(model["unit"][0] + model["unit"][1] * scores[0])
+
+
+def _shares(model: Arrays, scores: Floats) -> Shares:
+    odds = np.exp(scores - scores.max(axis=0))
+    return Shares(model["levels"], odds / odds.sum(axis=0))
 
 
 def _draw(model: Arrays, scores: Floats, luck: Floats) -> Floats:

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pgmiss.imputers.base import Shares
 from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.descent import Parameters
 from pgmiss.imputers.regressions import between_subjects, rescaled_slopes
@@ -83,16 +84,28 @@ class FirstGuess:
 
     def __call__(self, panel: Panel) -> Floats:
         """The panel's values, with a guess in each gap."""
-        channels, scores = Channels.from_state(self.state), self._scores(panel)
+        values = self._channels.decode(panel, self._guesses(panel), self.past)[0]
+        return np.where(panel.gaps, values, panel.values)
+
+    def shares(self, panel: Panel) -> dict[int, Shares]:
+        return self._channels.shares(panel, self._guesses(panel))
+
+    @property
+    def _channels(self) -> Channels:
+        return Channels.from_state(self.state)
+
+    def _guesses(self, panel: Panel) -> Floats:
+        """(channels, rows), of which only the gaps are set."""
+        scores = self._scores(panel)
         # A subject who lies far from all others keeps its own level.
         guesses = np.nan_to_num(scores.beyond)
-        for line, at in enumerate(channels.owner):
+        for line, at in enumerate(self._channels.owner):
             rows = np.flatnonzero(panel.gaps[at])
             guesses[line, rows] += self._regress(scores, line, rows)
             if (curve := self.state.get(f"curve{line}")) is not None:
                 along = panel.values[self.state[f"along{line}"][0], rows]
                 guesses[line, rows] += np.nan_to_num(np.interp(along, *curve))
-        return np.where(panel.gaps, channels.decode(panel, guesses, self.past)[0], panel.values)
+        return guesses
 
     def _regress(self, scores: _Scores, line: int, rows: Ints) -> Floats:
         related, lone = self.state[f"related{line}"], np.isnan(scores.usual[line, rows])
@@ -104,7 +117,7 @@ class FirstGuess:
         return found
 
     def _scores(self, panel: Panel) -> _Scores:
-        channels, given = Channels.from_state(self.state), self.parameters
+        channels, given = self._channels, self.parameters
         values = channels.encode(panel)
         usual = np.empty_like(values)
         for line, at in enumerate(channels.owner):

@@ -15,7 +15,7 @@ import pandas as pd
 
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import spreads
-from pgmiss.imputers.base import Estimates, Method, check_whole
+from pgmiss.imputers.base import Estimates, Method, Shares, check_whole
 from pgmiss.imputers.descent import Descent, Donors, Parameters
 from pgmiss.imputers.first_guess import FirstGuess
 from pgmiss.imputers.tuning import USUAL_K, tune_alpha, tune_decay, tune_k
@@ -24,6 +24,7 @@ from pgmiss.panel import Floats, Mask, Panel, Variable
 from pgmiss.storage import require, section
 
 PerVariable = float | Mapping[str, float] | None
+_CELLS = ("values", "confidence", "fell_back")
 
 
 @dataclass
@@ -75,34 +76,45 @@ class OptImpute(Method):
             "gaps": sample.gaps,
             "donors": best.values,
             **{f"first.{name}": each for name, each in first.state.items()},
-            **{f"gap_{name}": cells[sample.gaps] for name, cells in vars(estimates).items()},
+            **{f"gap_{name}": getattr(estimates, name)[sample.gaps] for name in _CELLS},
         }
 
     def transform(self, panel: Panel) -> Estimates:
         shape, state = panel.values.shape, self.state
-        result = Estimates(panel.values.copy(), np.zeros(shape), np.zeros(shape, bool))
+        result = Estimates(
+            panel.values.copy(), np.zeros(shape), np.zeros(shape, bool), self._shares(panel)
+        )
         same_row, unchanged = self._match(panel)
         rows = np.flatnonzero(unchanged)
-        for name, cells in vars(result).items():
+        for name in _CELLS:
+            cells = getattr(result, name)
             stored = np.zeros(state["gaps"].shape, cells.dtype)
             stored[state["gaps"]] = state[f"gap_{name}"]
             cells[:, rows] = stored[:, same_row[rows]]
 
         rows = np.flatnonzero(~unchanged & panel.per_subject(np.logical_or, panel.incomplete))
         if len(rows):
-            parameters = Parameters(**{each.name: state[each.name] for each in fields(Parameters)})
             donors = Donors(state["donors"], state["time"], same_row[rows])
-            descent = self._descent(part := panel.take(rows), parameters, self._k, donors)
-            # A model of release 0.3.0 has none, and starts from the subjects' own means.
-            first = section(state, "first.")
-            descent.start(
-                FirstGuess(parameters, self.settings.past, first)(part) if first else None
-            )
+            descent = self._descent(part := panel.take(rows), self._parameters, self._k, donors)
+            descent.start(first(part) if (first := self._first_guess) else None)
             # A fixed count: a shared stopping test would tie each subject to its batch.
             descent.run(max(int(state["outcome"][0]), min(self.max_rounds, 3)), 0)
-            for name, cells in vars(self._read(descent)).items():
-                getattr(result, name)[:, rows] = cells
+            found = self._read(descent)
+            for name in _CELLS:
+                getattr(result, name)[:, rows] = getattr(found, name)
         return result
+
+    def levels(self, panel: Panel) -> Estimates:
+        if any(each.type == "ordinal" for each in panel.variables):
+            return self.transform(panel)
+        nothing = np.zeros(panel.values.shape)
+        return Estimates(nothing, nothing, nothing.astype(bool), self._shares(panel))
+
+    def _shares(self, panel: Panel) -> Mapping[int, Shares]:
+        """Those of the first guess. The neighbours' votes would not do: a gap's own level helps to
+        choose them, so nearly all of them have it."""
+        wanted = self.settings.estimate == "mean" and any(panel.level_counts)
+        return first.shares(panel) if wanted and (first := self._first_guess) else {}
 
     def check(self, variables: Sequence[Variable]) -> None:
         state, count = self.state, len(variables)
@@ -128,6 +140,16 @@ class OptImpute(Method):
             "donors": len(self.state["time"]),
         }
         return summary | ({"objective": float(self.state["objective"][0])} if self.restarts else {})
+
+    @property
+    def _parameters(self) -> Parameters:
+        return Parameters(**{each.name: self.state[each.name] for each in fields(Parameters)})
+
+    @property
+    def _first_guess(self) -> FirstGuess | None:
+        """A model of release 0.3.0 has none, and starts from the subjects' own means."""
+        state = section(self.state, "first.")
+        return FirstGuess(self._parameters, self.settings.past, state) if state else None
 
     @property
     def _k(self) -> int:

@@ -21,6 +21,8 @@ _ROWS_PER_TASK = 512
 class RowMethod(Mean):
     """Where a row gives nothing to go on, the value is that of `mean`."""
 
+    exact: ClassVar[bool] = False
+
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
         channels = Channels.of(panel)
@@ -34,7 +36,7 @@ class RowMethod(Mean):
         values, confidence = channels.decode(panel, np.nan_to_num(scores), self.settings.past)
         fell_back = np.isnan(scores[channels.firsts])
         values = np.where(fell_back, self.state["centres"][:, None], values)
-        return Estimates(values, confidence, fell_back)
+        return Estimates(values, confidence, fell_back, channels.shares(panel, scores))
 
     def _learn(self, panel: Panel, channels: Channels) -> None:
         """Correlations, each from the rows that have both, shrunk where those are few."""

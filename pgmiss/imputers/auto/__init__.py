@@ -55,11 +55,18 @@ class Auto(Method):
             self.state |= {f"line{line}.{name}": each for name, each in arrays.items()}
 
     def transform(self, panel: Panel) -> Estimates:
+        return self._estimate(panel, panel.gaps)
+
+    def levels(self, panel: Panel) -> Estimates:
+        coded = [[each.type in ("categorical", "ordinal")] for each in panel.variables]
+        return self._estimate(panel, panel.gaps & coded)
+
+    def _estimate(self, panel: Panel, cells: Mask) -> Estimates:
         context = self._context(panel, self.state)
         scores = np.zeros((len(context.channels), len(panel)))
 
         def fill(line: int) -> None:
-            gaps = np.flatnonzero(panel.gaps[context.channels.owner[line]])
+            gaps = np.flatnonzero(cells[context.channels.owner[line]])
             if not len(gaps):
                 return
             series, learned = context.series(line), section(self.state, f"line{line}.")
@@ -70,7 +77,8 @@ class Auto(Method):
 
         parallel_map(fill, range(len(scores)))
         values, confidence = context.channels.decode(panel, scores, self.settings.past)
-        return Estimates(values, confidence, np.zeros(values.shape, bool))
+        shares = context.channels.shares(panel, scores)
+        return Estimates(values, confidence, np.zeros(values.shape, bool), shares)
 
     def makers(self) -> list[str]:
         return [PARTS[each.argmax()] if each.max() == 1 else "blend" for each in self._weights()]

@@ -5,7 +5,7 @@ torch is imported only when a model is fitted or used.
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -137,7 +137,7 @@ class MultimodalGru(Method):
         result.values[:, rows], result.confidence[:, rows] = self._channels.decode(
             panel, scores, past, rows
         )
-        return result
+        return replace(result, shares=self._channels.shares(panel, scores, rows))
 
     def forecast(self, panel: Panel, rows: Ints) -> Outlook:
         channels, given = self._channels, self._series(panel)

@@ -1,0 +1,148 @@
+"""A chance for each level of a gap, and the level that the gap is assigned by those chances.
+
+If every gap got its likeliest level, rare levels would vanish. So under `estimate` mean, a gap
+gets each level with that level's chance, and shares hold in any large group of rows.
+docs/methods.md has the whole account.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from pgmiss.evaluation.hiding import folds
+from pgmiss.imputers import luck
+from pgmiss.imputers.base import MOST_LEVELS, Estimates, Method
+from pgmiss.imputers.levels import calibration
+from pgmiss.imputers.levels.choices import Choices
+from pgmiss.imputers.levels.covariates import Covariates
+from pgmiss.kernels.runtime import parallel_map
+from pgmiss.panel import Floats, Ints, Mask, Panel, nearest
+from pgmiss.storage import Arrays, section
+
+_FOLDS, _MOST_ROWS, _MOST_CELLS = 4, 40_000, 800_000
+_CHANCES_AT_ONCE = 1_000_000
+
+
+class Assigned(NamedTuple):
+    """Each array has an entry for each of `rows`."""
+
+    rows: Ints
+    levels: Floats
+    chance: Floats  # of that level
+    mean: Floats  # of the levels, by their chances
+    calibrated: Mask  # where the chances were checked against observed cells
+
+
+class _Trial(NamedTuple):
+    """What a method said of some observed cells while they were hidden."""
+
+    holed: Panel
+    hidden: Mask
+    estimates: Estimates
+    covariates: Covariates
+
+
+def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
+    """The state of an `Assigner`. `method` was fitted on `panel`, whose ordinals have `grids`."""
+    choices = {}
+    for at, (variable, grid) in enumerate(zip(panel.variables, grids, strict=True)):
+        seen = panel.values[at, ~panel.gaps[at]]
+        if variable.categorical:
+            choices[at] = Choices.of(seen)
+        elif grid is not None and len(np.unique(steps := nearest(grid, seen))) <= MOST_LEVELS:
+            choices[at] = Choices.of(steps)
+    parts = {str(at): dict(vars(each)) for at, each in choices.items()}
+    if choices and not method.exact:
+        parts["covariates"] = Covariates.fit(panel)
+        random = np.random.default_rng([method.settings.seed, 6])
+        panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(panel.variables)), random)
+        trials = []
+        for hidden in folds(panel, list(choices), _FOLDS, random):
+            holed = panel.without(hidden)
+            estimates, given = method.levels(holed), Covariates(parts["covariates"], holed)
+            trials.append(_Trial(holed, hidden & ~estimates.fell_back, estimates, given))
+
+        def calibrate(at: int) -> None:
+            parts[str(at)] |= _calibrate(panel, at, choices[at], trials, method.settings.past)
+
+        with threadpool_limits(1):
+            parallel_map(calibrate, choices)
+    return {f"{part}.{name}": each for part in parts for name, each in parts[part].items()}
+
+
+def _calibrate(
+    panel: Panel, at: int, choices: Choices, trials: Sequence[_Trial], past: bool
+) -> Arrays:
+    errors = [(each.estimates.values[at] - panel.values[at])[each.hidden[at]] for each in trials]
+    # One error as large as the mean's keeps a few lucky cells from claiming certainty.
+    spread = np.sqrt(np.mean(np.concatenate([*errors, [choices.spread]]) ** 2, keepdims=True))
+    parts = []
+    for holed, hidden, estimates, covariates in trials:
+        rows = np.flatnonzero(hidden[at])
+        clues = choices.clues(holed, estimates, at, rows, spread[0], past)
+        parts.append((rows, clues, covariates.table(covariates.candidates(at), rows)))
+    rows, clues, table = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+    # A subject's constant counts once.
+    repeats = np.diff(panel.starts)[panel.subject_of_row[rows]] ** bool(
+        panel.variables[at].constant
+    )
+    truth = choices.place(panel.values[at, rows], panel.variables[at].categorical)
+    kept, learned = calibration.fit(clues, table, truth, 1 / repeats)
+    return learned | {"spread": spread, "inputs": trials[0].covariates.candidates(at)[kept]}
+
+
+@dataclass(frozen=True)
+class Assigner:
+    """For variable N, `state` has its `Choices` and perhaps their calibration, under "N."."""
+
+    state: Arrays
+    panel: Panel
+    estimates: Estimates
+    past: bool
+
+    def assign(self) -> dict[int, Assigned]:
+        """By the variables' positions. A gap that is left out keeps the method's estimate."""
+        gaps = np.flatnonzero(self.panel.gaps.any(axis=1)).tolist()
+        wanted = [at for at in gaps if f"{at}.levels" in self.state]
+        covariates = Covariates(section(self.state, "covariates."), self.panel)
+        return dict(
+            zip(wanted, parallel_map(lambda at: self._assign(at, covariates), wanted), strict=True)
+        )
+
+    def _assign(self, at: int, covariates: Covariates) -> Assigned:
+        panel, estimates, learned = self.panel, self.estimates, section(self.state, f"{at}.")
+        choices, variable = Choices(learned["levels"], learned["counts"]), panel.variables[at]
+        rows, calibrated = np.flatnonzero(panel.gaps[at]), "inputs" in learned
+        if calibrated:
+            chances = np.empty((len(choices), len(rows)))
+            for first in range(0, len(rows), size := _CHANCES_AT_ONCE // len(choices)):
+                part = rows[first : first + size]
+                clues = choices.clues(panel, estimates, at, part, learned["spread"][0], self.past)
+                found = calibration.apply(learned, clues, covariates.table(learned["inputs"], part))
+                chances[:, first : first + size] = choices.without_traces(found)
+        elif at in estimates.shares:
+            chances = choices.from_shares(estimates.shares[at])
+        else:
+            rows = rows[estimates.fell_back[at, rows]]
+            chances = np.empty((len(choices), len(rows)))
+        fell_back = estimates.fell_back[at, rows]
+        chances[:, fell_back] = choices.overall[:, None]
+        keys = panel.row_keys[rows]
+        if variable.constant:
+            chances = self._by_subject(chances, rows)
+            keys = panel.subject_keys[panel.subject_of_row[rows]]
+        # By name, not by position or seed, so that a new model draws what the old one did.
+        draws = luck.uniform(keys, tuple(variable.name.encode()), 2)
+        own = np.where(fell_back, np.nan, choices.own_rare(panel, at, self.past)[rows])
+        return Assigned(rows, *choices.pick(chances, draws, own), calibrated | fell_back)
+
+    def _by_subject(self, chances: Floats, rows: Ints) -> Floats:
+        """The mean over each subject's `rows`. Looking back, its first row has to settle it."""
+        owners = self.panel.subject_of_row[rows]
+        _, firsts, member, sizes = np.unique(owners, True, True, True)
+        if self.past or not len(rows):
+            return chances[:, firsts[member]]
+        return np.asarray(np.add.reduceat(chances, firsts, axis=1) / sizes)[:, member]
