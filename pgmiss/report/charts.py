@@ -89,12 +89,10 @@ def distributions(facts: Facts) -> Figure | None:
             ("observed", OBSERVED, own[own["observed"]]),
             ("filled", FILLED, own[own["filled"]]),
         )
-        if own["value_text"].notna().all():
+        if own["value_text"].notna().any():
             levels = own["value_text"].value_counts().index[:6].sort_values()
             for shift, (label, colour, side) in zip((-0.2, 0.2), sides, strict=True):
-                shares = (
-                    side["value_text"].value_counts(normalize=True).reindex(levels, fill_value=0)
-                )
+                shares = _level_shares(side).reindex(levels, fill_value=0)
                 axes.bar(np.arange(len(levels)) + shift, shares, 0.4, color=colour, label=label)
             axes.set_xticks(range(len(levels)), [_short(x, 32 // len(levels)) for x in levels])
         else:
@@ -113,6 +111,13 @@ def distributions(facts: Facts) -> Figure | None:
         axes.spines.left.set_visible(False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure
+
+
+def _level_shares(cells: pd.DataFrame) -> "pd.Series[float]":
+    """A cell with no level has its chance of 1, and counts that much."""
+    chances = cells["value"][cells["value_text"].isna()].astype(float)
+    parts = pd.Series({"0": (1 - chances).sum(), "1": chances.sum()})
+    return cells["value_text"].value_counts().add(parts, fill_value=0) / max(len(cells), 1)
 
 
 def timeline(facts: Facts) -> Figure | None:

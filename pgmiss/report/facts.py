@@ -85,9 +85,9 @@ class Facts:
             if (cells := self._cells(sql.SQL(clause))).empty:
                 raise InputError(f"Dataset {self._name!r} has no such subject. Check its id.")
         ages = cells.groupby("subject")["elapsed"].rank(method="dense", ascending=False)
-        cells = cells[
-            (ages <= _TIMELINE_ROWS) & cells["value"].notna() & cells["value_text"].isna()
-        ]
+        coded = self.cells["variable"][self.cells["value_text"].notna()].unique()
+        numbers = cells["value_text"].isna() & ~cells["variable"].isin(coded)
+        cells = cells[(ages <= _TIMELINE_ROWS) & cells["value"].notna() & numbers]
         mix = cells.groupby(["subject", "variable"])["filled"].agg(["sum", "count"])
         merit: Any = np.minimum(2 * mix["sum"], mix["count"] - mix["sum"])
         if merit.empty:
