@@ -14,16 +14,15 @@ def pool(fits: Iterable[Any], *, level: float = 0.95, df: float | None = None) -
     """One row for each parameter of statsmodels `fits`, which has a fit for each draw.
 
     Anything with `params` and `bse` will do. `df` is the degrees of freedom that a fit would have
-    with no gaps: by default those of its own inference, or else its residuals'.
+    with no gaps: by default those of its own inference, or else its residuals'. A mixed model's
+    variances have an estimate alone, since they are far from normal.
     """
     fits = list(fits)
     if len(fits) < 2:
         raise InputError("Pooling takes a fit for each draw, and two or more. Train with draws.")
     if not 0 < level < 1:
         raise InputError(f"level is {level!r}. Use a share between 0 and 1, such as 0.95.")
-    estimates, errors = (
-        pd.DataFrame([_flat(getattr(fit, part)) for fit in fits]) for part in ("params", "bse")
-    )
+    estimates, errors = (pd.DataFrame(each) for each in zip(*map(_parameters, fits), strict=True))
     if len(lost := estimates.columns[estimates.isna().any()]):
         raise InputError(
             f"Not every fit has the parameter {lost[0]!r}. Give each draw the same model, with the "
@@ -32,7 +31,7 @@ def pool(fits: Iterable[Any], *, level: float = 0.95, df: float | None = None) -
     df = min(map(_degrees, fits)) if df is None else df
     count, within = len(fits), (errors**2).mean(skipna=False)
     between = (1 + 1 / count) * estimates.var()
-    share = (between / (within + between)).where(between > 0, 0)
+    share = (between / (within + between)).where((between > 0) | within.isna(), 0)
     observed = (df + 1) / (df + 3) * df * (1 - share) if np.isfinite(df) else np.inf
     degrees = 1 / (share**2 / (count - 1) + 1 / observed)
     estimate, error = estimates.mean(), np.sqrt(within + between)
@@ -50,10 +49,25 @@ def pool(fits: Iterable[Any], *, level: float = 0.95, df: float | None = None) -
     )
 
 
+def _parameters(fit: Any) -> tuple["pd.Series[Any]", "pd.Series[Any]"]:
+    """The estimates as the fit's summary has them, and their standard errors."""
+    if not (hasattr(fit, "params") and hasattr(fit, "bse")):
+        raise InputError(
+            f"A {type(fit).__name__} has no params and bse to pool. Give fitted models that have "
+            "both, such as those of statsmodels' ols, glm, gee or mixedlm."
+        )
+    estimates, errors = _flat(fit.params), _flat(fit.bse)
+    if hasattr(fit, "cov_re_unscaled"):
+        # After its fixed effects, MixedLM keeps each variance as a ratio to that of the residuals.
+        estimates.iloc[fit.k_fe :] *= fit.scale
+        errors.iloc[fit.k_fe :] = np.nan
+    return estimates, errors
+
+
 def _flat(values: Any) -> "pd.Series[Any]":
     """A model of several classes has a column of parameters for each."""
     table: Any = pd.DataFrame(values).stack() if np.ndim(values) > 1 else values
-    return pd.Series(table, dtype=float)
+    return pd.Series(table, dtype=float, copy=True)
 
 
 def _degrees(fit: Any) -> float:

@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils._set_output import _get_output_config
 from sklearn.utils.validation import check_is_fitted
 
 from pgmiss import defaults
@@ -81,9 +80,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         fitted = {name: at for at, name in enumerate(self.feature_names_in_)}
         absent = [name for name in fitted if name not in frame.columns]
         new = [name for name in frame.columns if name not in fitted]
-        renamed = _get_output_config("transform", self)["dense"] != "default"
         # With as many columns as before, nothing further on would notice that they are others.
-        if (absent and new) or (renamed and (absent or new)):
+        if absent and len(absent) == len(new):
             raise InputError(
                 f"The columns are not those that fit saw. Absent: {absent}. New: {new}. "
                 "Give the same columns, in any order, or fit again."
