@@ -208,6 +208,7 @@ returns table (
         c.type not in ('subject', 'time', 'carried'), live.base, format_type(live.base, -1),
         -- A mean needs a fraction, and a double would round a large bigint.
         case
+            when c.type = 'categorical' and c.zero_or_one then 'double precision'
             when c.type not in ('continuous', 'integer') then format_type(live.base, -1)
             when live.base = any ('{int2,int4}'::regtype[]) then 'double precision'
             when live.base = 'int8'::regtype then 'numeric'

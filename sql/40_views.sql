@@ -140,6 +140,14 @@ begin
         'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.', columns, source);
 end $$;
 
+-- `level` is SQL for a cell's level. A fill that is a chance has none, and is told by having no probability.
+create or replace function pgmiss_private.unless_chance(dataset_id integer, place integer, level text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case when zero_or_one and type = 'categorical'
+        then format('(case when r.c%1$s is not null or f.p%1$s is not null then %2$s end)', place, level) else level end
+    from pgmiss_private.measured(dataset_id) where position = place
+$$;
+
 create or replace function pgmiss_private.build_cells(d pgmiss_private.dataset)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.create_view(d.name || '_cells',
@@ -148,7 +156,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('variable', 'cell.variable', 'The variable.'),
             ('value', 'cell.value',
                 'The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.'),
-            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable: its label, if it has one.'),
+            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.'),
             ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
@@ -171,9 +179,9 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             string_agg(format('(%L::text, %s::float8, %s::text, %s, r.x%5$s, f.o%5$s, %6$s::real, r.c%5$s is null, %7$s::smallint, %8$s)',
                 name,
                 case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
-                case when type not in ('categorical', 'ordinal') then 'null' else coalesce((
+                case when type not in ('categorical', 'ordinal') then 'null' else pgmiss_private.unless_chance(d.id, place, coalesce((
                     select format('coalesce(%L::jsonb ->> %s::text, %2$s::text)', value_labels, value) from pgmiss_private.dataset_column c
-                    where (c.dataset_id, c.position) = (d.id, place) and value_labels is not null), value) end,
+                    where (c.dataset_id, c.position) = (d.id, place) and value_labels is not null), value)) end,
                 pgmiss_private.is_gap(d.id, place), place,
                 case when type = 'categorical' then 'f.p' || place else 'null' end,
                 (select case when pgmiss_private.has_refusals(c) then 'r.s' || place else 'null' end

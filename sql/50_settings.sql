@@ -8,7 +8,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
         'estimate', estimate, 'max_gap', max_gap, 'step', step, 'timezone', timezone,
         'columns', (
             select jsonb_object_agg(c.name, jsonb_strip_nulls(
-                to_jsonb(c) - '{dataset_id,position,name,unit,label,value_labels}'::text[])::text)
+                to_jsonb(c) - '{dataset_id,position,name,unit,label,value_labels,zero_or_one}'::text[])::text)
             from pgmiss_private.dataset_column c where c.dataset_id = d.id and type <> 'carried'))
     from pgmiss_private.dataset d where id = dataset_id
 $$;

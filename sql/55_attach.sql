@@ -43,6 +43,7 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     c record;
+    inferred text;
     place integer := (select coalesce(max(known.position), 0)
         from pgmiss_private.dataset_column known where known.dataset_id = dataset_id);
 begin
@@ -59,11 +60,14 @@ begin
         where known.dataset_id = dataset_id and known.name = c.name;
         continue when found;
         place := place + 1;
-        insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels)
-        values (dataset_id, place, c.name, c.storage,
-            coalesce(c.role, pgmiss_private.infer_type(source, c.name, c.storage,
-                pgmiss_private.codes_in(options) || pgmiss_private.codes_in(options -> 'variables' -> c.name))),
-            case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end);
+        inferred := case when c.role is null or (c.role, c.storage) = ('categorical', 'number')
+            then pgmiss_private.infer_type(source, c.name, c.storage,
+                pgmiss_private.codes_in(options) || pgmiss_private.codes_in(options -> 'variables' -> c.name)) end;
+        insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels, zero_or_one)
+        values (dataset_id, place, c.name, c.storage, coalesce(c.role, inferred),
+            case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end,
+            -- Numbers with labels stand for words, which get levels.
+            (c.storage = 'number' and inferred = 'categorical' and options -> 'variables' -> c.name ->> 'value_labels' is null) is true);
     end loop;
 end $$;
 

@@ -110,7 +110,12 @@ def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
     )
     columns = cursor.execute(
         """
-        select live.*, c.constant, c.lower, c.upper, c.skip_if
+        select live.*, c.constant, c.lower, c.upper, c.skip_if,
+            -- A condition that names the column needs a level to test.
+            c.zero_or_one and c.position not in (
+                select token.place from pgmiss_private.measured(%(id)s) asked,
+                    pgmiss_private.tokens(%(id)s, asked.skip_if) token
+                where asked.skip_if is not null and token.place is not null) as takes_chances
         from pgmiss_private.columns(%(id)s) live
         join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
         where live.type <> 'carried' order by live.place

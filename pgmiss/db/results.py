@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -87,11 +88,15 @@ def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarra
     columns = _keys(snapshot, rows, model_id)
     for at, variable in enumerate(fills.variables):
         column, sources = snapshot.layout.columns[variable.name], fills.sources[at, rows]
-        values = np.where(fills.filled[at, rows] | whole, fills.values[at, rows], np.nan)
+        values, probability = fills.values[at], fills.probability[at]
+        if column.takes_chances and at in fills.chances:
+            variable, values = replace(variable, levels=()), fills.as_numbers(at)
+            probability = np.where(fills.by_chance(at), np.float32(np.nan), probability)
+        values = np.where(fills.filled[at, rows] | whole, values[rows], np.nan)
         columns[f"f{column.place}"] = _typed(variable, column.filled_type, values)
         columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)
         if variable.categorical:
-            columns[f"p{column.place}"] = pa.array(fills.probability[at, rows], from_pandas=True)
+            columns[f"p{column.place}"] = pa.array(probability[rows], from_pandas=True)
     return pa.table(columns)
 
 
