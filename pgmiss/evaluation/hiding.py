@@ -1,10 +1,8 @@
 """Which observed cells to hide, so that a score speaks for the real gaps."""
 
-from collections.abc import Iterator, Sequence
-
 import numpy as np
 
-from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.panel import Mask, Panel
 
 # Runs average at most ten rows, so that a long series still yields many separate ones.
 _MAX_PERSISTENCE = 0.9
@@ -33,7 +31,10 @@ def hide_in_runs(
     """Whole rows go as far as the real gaps are whole rows, and both rows and cells go in runs as
     far as the real ones do. A variable with two values or more loses at least one and keeps one.
     """
-    empty, in_rows = _empty_rows(panel)
+    varying = panel.gaps[[not each.constant for each in panel.variables]]
+    varying = varying[~varying.all(axis=1)]
+    empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
+    in_rows = empty.sum() * len(varying) / max(varying.sum(), 1)
     everywhere = np.ones(len(panel), bool)
     rows = runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
     hidden = np.zeros_like(panel.gaps) if also is None else also.copy()
@@ -46,31 +47,6 @@ def hide_in_runs(
         if len(observed) and cells[observed].all():
             cells[random.choice(observed)] = False
     return hidden
-
-
-def folds(
-    panel: Panel, positions: Sequence[int], count: int, random: np.random.Generator
-) -> Iterator[Mask]:
-    """`count` sets of cells to hide, which share out those variables' observed cells among them.
-
-    They have the shape of the real gaps, so other variables' cells go with them in whole rows. A
-    variable with no gap loses only some of its cells, since the others' real gaps always have it.
-    """
-    empty, in_rows = _empty_rows(panel)
-    persistence = _persistence(panel, empty, np.ones(len(panel), bool))
-    # One number for each run says whether it goes as whole rows, and if so, in which fold.
-    by_row = _run_numbers(panel, persistence, random) / max(in_rows, 1e-9)
-    numbers = np.tile(by_row, (len(panel.variables), 1))
-    for at, (line, gaps) in enumerate(zip(numbers, panel.gaps, strict=True)):
-        if panel.variables[at].constant:
-            own = random.random(len(panel.subjects))[panel.subject_of_row]
-            line[:] = own if at in positions else 1
-        elif at in positions:
-            own = _run_numbers(panel, _persistence(panel, gaps, ~empty), random)
-            line[:] = np.where(by_row < 1, by_row, own)
-        if at in positions and not gaps.any():
-            line *= count
-    return (((numbers * count) // 1 == fold) & ~panel.gaps for fold in range(count))
 
 
 def borrowed_gaps(panel: Panel, random: np.random.Generator) -> Mask:
@@ -86,14 +62,6 @@ def borrowed_gaps(panel: Panel, random: np.random.Generator) -> Mask:
     )
 
 
-def _empty_rows(panel: Panel) -> tuple[Mask, float]:
-    """The rows with no value but constants, and their share of the gaps."""
-    varying = panel.gaps[[not each.constant for each in panel.variables]]
-    varying = varying[~varying.all(axis=1)]
-    empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
-    return empty, empty.sum() * len(varying) / max(varying.sum(), 1)
-
-
 def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
     """The chance that a gap goes on to the next row, beyond what chance alone gives."""
     pairs = counted[1:] & counted[:-1] & np.isfinite(panel.steps[1:])
@@ -105,10 +73,6 @@ def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
 
 def runs(panel: Panel, persistence: float, share: float, random: np.random.Generator) -> Mask:
     """About `share` of the rows, in runs that go on to the next row with chance `persistence`."""
-    return _run_numbers(panel, persistence, random) < share
-
-
-def _run_numbers(panel: Panel, persistence: float, random: np.random.Generator) -> Floats:
-    """On each row, a uniform number that it shares with the rest of its run."""
     begins = (random.random(len(panel)) >= persistence) | np.isinf(panel.steps)
-    return random.random(len(panel))[np.cumsum(begins) - 1]
+    chosen: Mask = (random.random(len(panel)) < share)[np.cumsum(begins) - 1]
+    return chosen

@@ -12,17 +12,17 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from pgmiss.evaluation.hiding import folds
 from pgmiss.imputers import luck
 from pgmiss.imputers.base import MOST_LEVELS, Estimates, Method
 from pgmiss.imputers.levels import calibration
 from pgmiss.imputers.levels.choices import Choices
 from pgmiss.imputers.levels.covariates import Covariates
+from pgmiss.imputers.levels.trials import hide
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.panel import Floats, Ints, Mask, Panel, nearest
 from pgmiss.storage import Arrays, section
 
-_FOLDS, _MOST_ROWS, _MOST_CELLS = 4, 40_000, 800_000
+_MOST_ROWS, _MOST_CELLS = 40_000, 800_000
 _CHANCES_AT_ONCE = 1_000_000
 
 
@@ -60,7 +60,7 @@ def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
         random = np.random.default_rng([method.settings.seed, 6])
         panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(panel.variables)), random)
         trials = []
-        for hidden in folds(panel, list(choices), _FOLDS, random):
+        for hidden in hide(panel, list(choices), random):
             holed = panel.without(hidden)
             estimates, given = method.levels(holed), Covariates(parts["covariates"], holed)
             trials.append(_Trial(holed, hidden & ~estimates.fell_back, estimates, given))
@@ -85,12 +85,10 @@ def _calibrate(
         clues = choices.clues(holed, estimates, at, rows, spread[0], past)
         parts.append((rows, clues, covariates.table(covariates.candidates(at), rows)))
     rows, clues, table = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
-    # A subject's constant counts once.
-    repeats = np.diff(panel.starts)[panel.subject_of_row[rows]] ** bool(
-        panel.variables[at].constant
-    )
+    # A cell counts once, in however many trials; and a subject's constant, on however many rows.
+    units = panel.subject_of_row[rows] if panel.variables[at].constant else rows
     truth = choices.place(panel.values[at, rows], panel.variables[at].categorical)
-    kept, learned = calibration.fit(clues, table, truth, 1 / repeats)
+    kept, learned = calibration.fit(clues, table, truth, 1 / np.bincount(units)[units])
     return learned | {"spread": spread, "inputs": trials[0].covariates.candidates(at)[kept]}
 
 
