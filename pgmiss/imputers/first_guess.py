@@ -40,10 +40,10 @@ class _Scores(NamedTuple):
     def with_series(self, line: int, related: Ints, rows: Ints) -> Singles:
         values, usual = self._pick(related, rows)
         usual = np.nan_to_num(usual)
-        return np.vstack([values - usual, usual, self.usual[line, rows]])
+        return _with_ones(np.vstack([values - usual, usual, self.usual[line, rows]]))
 
     def without_series(self, related: Ints, rows: Ints) -> Singles:
-        return between_subjects(*self._pick(related, rows))
+        return _with_ones(between_subjects(*self._pick(related, rows)))
 
     def _pick(self, lines: Ints, rows: Ints) -> tuple[Singles, Singles]:
         return self.values[lines].take(rows, axis=1), self.usual[lines].take(rows, axis=1)
@@ -73,7 +73,7 @@ class FirstGuess:
             rows = _thinned(np.flatnonzero(seen & ~np.isnan(scores.usual[line])))
             inputs = scores.with_series(line, related, rows)
             self.state[f"slopes{line}"] = rescaled_slopes(inputs, values[rows], len(related))
-            return values[some] - self._regress(scores, line, some)
+            return np.asarray(values[some] - self._regress(scores, line, some))
 
         with threadpool_limits(1):
             values, usual = scores.values[:, some], np.nan_to_num(scores.usual[:, some])
@@ -127,6 +127,11 @@ class FirstGuess:
             )
         values, tame = values.clip(-_WILDEST, _WILDEST), usual.clip(-_WILDEST, _WILDEST)
         return _Scores(values.astype(np.float32), tame.astype(np.float32), usual - tame)
+
+
+def _with_ones(inputs: Singles) -> Singles:
+    """An intercept, since the rows that have a value need not be average in the inputs."""
+    return np.vstack([inputs, np.ones(inputs.shape[1], np.float32)])
 
 
 def _thinned(rows: Ints) -> Ints:

@@ -47,7 +47,7 @@ def rescaled_slopes(inputs: Singles, target: Singles, optional: int) -> Singles:
     """
     slopes = slopes_by_pattern(inputs, target, optional, _FAINTEST)
     fitted = regress(inputs, slopes)
-    together, size = max(fitted @ target, 0), fitted @ fitted + 1e-12
+    together, size = max(float(fitted @ target), 0), float(fitted @ fitted) + 1e-12
     noise = np.square(target - fitted * together / size).sum() / max(len(target) - 1, 1)
     return np.asarray(slopes * together / (size + noise), np.float32)
 

@@ -127,7 +127,8 @@ class Context:
         """For the two regressions: of surprise on surprises, and of value on values."""
         related = self.related(line)
         # Only the regressions read these. Trees would work a cell's value out of its time's sum.
-        effects = [self.time_effects(line, rows, counted), *(each[rows] for each in series.habits)]
+        habits = (each[rows] for each in series.habits)
+        effects = np.array([self.time_effects(line, rows, counted), *habits])
         values, means, spreads = (
             _pick(each, related, rows) for each in (self.values, self.means, self.spreads)
         )

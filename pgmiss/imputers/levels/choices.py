@@ -52,10 +52,10 @@ class Choices:
     def from_shares(self, shares: Shares) -> Floats:
         """What a method leaves to the other levels is divided as they were observed."""
         listed = shares.values.clip(0, 1)
-        others = np.bincount(
+        counts = np.bincount(
             self._choice_of_level, self.counts * ~np.isin(self.levels, shares.levels)
         )
-        others = others / others.sum() if others.any() else self.overall
+        others = counts / counts.sum() if counts.any() else self.overall
         chances = np.outer(others, (1 - shares.values.sum(axis=0)).clip(1e-300, 1))
         for choice, line in zip(self.place(shares.levels, False), listed, strict=True):
             chances[choice] += line

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pgmiss.imputers.base import MOST_LEVELS
+from pgmiss.imputers.baselines import last_values
 from pgmiss.imputers.channels import Channels
 from pgmiss.panel import Ints, Panel, Singles
 from pgmiss.storage import Arrays
@@ -22,7 +23,7 @@ class Covariates:
     """A covariate is a product of two columns, and is named by their pair of positions.
 
     The columns are the channels, a mark for each planned visit, the time since the subject's first
-    row, and 1. A gap counts as the mean.
+    row, and 1. A gap counts as its subject's last value, or else as the mean.
     """
 
     state: Arrays
@@ -56,8 +57,9 @@ class Covariates:
         panel, channels = self.panel, Channels.from_state(self.state)
         visits, (centre, spread) = self.state["visits"], self.state["elapsed"]
         columns = np.ones((len(channels) + len(visits) + 2, len(panel)), np.float32)
+        latest = [last_values(panel, column, past=True) for column in panel.values]
         for line, at in enumerate(channels.owner):
-            columns[line] = np.nan_to_num(channels.score(line, panel.values[at]))
+            columns[line] = np.nan_to_num(channels.score(line, latest[at]))
         # As large a step as a level's channel takes.
         columns[len(channels) : _TIME] = 2 * (panel.time == visits[:, None])
         columns[_TIME] = ((panel.elapsed - centre) / spread).clip(-_WILDEST, _WILDEST)
