@@ -115,7 +115,7 @@ class Model:
                 self._bound(batch, cells[0], fills.bounds[:, :, part])
             fills.values[:, part], fills.sources[:, part], fills.probability[:, part] = cells
             for at, each in assigned.items():
-                _put_levels(fills, at, each._replace(rows=rows[each.rows]))
+                each._replace(rows=rows[each.rows]).put(fills, at)
 
         batches = list(self._batches(panel))
         # A thread for each batch leaves no step serial. With few, the method's own threads do
@@ -384,21 +384,6 @@ class Model:
         # The slack is for times whose fraction of a day has no exact binary form.
         far: Mask = distance > max_gap + 4 * np.spacing(np.abs(time) + max_gap)
         return far
-
-
-def _put_levels(fills: Fills, at: int, assigned: levels.Assigned) -> None:
-    """In place of the likeliest levels, in those of the gaps that were filled."""
-    filled = ~np.isnan(fills.values[at, assigned.rows])
-    rows, values, chance, mean, calibrated = (each[filled] for each in assigned)
-    fills.values[at, rows] = values = fills.variables[at].bounded(values)
-    if fills.variables[at].categorical:
-        likeliest = fills.probability[at, rows]
-        fills.probability[at, rows] = np.where(calibrated, chance, np.minimum(chance, likeliest))
-    if at in fills.chances:
-        fills.chances[at][rows] = mean
-    if fills.bounds is not None:
-        lower, upper = fills.bounds[:, at, rows]
-        fills.bounds[:, at, rows] = np.minimum(lower, values), np.maximum(upper, values)
 
 
 def _subject_vote(panel: Panel, votes: Floats, level_count: int) -> Floats:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from pgmiss.fills import Fills
 from pgmiss.imputers import luck
 from pgmiss.imputers.base import MOST_LEVELS, Estimates, Method
 from pgmiss.imputers.levels import calibration
@@ -34,6 +35,21 @@ class Assigned(NamedTuple):
     chance: Floats  # of that level
     mean: Floats  # of the levels, by their chances
     calibrated: Mask  # where the chances were checked against observed cells
+
+    def put(self, fills: Fills, at: int) -> None:
+        """In place of variable `at`'s likeliest levels, in those of the gaps that were filled."""
+        filled = ~np.isnan(fills.values[at, self.rows])
+        rows, levels, chance, mean, calibrated = (each[filled] for each in self)
+        fills.values[at, rows] = levels
+        if fills.variables[at].categorical:
+            # A baseline's own shares are too sure, so they are held to how often it was right.
+            held = np.minimum(chance, fills.probability[at, rows])
+            fills.probability[at, rows] = np.where(calibrated, chance, held)
+        if at in fills.chances:
+            fills.chances[at][rows] = mean
+        if fills.bounds is not None:
+            lower, upper = fills.bounds[:, at, rows]
+            fills.bounds[:, at, rows] = np.minimum(lower, levels), np.maximum(upper, levels)
 
 
 class _Trial(NamedTuple):
@@ -111,22 +127,14 @@ class Assigner:
         )
 
     def _assign(self, at: int, covariates: Covariates) -> Assigned:
-        panel, estimates, learned = self.panel, self.estimates, section(self.state, f"{at}.")
+        panel, learned = self.panel, section(self.state, f"{at}.")
         choices, variable = Choices(learned["levels"], learned["counts"]), panel.variables[at]
-        rows, calibrated = np.flatnonzero(panel.gaps[at]), "inputs" in learned
-        if calibrated:
-            chances = np.empty((len(choices), len(rows)))
-            for first in range(0, len(rows), size := _CHANCES_AT_ONCE // len(choices)):
-                part = rows[first : first + size]
-                clues = choices.clues(panel, estimates, at, part, learned["spread"][0], self.past)
-                found = calibration.apply(learned, clues, covariates.table(learned["inputs"], part))
-                chances[:, first : first + size] = choices.without_traces(found)
-        elif at in estimates.shares:
-            chances = choices.from_shares(estimates.shares[at])
-        else:
-            rows = rows[estimates.fell_back[at, rows]]
-            chances = np.empty((len(choices), len(rows)))
-        fell_back = estimates.fell_back[at, rows]
+        calibrated, fell_back = "inputs" in learned, self.estimates.fell_back[at]
+        # A level that training never saw has no chance of its own. It is its subject's, and stays.
+        known = choices.place(self.estimates.values[at], variable.categorical) >= 0
+        has_chances = fell_back | calibrated | (at in self.estimates.shares)
+        rows = np.flatnonzero(panel.gaps[at] & known & has_chances)
+        chances, fell_back = self._chances(at, rows, choices, covariates), fell_back[rows]
         chances[:, fell_back] = choices.overall[:, None]
         keys = panel.row_keys[rows]
         if variable.constant:
@@ -136,6 +144,17 @@ class Assigner:
         draws = luck.uniform(keys, tuple(variable.name.encode()), 2)
         own = np.where(fell_back, np.nan, choices.own_rare(panel, at, self.past)[rows])
         return Assigned(rows, *choices.pick(chances, draws, own), calibrated | fell_back)
+
+    def _chances(self, at: int, rows: Ints, choices: Choices, covariates: Covariates) -> Floats:
+        panel, estimates, learned = self.panel, self.estimates, section(self.state, f"{at}.")
+        if "inputs" not in learned:
+            return choices.from_method(panel, estimates, at, rows)
+        parts = []
+        for part in np.array_split(rows, len(rows) * len(choices) // _CHANCES_AT_ONCE + 1):
+            clues = choices.clues(panel, estimates, at, part, learned["spread"][0], self.past)
+            found = calibration.apply(learned, clues, covariates.table(learned["inputs"], part))
+            parts.append(choices.without_traces(found))
+        return np.hstack(parts)
 
     def _by_subject(self, chances: Floats, rows: Ints) -> Floats:
         """The mean over each subject's `rows`. Looking back, its first row has to settle it."""

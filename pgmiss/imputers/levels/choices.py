@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from pgmiss.imputers.base import MOST_LEVELS, Estimates, Shares
+from pgmiss.imputers.base import MOST_LEVELS, Estimates
 from pgmiss.imputers.baselines import last_values
 from pgmiss.panel import Floats, Ints, Panel, nearest
 
@@ -49,15 +49,17 @@ class Choices:
         choice = self._choice_of_level[np.searchsorted(self.levels, known)]
         return np.where(known == values if categorical else ~np.isnan(values), choice, -1)
 
-    def from_shares(self, shares: Shares) -> Floats:
-        """What a method leaves to the other levels is divided as they were observed."""
-        listed = shares.values.clip(0, 1)
-        counts = np.bincount(
-            self._choice_of_level, self.counts * ~np.isin(self.levels, shares.levels)
-        )
+    def from_method(self, panel: Panel, estimates: Estimates, at: int, rows: Ints) -> Floats:
+        """For those gaps of variable `at`. What a method's shares leave to the other levels is
+        divided as they were observed."""
+        if at not in estimates.shares:
+            return np.repeat(self.overall[:, None], len(rows), axis=1)
+        levels, shares = estimates.shares[at]
+        shares = shares[:, np.cumsum(panel.gaps[at])[rows] - 1]
+        counts = np.bincount(self._choice_of_level, self.counts * ~np.isin(self.levels, levels))
         others = counts / counts.sum() if counts.any() else self.overall
-        chances = np.outer(others, (1 - shares.values.sum(axis=0)).clip(1e-300, 1))
-        for choice, line in zip(self.place(shares.levels, False), listed, strict=True):
+        chances = np.outer(others, (1 - shares.sum(axis=0)).clip(1e-300, 1))
+        for choice, line in zip(self.place(levels, False), shares.clip(0, 1), strict=True):
             chances[choice] += line
         return np.asarray(chances / chances.sum(axis=0))
 
@@ -70,11 +72,8 @@ class Choices:
         An ordinal's chances are a bell of that `spread` around the method's estimate.
         """
         categorical, seen = panel.variables[at].categorical, ~panel.gaps[at]
-        if at in estimates.shares:
-            levels, values = estimates.shares[at]
-            chances = self.from_shares(Shares(levels, values[:, np.cumsum(~seen)[rows] - 1]))
-        elif categorical:
-            chances = np.repeat(self.overall[:, None], len(rows), axis=1)
+        if categorical:
+            chances = self.from_method(panel, estimates, at, rows)
         else:
             centres = estimates.values[at, rows].clip(self.levels[0], self.levels[-1])
             squares = ((self.levels[:, None] - centres) / spread) ** 2
