@@ -1,7 +1,8 @@
 """`auto` on six public panels under three patterns of hidden cells, beside peers in the same run.
 
 The panels, patterns, scoring and peers are an outside scorer's, in the folder PGMISS_BENCH_SCORER.
-The peers need the packages miceforest and pypots. PGMISS_BENCH_PEERS=0 takes their recorded errors.
+The peers need the packages miceforest and pypots, and SAITS takes hours to train to its end.
+PGMISS_BENCH_PEERS=0 takes their recorded errors.
 """
 
 import os
@@ -75,14 +76,17 @@ def main():
                 "subject_median",
                 "subject_mean",
                 "linear",
-                *("miceforest", "saits") * live,
+                *("miceforest", "saits_full") * live,
             ):
                 methods[peer] = partial(peers.PEERS[peer], replace(data, frame=holed))
-            errors = []
+            filled = []
             for method, fill in methods.items():
-                took, filled = timed(fill)
+                took, result = timed(fill)
                 seconds[method] = seconds.get(method, 0) + took
-                errors.append(panels.score(data, hidden, filled))
+                filled.append(result)
+            # A category's error is that of its likeliest level, which the median gives.
+            filled[1] = filled[1].assign(**filled[0][data.categorical])
+            errors = [panels.score(data, hidden, each) for each in filled]
             # The recorded ones are for seed 0, and include peers that are not run here.
             best = np.min(errors[2:] + [recorded.loc[name, pattern]] * (seed == 0), axis=0)
             covered, bias = trust(data, holed, hidden)

@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -104,6 +104,12 @@ def hide(truth, share, seed=0):
     hidden = np.random.default_rng(seed).random(truth.shape) < share
     hidden[:, :2] = False
     return truth.mask(hidden)
+
+
+def with_likeliest_levels(holed, categorical, **options):
+    """Means for numbers, and for categories the likeliest level, which is what an error is of."""
+    impute = partial(pgmiss.impute, holed, categorical=categorical, **options)
+    return impute().assign(**impute(estimate="median")[categorical]) if categorical else impute()
 
 
 def mae(truth, holed, filled, categorical):

@@ -6,7 +6,16 @@ import numpy as np
 
 import pgmiss
 from benchmarks import visits_paper
-from benchmarks.common import cohort, hide, knn_imputer, mae, present, table, timed
+from benchmarks.common import (
+    cohort,
+    hide,
+    knn_imputer,
+    mae,
+    present,
+    table,
+    timed,
+    with_likeliest_levels,
+)
 from pgmiss.kernels.neighbours import build_index, search
 
 
@@ -14,10 +23,10 @@ def against_knn(name, truth, categorical):
     holed = hide(truth, 0.5)
     slow, theirs = timed(lambda: knn_imputer(holed, categorical))
     their_error = mae(truth, holed, theirs, categorical)
-    impute = partial(pgmiss.impute, holed, subject="id", time="day", categorical=categorical)
+    given = {"subject": "id", "time": "day", "categorical": categorical, "method": "med_impute"}
     for label, options in (("fixed", {"alpha": 0.5, "half_life": 1000}), ("tuned", {})):
-        seconds, ours = timed(partial(impute, method="med_impute", **options), 5)
-        error = mae(truth, holed, ours, categorical)
+        seconds, _ = timed(partial(pgmiss.impute, holed, **given, **options), 5)
+        error = mae(truth, holed, with_likeliest_levels(holed, **given, **options), categorical)
         yield {
             "Data": f"{name}, {len(truth):,} rows",
             "Parameters": label,

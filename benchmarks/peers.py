@@ -48,7 +48,11 @@ def physionet():
         return pgmiss.impute(given.frame, method="med_impute", **keys)
 
     ours(replace(data, frame=holed[:500]))
-    for name, fill in (("med_impute", ours), ("linear", peers.linear), ("SAITS", peers.saits)):
+    for name, fill in (
+        ("med_impute", ours),
+        ("linear", peers.linear),
+        ("SAITS, 30 epochs", peers.saits),
+    ):
         seconds, filled = timed(lambda fill=fill: fill(replace(data, frame=holed)))
         yield {"Method": name, "Seconds": seconds, "RMSE": panels.score(data, hidden, filled)[1]}
 

@@ -7,8 +7,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-import pgmiss
-from benchmarks.common import DATA, ROOT, hide, mae, present, table
+from benchmarks.common import DATA, ROOT, hide, mae, present, table, with_likeliest_levels
 
 FRAMINGHAM, PBCSEQ = "framingham/framingham.csv.gz", "pbcseq/pbcseq.csv"
 METHODS = ("mean", "linear", "opt_impute", "med_impute")
@@ -43,8 +42,8 @@ def trial(truth, categorical, outcome, share, visits):
     for seed in SEEDS:
         holed = hide(truth, share, seed)
         for method in METHODS:
-            filled = pgmiss.impute(
-                holed, subject="id", time="day", categorical=categorical, method=method
+            filled = with_likeliest_levels(
+                holed, categorical, subject="id", time="day", method=method
             )
             parts = [frame.loc[latest].iloc[:, 2:] for frame in (truth, holed, filled)]
             folds = StratifiedKFold(5, shuffle=True, random_state=seed)

@@ -18,7 +18,7 @@ from pgmiss.kernels.bins import sums_by_bin
 from pgmiss.kernels.context import regress
 from pgmiss.kernels.decay import decay_factors, leave_one_out_means
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.panel import Floats, Ints, Panel, Singles
+from pgmiss.panel import Floats, Ints, Mask, Panel, Singles
 from pgmiss.storage import Arrays
 
 _RELATED = 6
@@ -84,23 +84,24 @@ class FirstGuess:
 
     def __call__(self, panel: Panel) -> Floats:
         """The panel's values, with a guess in each gap."""
-        values = self._channels.decode(panel, self._guesses(panel), self.past)[0]
+        values = self._channels.decode(panel, self._guesses(panel, panel.gaps), self.past)[0]
         return np.where(panel.gaps, values, panel.values)
 
     def shares(self, panel: Panel) -> dict[int, Shares]:
-        return self._channels.shares(panel, self._guesses(panel))
+        cells = panel.gaps & [[each.categorical] for each in panel.variables]
+        return self._channels.shares(panel, self._guesses(panel, cells))
 
     @property
     def _channels(self) -> Channels:
         return Channels.from_state(self.state)
 
-    def _guesses(self, panel: Panel) -> Floats:
-        """(channels, rows), of which only the gaps are set."""
+    def _guesses(self, panel: Panel, cells: Mask) -> Floats:
+        """(channels, rows), of which only those `cells` are set."""
         scores = self._scores(panel)
         # A subject who lies far from all others keeps its own level.
         guesses = np.nan_to_num(scores.beyond)
         for line, at in enumerate(self._channels.owner):
-            rows = np.flatnonzero(panel.gaps[at])
+            rows = np.flatnonzero(cells[at])
             guesses[line, rows] += self._regress(scores, line, rows)
             if (curve := self.state.get(f"curve{line}")) is not None:
                 along = panel.values[self.state[f"along{line}"][0], rows]

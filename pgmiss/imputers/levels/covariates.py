@@ -49,8 +49,9 @@ class Covariates:
 
     def table(self, covariates: Ints, rows: Ints) -> Singles:
         """(covariates, rows)"""
-        one, other = (self._columns[np.ix_(each, rows)] for each in covariates.T)
-        return np.asarray(one * other)
+        used, places = np.unique(covariates, return_inverse=True)
+        columns = np.array([self._columns[each].take(rows) for each in used])
+        return np.asarray(columns[places[:, 0]] * columns[places[:, 1]])
 
     @cached_property
     def _columns(self) -> Singles:
