@@ -55,6 +55,8 @@ def by_cores(fill):
 def by_donors(fill, truth, holed, categorical):
     for label, options in (("50,000, the default", {}), ("all", {"max_donors": len(holed)})):
         seconds, filled = timed(partial(fill, method="med_impute", **options))
+        # A category's error is that of its likeliest level.
+        filled[categorical] = fill(method="med_impute", estimate="median", **options)[categorical]
         yield {
             "Donors": label,
             "Seconds": seconds,

@@ -194,15 +194,28 @@ def test_a_reader_pools_its_own_subjects(drawn, sql, login):
     assert_allclose(login("reader")(query.format("")), sql(query.format("where id < 9")))
 
 
-@pytest.mark.parametrize(
-    "fit",
-    [
-        lambda d: smf.mixedlm("bmi ~ glucose", d, groups="id").fit(),
-        lambda d: smf.mnlogit("grade.clip(4, 6) ~ bmi", d).fit(disp=0),
-    ],
-)
-def test_other_statsmodels_fits_are_pooled(drawn, fit):
-    fits = [fit(copy) for _, copy in drawn.draws().groupby("draw")]
+def test_a_mixed_model_s_variances_are_pooled_in_their_own_unit():
+    random, ids = np.random.default_rng(0), np.repeat(np.arange(40), 6)
+    frame = pd.DataFrame({"id": ids, "t": np.tile(np.arange(6), 40)})
+    level, slope = random.normal(0, [[30], [10]], (2, 40))[:, ids]
+    copies = (frame.assign(y=level + slope * frame["t"] + random.normal(0, 20, 240)) for _ in "12")
+    fits = [smf.mixedlm("y ~ t", each, groups="id", re_formula="~t").fit() for each in copies]
+    before, pooled = fits[0].params.copy(), pgmiss.pool(fits)
+    shown = [[*each.fe_params, *each.cov_re.to_numpy()[np.tril_indices(2)]] for each in fits]
+    assert_allclose(pooled["estimate"], np.mean(shown, axis=0))
+    assert pooled[:2].notna().all(axis=None)
+    assert pooled[2:].drop(columns="estimate").isna().all(axis=None)
+    assert fits[0].params.equals(before)
+
+
+def test_a_fit_with_no_standard_errors_is_refused():
+    with pytest.raises(pgmiss.InputError, match="has no params and bse"):
+        pgmiss.pool([SimpleNamespace(params=[1.0])] * 2)
+
+
+def test_a_model_of_several_classes_is_pooled(drawn):
+    copies = drawn.draws().groupby("draw")
+    fits = [smf.mnlogit("grade.clip(4, 6) ~ bmi", copy).fit(disp=0) for _, copy in copies]
     assert_allclose(
         pgmiss.pool(fits)["estimate"], np.mean([np.ravel(each.params) for each in fits], axis=0)
     )

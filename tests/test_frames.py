@@ -99,3 +99,12 @@ def test_imputer_works_in_a_scikit_learn_pipeline(visits):
     assert_frame_equal(
         pgmiss.Imputer("id", "day").fit_transform(visits), impute(visits, method="auto")
     )
+
+
+@pytest.mark.parametrize("output", ["default", "pandas"])
+def test_imputer_gives_columns_in_the_order_of_fit_and_refuses_others(visits, output):
+    imputer = pgmiss.Imputer("id", "day", method="linear", carry=["sex"])
+    imputer.set_output(transform=output).fit(visits)
+    assert_frame_equal(imputer.transform(visits.iloc[:, ::-1]), imputer.transform(visits))
+    with pytest.raises(pgmiss.InputError, match=r"Absent: \['sex'\]. New: \['site'\]"):
+        imputer.transform(visits.rename(columns={"sex": "site"}))

@@ -2,12 +2,14 @@ from dataclasses import replace
 
 import naive
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from pgmiss.imputers.descent import Descent
 from pgmiss.imputers.med_impute import _describe
 from pgmiss.kernels import decay
+from pgmiss.kernels.bins import sums_by_bin
 from pgmiss.kernels.neighbours import build_index, search
 
 seeds = pytest.mark.parametrize("seed", range(4))
@@ -71,6 +73,30 @@ def test_decayed_sums_match_all_pairs(seed, past, at):
 
     cost = (gaps[:, None] * weights * naive.delta(filled, levels)).sum()
     assert_allclose(decay.time_cost(filled, 1.0 * gaps, *shape), cost, atol=1e-12)
+
+
+@seeds
+@directions
+def test_leave_one_out_means_match_all_pairs(seed, past):
+    panel = naive.random_panel(seed)
+    column, weights = panel.values[0], naive.closeness(panel, 2.0, past)
+    means = np.array([naive.shares(column, row, 0, 0.7, 0)[0] for row in weights])
+    factors = decay.decay_factors(panel.steps, 2.0)
+    assert_allclose(
+        decay.leave_one_out_means(column, factors, panel.starts, past, 0.7),
+        np.where(weights @ ~panel.gaps[0] > 0, means, np.nan),
+    )
+
+
+@seeds
+def test_sums_by_bin_match_a_grouped_table(seed):
+    panel = naive.random_panel(seed)
+    rows = np.flatnonzero(~panel.gaps[2])
+    bins, owners = panel.values[2, rows].astype(np.int64), panel.subject_of_row[rows]
+    table = pd.DataFrame(panel.values[:2, rows].T)
+    squares = (table.groupby([bins, owners]).sum() ** 2).groupby(level=0).sum()
+    found = sums_by_bin(panel.values[:2].T.copy(), rows, bins, owners)[:, np.unique(bins)]
+    assert_allclose(found, [table.groupby(bins).sum(), table.groupby(bins).count(), squares])
 
 
 def started(seed, past=False):

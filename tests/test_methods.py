@@ -120,3 +120,39 @@ def test_med_impute_beats_straight_lines_on_real_data(name, pattern, monkeypatch
         run.measure(data, pattern, run.imputer(each))[1] for each in ("pgmiss:med_impute", "linear")
     )
     assert ours < theirs
+
+
+@pytest.mark.parametrize("method", ["auto", "med_impute"])
+@pytest.mark.parametrize("visits", [1, 4], ids=["one visit", "constants"])
+def test_a_subject_with_no_series_is_filled_nearly_as_well_as_can_be(method, visits):
+    """The limit is the conditional mean under the true covariance. All share their times."""
+    random, covariance = np.random.default_rng(0), 0.85 + 0.15 * np.eye(4)
+    truth = random.multivariate_normal(np.zeros(4), covariance, 600)
+    gaps, best = random.random(truth.shape) < 0.2, np.zeros(truth.shape)
+    for row, seen in enumerate(~gaps):
+        weights = np.linalg.solve(covariance[seen][:, seen], truth[row, seen])
+        best[row] = covariance[:, seen] @ weights
+    frame = pd.DataFrame(np.where(gaps, nan, truth).repeat(visits, axis=0))
+    frame = frame.assign(id=frame.index // visits, day=frame.index % visits)
+    filled = impute(frame, method=method).to_numpy()[::visits, :4]
+    assert np.linalg.norm((filled - truth)[gaps]) < 1.1 * np.linalg.norm((best - truth)[gaps])
+
+
+@pytest.mark.parametrize("method", ["auto", "med_impute"])
+def test_fills_follow_another_variable_that_explains_their_gaps(method):
+    random = np.random.default_rng(0)
+    x = random.normal(size=1000)
+    lost = random.random(1000) < np.where(x > 0, 0.6, 0.1)
+    y = np.where(lost, nan, 2 * x + random.normal(0, 0.5, 1000))
+    frame = pd.DataFrame({"id": range(1000), "day": 0, "x": x, "y": y})
+    slope, level = np.polyfit(x[lost], impute(frame, method=method)["y"][lost], 1)
+    assert (slope, level) == pytest.approx((2, 0), abs=0.12)
+
+
+def test_med_impute_takes_fewer_neighbours_where_the_usual_are_most_of_the_rows():
+    x = np.random.default_rng(0).normal(size=30)
+    frame = pd.DataFrame({"id": range(30), "day": 0, "x": x, "y": 2 * x})
+    frame.loc[::5, "y"] = nan
+    imputer = pgmiss.Imputer("id", "day", method="med_impute").fit(frame)
+    assert imputer.model_.summary()["k"] < 24
+    assert np.abs(imputer.transform(frame)["y"] - 2 * x)[::5].mean() < 0.4

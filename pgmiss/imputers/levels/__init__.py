@@ -25,6 +25,8 @@ from pgmiss.storage import Arrays, section
 
 _MOST_ROWS, _MOST_CELLS = 40_000, 800_000
 _CHANCES_AT_ONCE = 1_000_000
+# Chances that are all but 0 are dropped, which must not let the rest claim certainty.
+_SUREST = 0.995
 
 
 class Assigned(NamedTuple):
@@ -44,7 +46,7 @@ class Assigned(NamedTuple):
         if fills.variables[at].categorical:
             # A baseline's own shares are too sure, so they are held to how often it was right.
             held = np.minimum(chance, fills.probability[at, rows])
-            fills.probability[at, rows] = np.where(calibrated, chance, held)
+            fills.probability[at, rows] = np.where(calibrated, chance, held).clip(max=_SUREST)
         if at in fills.chances:
             fills.chances[at][rows] = mean
         if fills.bounds is not None:
