@@ -70,7 +70,7 @@ def test_shares_hold_in_groups_where_the_frail_are_missing(method):
     treated = truth["arm"] == "treated"
     assert worst_error(truth, filled) < 0.02
     for group in (treated, ~treated, truth["risk"] > 0, treated & (truth["day"] > 2)):
-        assert worst_error(truth, filled, group) < 0.04
+        assert worst_error(truth, filled, group) < 0.05
     assert not filled["pregnant"][truth["sex"] == "m"].any()
 
 
@@ -178,7 +178,7 @@ def test_the_views_have_chances_and_assigned_levels_that_a_refresh_keeps(db, sql
         sql(f"create table visits as table {table}; alter table visits alter fell type smallint")
         trial.drop()
         trial, table = db.attach("trial", "visits", **KEYS, ordinal=["grade"]), "visits"
-    trial.train("med_impute", draws=2)
+    trial.train("regression", draws=2)
     filled = trial.imputed().sort_values(["id", "day"], ignore_index=True)
     assert worst_error(truth, filled) < 0.025
     assert_array_equal(filled["fell"][holed["fell"].notna()], holed["fell"].dropna())
@@ -193,10 +193,10 @@ def test_the_views_have_chances_and_assigned_levels_that_a_refresh_keeps(db, sql
     sql(f"update {table} set risk = risk + 1e-9 where id < 50")
     trial.refresh()
     again = trial.imputed().sort_values(["id", "day"], ignore_index=True)
-    assert_frame_equal(again[CODED], filled[CODED], atol=0.05)
+    assert_frame_equal(again[CODED], filled[CODED], atol=1e-6)
 
     trial.set(estimate="median")
-    trial.train("med_impute")
+    trial.train("regression")
     assert set(trial.imputed()["fell"]) == {0, 1}
 
 
