@@ -329,7 +329,7 @@ def _with_numbers(column: "pd.Series[Any]", gaps: np.ndarray, values: Floats) ->
     elif types.is_float_dtype(column):
         values = values.astype(column.dtype.type)
     else:
-        column = column.astype(np.float64)
+        column = pd.Series(_as_numbers(column))
     filled = column.array.copy()
     filled[gaps] = values
     return filled

@@ -112,10 +112,10 @@ def test_only_a_column_of_numbers_gets_a_chance():
     holed = at_random(study(100))
     fell, gaps = holed["fell"], holed["fell"].isna()
     kinds = {"Int64": fell.astype("Int64"), "category": fell.astype("category")}
-    kinds["text"] = fell.map({0: "0", 1: "1"})
+    kinds |= {"text": fell.map({0: "0", 1: "1"}), "object": kinds["Int64"].astype(object)}
     for kind, column in kinds.items():
         filled = imputer().fit_transform(holed.assign(fell=column))["fell"][gaps]
-        assert (filled.nunique() > 2) == (kind == "Int64")
+        assert (filled.nunique() > 2) == (kind in ("Int64", "object"))
     empty = holed[:6].assign(fell=None)
     assert imputer().fit(holed).transform(empty)["fell"].between(0, 1, "neither").any()
 
