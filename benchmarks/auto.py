@@ -76,7 +76,7 @@ def main():
                 "subject_median",
                 "subject_mean",
                 "linear",
-                *("miceforest", "saits_full") * live,
+                *("miceforest", "saits", "saits_full") * live,
             ):
                 methods[peer] = partial(peers.PEERS[peer], replace(data, frame=holed))
             filled = []
@@ -102,10 +102,12 @@ def main():
                 | {"RMSE": errors[1][1], "Best peer's RMSE": best[1], "Covered": f"{covered:.1%}"}
             )
     table(rows)
-    found = pd.DataFrame(rows)
+    # PhysioNet has no recorded run of SAITS to its end, and a brief one would flatter `auto`.
+    found = pd.DataFrame(rows).query("Panel != 'physionet'")
     for error in ("MAE", "RMSE"):
         ratios = found[error] / found[f"Best peer's {error}"]
-        print(f"{error}: lowest in {(ratios < 1).sum()}; {1 - ratios.mean():.1%} lower on average.")
+        lowest = f"lowest in {(ratios < 1).sum()} of {len(ratios)}"
+        print(f"{error}, but for physionet: {lowest}; {1 - ratios.mean():.1%} lower on average.")
     beyond = [int((np.abs(biases) > limit).sum()) for limit in (1.96, 3)]
     print(
         f"Of {len(biases)} biases, {beyond[0]} pass 1.96 standard errors, and {beyond[1]} pass 3."
