@@ -83,7 +83,7 @@ def train(
             model,
             incumbent,
             gate.Trial(holdout, fills.values, model_saw_them=not once),
-            lambda rows, cells: refill(rows, cells, *incumbent.recipe).values,
+            lambda rows, cells: refill(rows, cells, *_on_same_device(incumbent, options)).values,
         )
     return Trained(model, scores + model.own_scores(), verdict, beaten_by)
 
@@ -106,6 +106,15 @@ def _only_grew(
 ) -> bool:
     before, now = ({each.name for each in side.variables} for side in (earlier, panel))
     return before < now and earlier.recipe == (method, settings, options)
+
+
+def _on_same_device(
+    incumbent: Model, options: Mapping[str, Any]
+) -> tuple[str, Settings, Mapping[str, Any]]:
+    """Its recipe, on the device in `options`: the GPU that it asked for may be gone."""
+    method, settings, own = incumbent.recipe
+    device = {"device": options.get("device", "auto")} if "device" in own else {}
+    return method, settings, {**own, **device}
 
 
 def refill(
