@@ -108,8 +108,11 @@ class Training:
                     outcome,
                     trained_predictor_id=new.id,
                     predictor_verdict=new.verdict.reason,
-                    remarks=self._remarks(new.model),
+                    remarks=(*outcome.remarks, *self._remarks(new.model)),
                 )
+            if fault := facts["summary"].get("gpu_fault"):
+                said = f"Model {new.id} was trained on the CPU. {fault}"
+                outcome = replace(outcome, remarks=(*outcome.remarks, said))
         return replace(outcome, remarks=self._said + outcome.remarks)
 
     def _remarks(self, predictor: OutcomeModel) -> tuple[str, ...]:
