@@ -3,7 +3,10 @@
 It needs no database and no data.
 """
 
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
+from multiprocessing import get_context
 
 import numpy as np
 import torch
@@ -69,25 +72,30 @@ def batching(device, hidden):
     }
 
 
-def whole(subjects, visits):
-    truth, categorical = cohort(subjects, visits)
+def in_new_process(function, *arguments):
+    """As a job is run, so that starting a GPU is part of the time."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def whole(subjects, device):
+    truth, categorical = cohort(subjects, 20)
     holed = hide(truth, 0.2)
-    for device in DEVICES:
-        options = {"method": "multimodal_gru", "options": {"device": device}}
-        imputer = pgmiss.Imputer("id", "day", categorical=categorical, **options)
-        fitting = timed(partial(imputer.fit, holed))[0]
-        filling, filled = timed(partial(imputer.transform, holed))
-        error = ((filled - truth) / truth.std()).drop(columns=categorical).where(holed.isna())
-        yield {
-            "Rows": len(truth),
-            "Device": device,
-            "Fit, s": fitting,
-            "Fill (CPU), s": filling,
-            "RMSE": float(np.sqrt(np.nanmean(error**2))),
-        }
+    options = {"method": "multimodal_gru", "options": {"device": device}}
+    imputer = pgmiss.Imputer("id", "day", categorical=categorical, **options)
+    fitting = timed(partial(imputer.fit, holed))[0]
+    filling, filled = timed(partial(imputer.transform, holed))
+    error = ((filled - truth) / truth.std()).drop(columns=categorical).where(holed.isna())
+    return {
+        "Rows": len(truth),
+        "Device": device,
+        "Fit, s": fitting,
+        "Fill (CPU), s": filling,
+        "RMSE": float(np.sqrt(np.nanmean(error**2))),
+    }
 
 
 def main():
     table(batching(device, hidden) for device in DEVICES for hidden in (8, 32))
-    list(whole(20, 10))
-    table(row for subjects in (500, 5000, 50_000) for row in whole(subjects, 20))
+    whole(20, "cpu")  # Numba compiles.
+    table(in_new_process(whole, *each) for each in product((500, 5000, 50_000), DEVICES))

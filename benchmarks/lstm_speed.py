@@ -1,18 +1,24 @@
 """An epoch of the LSTM, beside the same net as a plain padded PyTorch loop. Needs no database."""
 
+from functools import partial
+from itertools import pairwise, product, starmap
+
 import numpy as np
 import torch
 from torch import nn
 
+import pgmiss
 from benchmarks import diaries
 from benchmarks.common import present, table, timed
+from benchmarks.gru_speed import DEVICES, in_new_process
 from pgmiss.networks import lstm as net
-from pgmiss.networks.training import on_threads
-from pgmiss.outcome_pipeline import prepare
+from pgmiss.networks.training import WARM_UP_STEPS, on_threads
+from pgmiss.outcome_pipeline import prepare, train
 from pgmiss.predictors.lstm import Lstm
 from pgmiss.predictors.target import Target
 
 PADDINGS = ("minimal", "partial", "complete")
+TARGET = Target("condition", "6", dated=True)
 
 
 class Plain(nn.Module):
@@ -38,18 +44,32 @@ class Plain(nn.Module):
         return self.head(x)[..., 0]
 
 
-def plain_epoch(inputs, cases, batch, device):
+class Stock(nn.Module):
+    """Another net, with no recurrent dropout, which can be torch's own fused layers."""
+
+    def __init__(self, features):
+        super().__init__()
+        self.layers = nn.ModuleList(starmap(nn.LSTM, pairwise((features, *net.SIZES))))
+        self.head = nn.Linear(net.SIZES[-1], 1)
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = nn.functional.dropout(layer(x)[0], net.DROPOUT)
+        return self.head(x)[..., 0]
+
+
+def plain_epoch(kind, inputs, cases, batch, device):
     """Each batch of subjects is padded to its own longest."""
     sizes = np.diff(cases.inputs.starts).tolist()
     series, labels = (
         torch.tensor(each, dtype=torch.float32, device=device).split(sizes)
         for each in (inputs, cases.labels)
     )
-    model = Plain(inputs.shape[1]).to(device)
+    model = kind(inputs.shape[1]).to(device)
     optimiser = torch.optim.Adam(model.parameters())
 
-    def epoch():
-        for picks in torch.randperm(len(sizes)).split(batch):
+    def learn(batches):
+        for picks in batches:
             x = nn.utils.rnn.pad_sequence([series[at] for at in picks])
             y = nn.utils.rnn.pad_sequence([labels[at] for at in picks], padding_value=-1)
             loss = nn.functional.binary_cross_entropy_with_logits(model(x)[y >= 0], y[y >= 0])
@@ -58,7 +78,9 @@ def plain_epoch(inputs, cases, batch, device):
             optimiser.step()
         return loss.item()
 
-    return timed(epoch)[0]
+    batches = torch.randperm(len(sizes), generator=torch.manual_seed(0)).split(batch)
+    learn(batches[:1])  # A GPU loads its kernels.
+    return timed(partial(learn, batches))[0]
 
 
 def our_epoch(cases, **options):
@@ -71,31 +93,46 @@ def our_epoch(cases, **options):
     trainer, steps = lesson.trainer(
         model.stream(cases, counted, random), counted, np.zeros(1), random
     )
-    trainer.advance(2)
+    trainer.advance(WARM_UP_STEPS + 1)
     # Reading the weights waits for a GPU.
+    trainer.weights()
     [(seconds, _)] = on_threads(timed, [lambda: (trainer.advance(steps), trainer.weights())])
     return seconds, inputs
 
 
+def epochs(cases, device):
+    ours, inputs = our_epoch(cases, device=device)
+    for (title, kind), batch in product({"same net": Plain, "`nn.LSTM`": Stock}.items(), (64, 673)):
+        theirs = plain_epoch(kind, inputs, cases, batch, device)
+        yield {
+            "Device": device,
+            "Epoch, s": ours,
+            "Loop": title,
+            "Its batch": batch,
+            "Its epoch, s": theirs,
+            "Times faster": theirs / ours,
+        }
+
+
+def with_folds(subjects, device):
+    frame = pgmiss.make_surveys(subjects, 65, entries=74, missing=0.7)
+    panel = diaries.as_panel(frame.rename(columns={"athlete": "id"}))
+    seconds, trained = timed(partial(train, prepare(panel, TARGET, "lstm", {"device": device})))
+    areas = {(s.method, s.validation): s.value for s in trained.scores if s.metric == "auroc"}
+    return {
+        "Entries": len(frame),
+        "Device": device,
+        "Train, s": seconds,
+        "AUROC": areas["lstm", "unseen subjects"],
+    }
+
+
 def main():
-    target = Target("condition", "6", dated=True)
-    cases = prepare(diaries.as_panel(diaries.paper_cohort()), target, "lstm", {}).table.cases
+    cases = prepare(diaries.as_panel(diaries.paper_cohort()), TARGET, "lstm", {}).table.cases
     print(f"{len(cases):,} entries; the longest subject has {np.diff(cases.inputs.starts).max()}.")
-    rows = []
-    for device in ["cpu"] + ["cuda"] * torch.cuda.is_available():
-        ours, inputs = our_epoch(cases, device=device)
-        for batch in (64, 673):
-            theirs = plain_epoch(inputs, cases, batch, device)
-            rows.append(
-                {
-                    "Device": device,
-                    "Epoch, s": ours,
-                    "Plain loop's batch": batch,
-                    "Its epoch, s": theirs,
-                    "Times faster": theirs / ours,
-                }
-            )
-    table(rows)
+    table(row for device in DEVICES for row in epochs(cases, device))
+    with_folds(10, "cpu")  # Numba compiles.
+    table(in_new_process(with_folds, *each) for each in product((60, 600, 5970), DEVICES))
     sets = {"made-up cohort": cases}
     for title, path, read, target in (
         ("SoccerMon", diaries.SOCCER, diaries.soccer, Target("readiness", "7")),

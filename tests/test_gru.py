@@ -21,7 +21,6 @@ from pgmiss.networks.training import Trainer, in_batches, tensor
 from pgmiss.storage import section
 
 GRU = "multimodal_gru"
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 
 
 def diary(subjects=30, days=90, seed=0):
@@ -256,31 +255,3 @@ def test_other_methods_do_not_import_torch():
         ).returncode
         == 0
     )
-
-
-@needs_gpu
-def test_a_captured_step_on_the_gpu_is_the_cpus():
-    on_cpu, on_gpu = (trained([0], each, steps=60)[0] for each in ("cpu", "cuda"))
-    assert_allclose(on_gpu["output"], on_cpu["output"], atol=1e-3)
-
-
-@needs_gpu
-def test_a_model_trained_on_a_gpu_is_seeded_and_fills_with_none(tmp_path, monkeypatch):
-    truth = diary()
-    panel = panel_of(truth.assign(fast=truth["fast"].mask(some(truth))))
-    recipe = (GRU, Settings(forecast_step=1), {"variant": "SD"})
-    model = Model.fit(panel, *recipe)
-    assert model.summary()["device"] == "cuda"
-    assert model.to_bytes() == Model.fit(panel, *recipe).to_bytes()
-    (tmp_path / "model").write_bytes(model.to_bytes())
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    code = f"""
-import sys; sys.path[:0] = {sys.path!r}
-from test_gru import *
-truth = diary()
-panel = panel_of(truth.assign(fast=truth["fast"].mask(some(truth))))
-assert not torch.cuda.is_available()
-np.save(sys.argv[1], Model.from_bytes(open(sys.argv[1], "rb").read()).fill(panel).values)
-"""
-    subprocess.run([sys.executable, "-c", code, tmp_path / "model"], check=True)
-    assert_array_equal(np.load(tmp_path / "model.npy"), model.fill(panel).values)

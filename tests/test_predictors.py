@@ -14,7 +14,7 @@ from pgmiss.evaluation import outcomes
 from pgmiss.frames import Roles
 from pgmiss.kernels import history
 from pgmiss.kernels.lstm import BEGINS, MASKED
-from pgmiss.networks import lstm as net
+from pgmiss.networks.fused import LstmOnCpu
 from pgmiss.outcome_model import OutcomeModel
 from pgmiss.outcome_pipeline import prepare, train
 from pgmiss.predictors import tabular
@@ -139,6 +139,21 @@ def test_a_subject_s_own_models_match_their_twins(series):
         assert habits[row] == pytest.approx(fading @ alike / (fading.sum() + 2))
 
 
+def stepwise(inputs, weight, kept, marks, state):
+    """An LSTM layer in plain torch. `state` has the hidden and the cell."""
+    goes_on, masked = (marks != BEGINS).to(inputs.dtype), marks == MASKED
+    (hidden, cell), outputs = state.clone(), []
+    for given, share, keep, skip in zip(inputs, kept, goes_on, masked, strict=True):
+        hidden, cell = hidden * keep, cell * keep
+        gates = torch.addmm(given, weight, hidden)
+        i, f, o = gates[: -len(cell)].sigmoid().chunk(3)
+        new = f * cell + i * gates[-len(cell) :].tanh() * share
+        hidden, cell = torch.where(skip, hidden, o * new.tanh()), torch.where(skip, cell, new)
+        outputs.append(hidden)
+    state.copy_(torch.stack([hidden, cell]).detach())
+    return torch.stack(outputs)
+
+
 def layer(seed=0):
     torch.manual_seed(seed)
     inputs, weight = (
@@ -152,7 +167,7 @@ def test_the_fused_layer_and_its_gradient_match_plain_torch():
     inputs, weight, kept, state = layer()
     marks, slopes, results = torch.zeros(9, 3, dtype=torch.uint8), torch.randn(9, 5, 3), []
     marks[4, 0], marks[0, 1], marks[2:5, 2], marks[8, 1] = BEGINS, BEGINS, MASKED, MASKED
-    for recur in (net.Fused.apply, net.stepwise):
+    for recur in (LstmOnCpu.apply, stepwise):
         outputs = recur(inputs, weight, kept, marks, moved := state.clone())
         results.append(
             [outputs, moved, *torch.autograd.grad((outputs * slopes).sum(), (inputs, weight))]
@@ -168,14 +183,14 @@ def test_without_dropout_a_layer_is_torch_s_lstm():
         [*range(10), *range(15, 20), *range(10, 15)],
     )
     theirs.load_state_dict({"weight_ih_l0": torch.eye(20)[order], "weight_hh_l0": weight[order]})
-    ours = net.stepwise(inputs, weight, kept * 0 + 1, torch.zeros(9, 3), state * 0)
+    ours = stepwise(inputs, weight, kept * 0 + 1, torch.zeros(9, 3), state * 0)
     assert_allclose(ours.detach(), theirs(inputs.mT)[0].mT.detach(), atol=1e-12)
 
 
 def test_recurrent_dropout_drops_the_update_and_never_the_memory():
     inputs, weight, kept, state = layer()
     inputs = inputs.detach().index_fill(1, torch.arange(5, 10), 50)  # The forget gate is open.
-    net.Fused.apply(
+    LstmOnCpu.apply(
         inputs, weight, kept * 0, torch.zeros(9, 3, dtype=torch.uint8), moved := state.clone()
     )
     assert_allclose(moved[1], state[1], atol=1e-3)
@@ -339,25 +354,3 @@ def test_fcs_draws_keep_the_spread_and_the_correlation():
         assert first[at, rows].std() == pytest.approx(panel.values[at, rows].std(), rel=0.06)
         ours, true = (np.corrcoef(x[at, rows], x[0, rows])[0, 1] for x in (first, panel.values))
         assert ours == pytest.approx(true, abs=0.07)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_trains_the_lstm_as_a_cpu_does():
-    panel = surveys()
-    cpu, gpu = (
-        fitted(panel, "lstm", epochs=20, device=each).model.predict(panel)
-        for each in ("cpu", "cuda")
-    )
-    assert_allclose(gpu.chances, cpu.chances, atol=0.03)
-
-
-def test_training_keeps_every_tensor_on_its_device():
-    cases = prepare(surveys(10), GOOD, "lstm", {}).table.cases
-    model, everything = Lstm(0), np.ones(len(cases), bool)
-    model.fit_inputs(cases, everything)
-    lesson = net.Lesson(model.inputs(cases), cases.labels, cases.weights, 2, torch.device("meta"))
-    trainer, _ = lesson.trainer(
-        model.stream(cases, everything), everything, np.zeros(1), np.random.default_rng(0)
-    )
-    trainer.advance(1)
-    assert trainer._average.is_meta

@@ -1,7 +1,13 @@
-"""Choosing where a network trains. A GPU is used only once it has trained as the CPU does."""
+"""Choosing where a network trains. A GPU is used only once it has trained as the CPU does.
 
+Only training ever uses one. Fills and predictions are made on the CPU, from plain arrays.
+"""
+
+import logging
+import os
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -10,98 +16,34 @@ import torch
 
 from pgmiss.errors import InputError
 from pgmiss.kernels.runtime import on_this_thread
-from pgmiss.kernels.windows import FIELDS
-from pgmiss.networks import grus, joining, lstm
-from pgmiss.networks.training import WARM_UP_STEPS, Trainer, in_batches, tensor
+from pgmiss.networks import trials
 from pgmiss.storage import Arrays, as_array
 
-_CPU = torch.device("cpu")
-# No other thread may use the GPU while a step is captured, so fits take turns.
-_LOCK = threading.Lock()
-# Some are replays of the captured step.
-_TRIAL_STEPS = WARM_UP_STEPS + 4
-# A share of how far the weights moved. Rounding stays far below it.
-_TOLERANCE = 0.02
+Fit = Callable[[torch.device], Arrays]
+
+# By process, because a forked child may inherit a lock that no thread of its own will release.
+_LOCKS: dict[int, threading.Lock] = {}
+# An error is not cached, so a GPU that was only short of memory is tried again.
+_difference = cache(trials.difference)
 
 
-def fit_on(choice: str, fit: Callable[[torch.device], Arrays]) -> Arrays:
-    """What `fit` gives on the device for `choice`, and a record of that device for `summary`.
+def fit_on(choice: str, fit: Fit, trial: trials.Trial, large: bool) -> Arrays:
+    """What `fit` gives on the device for `choice`, with a record of that device for `summary`.
 
-    If the GPU fails, `auto` calls `fit` again with the CPU, so it must start afresh each time.
+    `auto` takes a GPU only if the work is `large` enough to repay starting one. If the GPU fails,
+    it calls `fit` again with the CPU, so `fit` must start afresh each time.
     """
-    gpu, record = None if choice == "cpu" else _find_gpu(), {"on_gpu": np.array([False])}
-    fault = "Torch finds no GPU."
-    if gpu is not None:
-        # The pool's threads may all be waiting for the lock, so its holder cannot wait for them.
-        with _LOCK, on_this_thread():
-            if not (fault := _check(gpu)):
-                try:
-                    return fit(gpu) | {"on_gpu": np.array([True])}
-                except RuntimeError as error:
-                    fault = f"Training failed on the GPU ({_describe(error)})."
-        record["gpu_fault"] = as_array(fault)
+    record = {"on_gpu": np.array([False])}
+    gpu = _find_gpu() if choice == "cuda" or (choice == "auto" and large) else None
+    if gpu is None and choice != "cuda":
+        return fit(torch.device("cpu")) | record
+    result = "Torch finds no GPU." if gpu is None else _attempt(fit, trial, gpu)
+    if not isinstance(result, str):
+        return result | {"on_gpu": np.array([True])}
     if choice == "cuda":
-        raise InputError(f"device is 'cuda', which cannot be used. {fault} Use 'auto' or 'cpu'.")
-    return fit(_CPU) | record
-
-
-def _find_gpu() -> torch.device | None:
-    """Torch only counts devices. It may have no kernels for the one that it finds."""
-    return torch.device("cuda") if torch.cuda.is_available() else None
-
-
-@cache
-def _check(device: torch.device) -> str:
-    """Why `device` cannot be trusted, or nothing if it can."""
-    expected = _trial(_CPU)
-    try:
-        found = _trial(device)
-    except Exception as error:
-        return f"A trial step failed on the GPU ({_describe(error)})."
-    for name, change in expected.items():
-        if not np.abs(found[name] - change).mean() <= _TOLERANCE * np.abs(change).mean() + 1e-7:
-            return f"A trial step on the GPU differed from the CPU's, in {name}."
-    return ""
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}".splitlines()[0]
-
-
-def _trial(device: torch.device) -> Arrays:
-    """How far a few steps on made-up data move the weights of each kind of network."""
-    changes = {}
-    for net, trainer in _trainers(device):
-        # A copy, since on a CPU the arrays are views of the weights that go on to change.
-        before = {name: each.copy() for name, each in trainer.weights().items()}
-        trainer.advance(_TRIAL_STEPS)
-        for name, after in trainer.weights().items():
-            changes[f"the {net}'s {name} weights"] = after - before[name]
-    return changes
-
-
-def _trainers(device: torch.device) -> Iterator[tuple[str, Trainer]]:
-    random, rows, rate = np.random.default_rng(0), 192, 0.01
-
-    def made_up(*shape: int) -> torch.Tensor:
-        return tensor(random.random((*shape, rows)), device)
-
-    def batches(examples: list[torch.Tensor]) -> list[torch.Tensor]:
-        return [in_batches(each, rows // 3) for each in examples]
-
-    start = {name: each[None] for name, each in grus.start(2, 8, random).items()}
-    examples = grus.examples(made_up(1, FIELDS, 2), made_up(1, grus.AHEAD, 2))
-    yield "GRU", Trainer(start, grus.loss(None), batches(examples), rate)
-
-    examples = joining.prepare(made_up(2, grus.AHEAD + 3, 2), fills=True)
-    examples += [made_up(1, 2), made_up(1, 2).round(), made_up(2).round(), made_up(2).round()]
-    start = joining.start(2, 2, True, False, random)
-    yield "joining net", Trainer(start, joining.loss(None), batches(examples), rate)
-
-    inputs, labels = random.normal(size=(rows, 3)), random.random(rows).round()
-    lesson = lstm.Lesson(inputs, labels, np.ones(rows), 2, device)
-    stream = lstm.Stream(np.arange(rows), np.arange(0, rows + 1, 16))
-    yield "LSTM", lesson.trainer(stream, np.ones(rows, bool), np.zeros(1), random)[0]
+        raise InputError(f"device is 'cuda', which cannot be used. {result} Use 'auto' or 'cpu'.")
+    _log_once(result)
+    return fit(torch.device("cpu")) | record | {"gpu_fault": as_array(result)}
 
 
 def summary(state: Arrays) -> dict[str, Any]:
@@ -110,3 +52,64 @@ def summary(state: Arrays) -> dict[str, Any]:
     if "gpu_fault" in state:
         shown["gpu_fault"] = state["gpu_fault"].tobytes().decode()
     return shown
+
+
+def _find_gpu() -> torch.device | None:
+    """Torch only counts devices. It may have no kernels for the one that it finds."""
+    return torch.device("cuda") if torch.cuda.is_available() else None
+
+
+def _attempt(fit: Fit, trial: trials.Trial, gpu: torch.device) -> Arrays | str:
+    """What `fit` gives on `gpu`, or why it gave nothing."""
+    with _sole_use(), _full_precision():
+        try:
+            differing = _difference(trial, gpu)
+        except Exception as error:
+            return f"A trial step failed on the GPU ({_describe(error)})."
+        if differing:
+            return f"A trial step on the GPU differed from the CPU's, in {differing}."
+        try:
+            return fit(gpu)
+        except RuntimeError as error:
+            return f"Training failed on the GPU ({_describe(error)})."
+
+
+@contextmanager
+def _sole_use() -> Iterator[None]:
+    """No other thread may use the GPU while a step is captured, so fits take turns."""
+    # The pool's threads may all be waiting for the lock, so its holder cannot wait for them.
+    with _LOCKS.setdefault(os.getpid(), threading.Lock()), on_this_thread():
+        try:
+            yield
+        finally:
+            # Other processes may need the memory. After some faults every CUDA call fails.
+            with suppress(RuntimeError):
+                torch.cuda.empty_cache()
+
+
+@contextmanager
+def _full_precision() -> Iterator[None]:
+    """The program around us may have traded digits for speed, with TF32 or autocast."""
+    matmul = torch.backends.cuda.matmul
+    # Torch 2.9 renamed the setting, and refuses to read the old one once the new one is set.
+    name, full = (
+        ("fp32_precision", "ieee") if hasattr(matmul, "fp32_precision") else ("allow_tf32", False)
+    )
+    before = getattr(matmul, name)
+    setattr(matmul, name, full)
+    try:
+        with torch.autocast("cuda", enabled=False):
+            yield
+    finally:
+        setattr(matmul, name, before)
+
+
+def _describe(error: Exception) -> str:
+    """Its first sentence. Torch goes on with advice on debugging."""
+    return f"{type(error).__name__}: {error}".splitlines()[0].split(". ")[0].rstrip(".")
+
+
+@cache
+def _log_once(fault: str) -> None:
+    """For the models that are not kept, such as a fold's, this is the only record."""
+    logging.getLogger("pgmiss").warning("%s Training on the CPU instead.", fault)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from pgmiss.networks.grus import AHEAD, soften
-from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
+from pgmiss.networks.training import Loss, Weights, cell_losses, tensor, uniform
 from pgmiss.storage import Arrays
 
 _LAYERS = 5
@@ -50,7 +50,7 @@ def factorise(weights: Arrays) -> Arrays:
     """S: each hidden layer as two thin matrices, from its largest singular values."""
     smaller = dict(weights)
     for name in ("first", *(f"layer_{layer}" for layer in range(1, _LAYERS))):
-        left, sizes, right = torch.linalg.svd(torch.tensor(weights[name]), full_matrices=False)
+        left, sizes, right = torch.linalg.svd(tensor(weights[name]), full_matrices=False)
         roots = sizes[..., : max(sizes.shape[-1] // _PARTS, 1)].sqrt()
         smaller[name] = (left[..., : roots.shape[-1]] * roots[..., None, :]).numpy()
         smaller[f"{name}_in"] = (right[..., : roots.shape[-1], :] * roots[..., None]).numpy()

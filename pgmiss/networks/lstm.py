@@ -5,7 +5,7 @@ to padding, however uneven their lengths, and every batch has one shape, which a
 The state carries over from one batch to the next; gradients go back within a batch.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import gcd
@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pgmiss.kernels import lstm as kernels
 from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
+from pgmiss.networks.fused import LstmOnCpu, LstmOnGpu
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
 from pgmiss.panel import Floats, Ints
 from pgmiss.storage import Arrays
@@ -68,39 +68,6 @@ class Stream:
         return rows.view(count, _STEPS, -1), marks.view(count, _STEPS, -1)
 
 
-def stepwise(inputs: Tensor, weight: Tensor, kept: Tensor, marks: Tensor, state: Tensor) -> Tensor:
-    """`kernels.forward` in torch, for a GPU. `state` has the hidden and the cell."""
-    goes_on, masked = (marks != BEGINS).to(inputs.dtype), marks == MASKED
-    (hidden, cell), outputs = state.clone(), []
-    for given, share, keep, skip in zip(inputs, kept, goes_on, masked, strict=True):
-        hidden, cell = hidden * keep, cell * keep
-        gates = torch.addmm(given, weight, hidden)
-        i, f, o = gates[: -len(cell)].sigmoid().chunk(3)
-        new = f * cell + i * gates[-len(cell) :].tanh() * share
-        hidden, cell = torch.where(skip, hidden, o * new.tanh()), torch.where(skip, cell, new)
-        outputs.append(hidden)
-    state.copy_(torch.stack([hidden, cell]).detach())
-    return torch.stack(outputs)
-
-
-class Fused(torch.autograd.Function):
-    """`stepwise` on a CPU, where its many small operations would take most of the time."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, kept: Tensor, marks: Tensor, state: Tensor
-    ) -> Tensor:
-        given = [each.detach().contiguous().numpy() for each in (inputs, weight, kept, marks)]
-        outputs, gates, squashed, hiddens, cells = kernels.forward(*given, *state.numpy())
-        ctx.saved, ctx.hiddens = (*given[1:], gates, squashed, cells), torch.from_numpy(hiddens)
-        return torch.from_numpy(outputs)
-
-    @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        by_inputs = torch.from_numpy(kernels.backward(slopes.contiguous().numpy(), *ctx.saved))
-        return by_inputs, torch.bmm(by_inputs, ctx.hiddens.mT).sum(0), None, None, None
-
-
 def outputs(
     weights: Weights, inputs: Tensor, marks: Tensor, states: Sequence[Tensor], kept: Tensor | None
 ) -> Tensor:
@@ -108,7 +75,8 @@ def outputs(
 
     `kept` is (2, steps, units, lanes): what dropout leaves of the candidates, and of the outputs.
     """
-    below, recur = inputs.mT, stepwise if inputs.device.type != "cpu" else Fused.apply
+    recur: Callable[..., Tensor] = LstmOnCpu.apply if inputs.is_cpu else LstmOnGpu.apply
+    below = inputs.mT
 
     def linear(name: str) -> Tensor:
         return torch.baddbmm(

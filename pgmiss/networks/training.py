@@ -5,7 +5,7 @@ stops by itself, so each comes out as it would alone.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from math import log
 from typing import Any
 
@@ -65,6 +65,12 @@ def cell_losses(error: Tensor, absolute: Tensor | None) -> Tensor:
     )
 
 
+@cache
+def _side_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all trainers, since cuBLAS keeps a workspace for each stream that it meets."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class Trainer:
     """Adam, written out on one flat tensor: few kernels, and no import of torch's compiler."""
 
@@ -78,25 +84,30 @@ class Trainer:
         self._average = self._flat.detach().clone()
         self._mean, self._square = torch.zeros_like(self._average), torch.zeros_like(self._average)
         self._count = torch.zeros(1, dtype=torch.int64, device=data[0].device)
-        self._stream = torch.cuda.Stream() if self._flat.is_cuda else None  # type: ignore[no-untyped-call]
+        self._stream = _side_stream(self._flat.device) if self._flat.is_cuda else None
         self._warm_steps = 0
 
     def run(
         self, held_out: Sequence[Tensor], max_steps: int, steps_per_check: int = 20
     ) -> tuple[Arrays, NDArray[np.int64]]:
         """Each network's weights at its best loss on the batch `held_out`, and its step then."""
-        best, lowest = self._average.clone(), self._check(held_out)
+        best, lowest = self._average.clone(), self.losses(held_out)
         best_step, waited = np.zeros((2, len(lowest)), np.int64)
         done = 0
         while done < max_steps and (waited < _PATIENCE).any():
             self.advance(steps := min(steps_per_check, max_steps - done))
-            done, loss = done + steps, self._check(held_out)
+            done, loss = done + steps, self.losses(held_out)
             better = (waited < _PATIENCE) & (loss < lowest)
             waited = np.where(better & (loss < lowest * (1 - _LEAST_GAIN)), 0, waited + 1)
             lowest[better], best_step[better] = loss[better], done
             chosen = torch.from_numpy(better[:, None]).to(best.device)
             best = torch.where(chosen, self._average, best)
         return self.weights(best), best_step
+
+    def losses(self, held_out: Sequence[Tensor]) -> NDArray[np.float32]:
+        """Each network's mean loss on the batch `held_out`."""
+        total, cells = self._loss(self._named(self._average), held_out)
+        return (total / cells.clamp(min=1)).cpu().numpy()
 
     def weights(self, flat: Tensor | None = None) -> Arrays:
         named = self._named((self._average if flat is None else flat).cpu())
@@ -131,7 +142,8 @@ class Trainer:
 
     def _step(self) -> None:
         batch = [each.index_select(0, self._count % len(each))[0] for each in self._data]
-        with torch.enable_grad():
+        # Torch would hand a GPU's gradient to another thread, outside the capture's checks.
+        with torch.enable_grad(), torch.autograd.set_multithreading_enabled(False):
             total, cells = self._loss(self._named(self._flat), batch)
             [gradient] = torch.autograd.grad((total / cells.clamp(min=1)).sum(), self._flat)
         flat = self._flat.detach()
@@ -145,10 +157,6 @@ class Trainer:
         flat.mul_(1 - self._rate * self._decay)
         flat.addcdiv_(self._mean * size, self._square.sqrt().add_(1e-8), value=-1)
         self._average.lerp_(flat, _AVERAGING)
-
-    def _check(self, held_out: Sequence[Tensor]) -> NDArray[np.float32]:
-        total, cells = self._loss(self._named(self._average), held_out)
-        return (total / cells.clamp(min=1)).cpu().numpy()
 
     def _named(self, flat: Tensor) -> Weights:
         parts = flat.split_with_sizes([int(np.prod(each[1:])) for each in self._shapes.values()], 1)

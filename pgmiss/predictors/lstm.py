@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 _MOST_PADDED_STEPS = 50_000_000
 _MOST_STEPS, _STEPS_PER_CHECK = 3000, 40
 _VALIDATION_ROWS = 20_000
+# With fewer, a CPU is done before a GPU has repaid its start. docs/benchmarks.md has the times.
+_FEWEST_GPU_ROWS = 100_000
 
 
 @dataclass
@@ -53,12 +55,13 @@ class Lstm(Predictor):
             raise InputError(f"min_answered is {self.min_answered!r}. Use a share from 0 to 1.")
 
     def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        from pgmiss.networks import gpu
+        from pgmiss.networks import gpu, trials
 
         self.fit_inputs(table.cases, training)
-        self.state |= gpu.fit_on(
-            self.device, partial(self._fit_nets, table.cases, training, validation)
-        )
+        fit = partial(self._fit_nets, table.cases, training, validation)
+        # By all of the rows, so that the folds and the model that they score have one device.
+        large = len(table.cases) >= _FEWEST_GPU_ROWS
+        self.state |= gpu.fit_on(self.device, fit, trials.of_lstm, large)
 
     def summary(self) -> dict[str, Any]:
         from pgmiss.networks import gpu
@@ -71,7 +74,8 @@ class Lstm(Predictor):
     ) -> Arrays:
         from pgmiss.networks.lstm import Lesson
 
-        nets, random = {}, np.random.default_rng(self.seed)
+        nets: Arrays = {}
+        random = np.random.default_rng(self.seed)
         stream, checked = (
             self.stream(cases, training, random),
             self.stream(cases, validation, random, _VALIDATION_ROWS),

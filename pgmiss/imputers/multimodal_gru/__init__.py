@@ -30,6 +30,8 @@ _CHOICES = {
     "device": ("auto", "cpu", "cuda"),
 }
 _TRAINING_CELLS = 2_000_000
+# With fewer, a CPU is done before a GPU has repaid its start. docs/benchmarks.md has the times.
+_FEWEST_GPU_CELLS = 100_000
 # Low, so that gaps do not stretch a variable's step; and lower, for the least that training sees.
 _STEP_QUANTILE, _FINEST_QUANTILE = 0.25, 0.01
 _FORECASTERS = ("multimodal_gru", "last", "subject_mean")
@@ -76,9 +78,10 @@ class MultimodalGru(Method):
         return cells
 
     def fit(self, panel: Panel) -> None:
-        from pgmiss.networks import gpu
+        from pgmiss.networks import gpu, trials
 
-        self.state = gpu.fit_on(self.device, partial(self._fit, panel))
+        large = panel.values.size >= _FEWEST_GPU_CELLS
+        self.state = gpu.fit_on(self.device, partial(self._fit, panel), trials.of_grus, large)
 
     def _fit(self, panel: Panel, device: "torch.device") -> Arrays:
         from pgmiss.imputers.multimodal_gru.fitting import Lesson

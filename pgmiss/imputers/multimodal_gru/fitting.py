@@ -1,6 +1,6 @@
 """Fitting multimodal_gru's networks, each on its own stretch of time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -24,7 +24,6 @@ from pgmiss.imputers.multimodal_gru.series import (
     sight,
     split,
 )
-from pgmiss.kernels.runtime import Item, Result
 from pgmiss.kernels.windows import LAST, MEAN
 from pgmiss.networks import grus, joining
 from pgmiss.networks.training import Trainer, in_batches, on_threads, tensor
@@ -85,7 +84,7 @@ class Lesson:
             ]
             count = max(-(-len(alike) // size), 2 if self.device.type == "cpu" else 1)
             pieces += [each.tolist() for each in np.array_split(alike, min(count, len(alike)))]
-        done = self._map(
+        done = on_threads(
             lambda piece: self._fit_grus([(groups[at], bool(way)) for at, way in piece], hidden),
             pieces,
         )
@@ -98,7 +97,7 @@ class Lesson:
     def joining(self, trained: Sequence[Arrays], variant: str) -> Arrays:
         """The net that fills and, if forecasts are wanted, the one for those with its test."""
         nets = ["fill"] if self.settings.forecast_step is None else ["fill", "ahead"]
-        done = self._map(lambda net: self._fit_joining(trained, net, variant), nets)
+        done = on_threads(lambda net: self._fit_joining(trained, net, variant), nets)
         state = {
             f"{net}.{name}": each
             for net, arrays in zip(nets, done, strict=True)
@@ -114,10 +113,6 @@ class Lesson:
     def _truths(self) -> list[Series]:
         """For each stretch, its own cells alone."""
         return [self.whole.without(self.stretch != each) for each in range(TESTING + 1)]
-
-    def _map(self, function: Callable[[Item], Result], items: list[Item]) -> list[Result]:
-        cpu = self.device.type == "cpu"
-        return on_threads(function, items) if cpu else [function(each) for each in items]
 
     def _absolute(self, channels: Ints) -> Tensor | None:
         """Where the loss is the absolute error. A level's share is a mean in any case."""

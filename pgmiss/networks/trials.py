@@ -1,0 +1,73 @@
+"""A few training steps on made-up data, to tell whether a device trains as the CPU does."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgmiss.kernels.windows import FIELDS
+from pgmiss.networks import grus, joining, lstm
+from pgmiss.networks.training import WARM_UP_STEPS, Trainer, in_batches, on_threads, tensor
+from pgmiss.storage import Arrays
+
+# For a device: each net's name, its trainer, and a batch to score it on.
+Trial = Callable[[torch.device], Iterator[tuple[str, Trainer, list[Tensor]]]]
+
+# The later ones are replays of the captured step.
+_STEPS = WARM_UP_STEPS + 4
+_ROWS, _BATCH, _RATE = 192, 64, 0.01
+# A share of how far the weights moved. Rounding stays far below it.
+_TOLERANCE = 0.02
+
+
+def difference(trial: Trial, device: torch.device) -> str | None:
+    """What came out otherwise on `device` than on the CPU, if anything."""
+    found, on_cpu = on_threads(partial(_results, trial), [device, torch.device("cpu")])
+    for name, expected in on_cpu.items():
+        # Written so that NaN counts as a difference.
+        if not np.abs(found[name] - expected).mean() <= _TOLERANCE * np.abs(expected).mean():
+            return name
+    return None
+
+
+def _results(trial: Trial, device: torch.device) -> Arrays:
+    results = {}
+    for net, trainer, held_out in trial(device):
+        # A copy, since on a CPU the arrays are views of the weights that go on to change.
+        before = {name: each.copy() for name, each in trainer.weights().items()}
+        trainer.advance(_STEPS)
+        for name, after in trainer.weights().items():
+            results[f"the {net}'s {name} weights"] = after - before[name]
+        results[f"the {net}'s loss"] = trainer.losses(held_out)
+    return results
+
+
+def of_grus(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
+    random = np.random.default_rng(0)
+
+    def made_up(*shape: int) -> Tensor:
+        return tensor(random.random((*shape, _ROWS)), device)
+
+    def batches(examples: list[Tensor]) -> list[Tensor]:
+        return [in_batches(each, _BATCH) for each in examples]
+
+    start = {name: np.stack([each, -each]) for name, each in grus.start(2, 8, random).items()}
+    examples = grus.examples(made_up(2, FIELDS, 2), made_up(2, grus.AHEAD, 2))
+    yield "GRU", Trainer(start, grus.loss(None), batches(examples), _RATE), examples
+
+    examples = joining.prepare(made_up(2, grus.AHEAD + 3, 2), fills=True)
+    examples += [made_up(1, 2), made_up(1, 2).round(), made_up(2).round(), made_up(2).round()]
+    start = joining.start(2, 2, True, False, random)
+    yield "joining net", Trainer(start, joining.loss(None), batches(examples), _RATE), examples
+
+
+def of_lstm(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
+    random, counted = np.random.default_rng(0), np.ones(_ROWS, bool)
+    inputs, labels = random.normal(size=(_ROWS, 3)), random.random(_ROWS).round()
+    lesson = lstm.Lesson(inputs, labels, np.ones(_ROWS), 2, device)
+    masked = random.random(_ROWS) < 0.1
+    stream = lstm.Stream(np.where(masked, -1, np.arange(_ROWS)), np.arange(0, _ROWS + 1, 16))
+    trainer, _ = lesson.trainer(stream, counted, np.zeros(1), random)
+    yield "LSTM", trainer, lesson.held_out(stream, counted)
