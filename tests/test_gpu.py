@@ -20,7 +20,7 @@ import torch
 from conftest import KEYS, PGMISS
 from numpy.testing import assert_allclose, assert_array_equal
 from test_gru import GRU, diary, error, panel_of, some, trained
-from test_predictors import area, fitted, stepwise, surveys
+from test_predictors import GOOD, area, fitted, stepwise, surveys
 
 import pgmiss
 from pgmiss import pipeline
@@ -29,6 +29,8 @@ from pgmiss.kernels.runtime import parallel_map
 from pgmiss.model import Model
 from pgmiss.networks import cuda, fused, gpu, grus, trials
 from pgmiss.networks.training import Trainer
+from pgmiss.outcome_pipeline import prepare
+from pgmiss.predictors.lstm import Lstm
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 # Torch tells the first from plain "cpu", and it works. The second holds no values, so it fails.
@@ -202,6 +204,28 @@ def test_after_a_failure_midway_the_cpu_starts_afresh(stand_in, monkeypatch):
         assert_array_equal(model.method.state[name], array)
 
 
+def test_the_lstm_starts_afresh_too_and_its_later_nets_stay_on_the_cpu(stand_in, monkeypatch):
+    def advance(trainer, steps):
+        if next(calls) == 2:
+            raise torch.OutOfMemoryError
+        whole(trainer, steps)
+
+    def state():
+        model = Lstm(0, missingness="fcs", imputations=2, epochs=2)
+        model.fit(table, labelled, ~labelled)
+        return model.state
+
+    table = prepare(surveys(10), GOOD, "lstm", {}).table
+    labelled = ~np.isnan(table.cases.labels)
+    # The first two calls are the trial's.
+    expected, whole, calls = state(), Trainer.advance, itertools.count()
+    stand_in(SOUND)
+    monkeypatch.setattr(Trainer, "advance", advance)
+    found = state()
+    assert found.pop("gpu_fault").tobytes().startswith(b"Training failed")
+    np.testing.assert_equal(found, expected)
+
+
 def test_a_gpu_that_was_busy_for_its_trial_is_tried_again(stand_in):
     def trial(device):
         if not next(calls):
@@ -295,11 +319,11 @@ def test_the_lstms_folds_score_as_the_cpus(options):
 
 @needs_gpu
 def test_a_seed_gives_one_model_on_any_number_of_threads(monkeypatch):
-    saved = []
+    saved, recipe = [], (GRU, Settings(forecast_step=1), {"device": "cuda", "variant": "S"})
     for threads in ("1", "6"):
         monkeypatch.setenv("PGMISS_THREADS", threads)
         models = (
-            small_gru(device="cuda", variant="S"),
+            Model.fit(panel_of(diary()), *recipe),
             fitted(surveys(), "lstm", device="cuda").model,
         )
         saved.append([each.to_bytes() for each in models])

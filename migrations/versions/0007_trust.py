@@ -1,4 +1,4 @@
-"""What tells whether a loaded table's log of changes is whole, and what a model's gate doubted."""
+"""Whether a log of changes is whole, why a model was held back, and columns of 0 and 1."""
 
 from alembic import op
 
@@ -13,6 +13,11 @@ alter table pgmiss_private.dataset
 alter table pgmiss_private.model
     -- What its owner should look into, for pgmiss.problems.
     add concern text;
+
+alter table pgmiss_private.dataset_column
+    -- It held the unlabelled numbers 0 and 1 when it was first seen. False for a column from before
+    -- this was kept, whose type in the views must stay, since users' own views depend on it.
+    add zero_or_one boolean not null default false;
 
 -- With no primary key, nothing could be deleted from them under a publication of all tables.
 alter table pgmiss_private.score replica identity full;

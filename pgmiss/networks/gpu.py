@@ -17,6 +17,7 @@ import torch
 from pgmiss.errors import InputError
 from pgmiss.kernels.runtime import on_this_thread
 from pgmiss.networks import trials
+from pgmiss.networks.training import CPU
 from pgmiss.storage import Arrays, as_array
 
 Fit = Callable[[torch.device], Arrays]
@@ -36,14 +37,14 @@ def fit_on(choice: str, fit: Fit, trial: trials.Trial, large: bool) -> Arrays:
     record = {"on_gpu": np.array([False])}
     gpu = _find_gpu() if choice == "cuda" or (choice == "auto" and large) else None
     if gpu is None and choice != "cuda":
-        return fit(torch.device("cpu")) | record
+        return fit(CPU) | record
     result = "Torch finds no GPU." if gpu is None else _attempt(fit, trial, gpu)
     if not isinstance(result, str):
         return result | {"on_gpu": np.array([True])}
     if choice == "cuda":
         raise InputError(f"device is 'cuda', which cannot be used. {result} Use 'auto' or 'cpu'.")
     _log_once(result)
-    return fit(torch.device("cpu")) | record | {"gpu_fault": as_array(result)}
+    return fit(CPU) | record | {"gpu_fault": as_array(result)}
 
 
 def summary(state: Arrays) -> dict[str, Any]:

@@ -21,6 +21,7 @@ Weights = dict[str, Tensor]
 # From weights and one batch of each data tensor: each network's summed loss, and its cell count.
 Loss = Callable[[Weights, Sequence[Tensor]], tuple[Tensor, Tensor]]
 
+CPU = torch.device("cpu")
 _PATIENCE = 3
 _LEAST_GAIN = 1e-3
 # The weights that are checked and kept are a moving average, which is steadier than the latest.

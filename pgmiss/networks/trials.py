@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pgmiss.kernels.windows import FIELDS
 from pgmiss.networks import grus, joining, lstm
-from pgmiss.networks.training import WARM_UP_STEPS, Trainer, in_batches, on_threads, tensor
+from pgmiss.networks.training import CPU, WARM_UP_STEPS, Trainer, in_batches, on_threads, tensor
 from pgmiss.storage import Arrays
 
 # For a device: each net's name, its trainer, and a batch to score it on.
@@ -24,7 +24,7 @@ _TOLERANCE = 0.02
 
 def difference(trial: Trial, device: torch.device) -> str | None:
     """What came out otherwise on `device` than on the CPU, if anything."""
-    found, on_cpu = on_threads(partial(_results, trial), [device, torch.device("cpu")])
+    found, on_cpu = on_threads(partial(_results, trial), [device, CPU])
     for name, expected in on_cpu.items():
         # Written so that NaN counts as a difference.
         if not np.abs(found[name] - expected).mean() <= _TOLERANCE * np.abs(expected).mean():

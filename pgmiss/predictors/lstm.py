@@ -2,7 +2,6 @@
 Indicators", with each of the paper's alternatives as an option."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -55,13 +54,12 @@ class Lstm(Predictor):
             raise InputError(f"min_answered is {self.min_answered!r}. Use a share from 0 to 1.")
 
     def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        from pgmiss.networks import gpu, trials
-
-        self.fit_inputs(table.cases, training)
-        fit = partial(self._fit_nets, table.cases, training, validation)
-        # By all of the rows, so that the folds and the model that they score have one device.
-        large = len(table.cases) >= _FEWEST_GPU_ROWS
-        self.state |= gpu.fit_on(self.device, fit, trials.of_lstm, large)
+        cases, random = table.cases, np.random.default_rng(self.seed)
+        self.fit_inputs(cases, training)
+        taught = self.stream(cases, training, random), training
+        checked = self.stream(cases, validation, random, _VALIDATION_ROWS), validation
+        for net in range(self._nets):
+            self.state |= self._fit_net(net, cases, taught, checked, random)
 
     def summary(self) -> dict[str, Any]:
         from pgmiss.networks import gpu
@@ -69,32 +67,38 @@ class Lstm(Predictor):
         # A model of release 0.3.0 has no record of its device.
         return gpu.summary(self.state) if "on_gpu" in self.state else {}
 
-    def _fit_nets(
-        self, cases: Cases, training: Mask, validation: Mask, device: "torch.device"
+    def _fit_net(
+        self,
+        net: int,
+        cases: Cases,
+        taught: tuple["Stream", Mask],
+        checked: tuple["Stream", Mask],
+        random: np.random.Generator,
     ) -> Arrays:
+        """`taught` and `checked` are each a stream, and the rows whose labels count in it."""
+        from pgmiss.networks import gpu, trials
         from pgmiss.networks.lstm import Lesson
 
-        nets: Arrays = {}
-        random = np.random.default_rng(self.seed)
-        stream, checked = (
-            self.stream(cases, training, random),
-            self.stream(cases, validation, random, _VALIDATION_ROWS),
-        )
+        # Before the GPU is taken, so that folds prepare side by side.
+        given = (self.inputs(cases, net), cases.labels, cases.weights, len(cases.coding.classes))
+        (stream, training), afresh = taught, random.bit_generator.state
         # A padded step has fewer labels in it, so more steps are needed for the same learning.
         padded = round(len(stream.rows) / (stream.rows >= 0).sum())
-        for net in range(self._nets):
-            given = (cases.labels, cases.weights, len(cases.coding.classes))
-            lesson = Lesson(self.inputs(cases, net), *given, device)
+
+        def fit(device: "torch.device") -> Arrays:
+            random.bit_generator.state, lesson = afresh, Lesson(*given, device)
             trainer, epoch = lesson.trainer(stream, training, first_guess(cases, training), random)
             if self.epochs:
                 trainer.advance(self.epochs * epoch)
                 weights = trainer.weights()
             else:
-                held_out = lesson.held_out(checked, validation)
                 between = int(np.clip(epoch, _STEPS_PER_CHECK, 3 * _STEPS_PER_CHECK * padded))
-                weights = trainer.run(held_out, _MOST_STEPS * padded, between)[0]
-            nets |= {f"net{net}.{name}": each for name, each in weights.items()}
-        return nets
+                weights = trainer.run(lesson.held_out(*checked), _MOST_STEPS * padded, between)[0]
+            return {f"net{net}.{name}": each for name, each in weights.items()}
+
+        choice = "cpu" if "gpu_fault" in self.state else self.device
+        # By all of the rows, so that the folds and the model that they score have one device.
+        return gpu.fit_on(choice, fit, trials.of_lstm, len(cases) >= _FEWEST_GPU_ROWS)
 
     def predict(self, table: Table, wanted: Mask) -> Floats:
         from pgmiss.networks.lstm import predict

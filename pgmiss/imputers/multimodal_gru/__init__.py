@@ -6,7 +6,6 @@ torch is imported only when a model is fitted or used.
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -19,10 +18,10 @@ from pgmiss.imputers.channels import Channels
 from pgmiss.imputers.multimodal_gru import series
 from pgmiss.imputers.multimodal_gru.series import Series
 from pgmiss.panel import Floats, Ints, Mask, Panel
-from pgmiss.storage import Arrays, section
+from pgmiss.storage import Arrays, as_array, section
 
 if TYPE_CHECKING:
-    import torch
+    from pgmiss.imputers.multimodal_gru.fitting import Lesson
 
 _CHOICES = {
     "variant": ("full", "S", "D", "SD"),
@@ -78,20 +77,14 @@ class MultimodalGru(Method):
         return cells
 
     def fit(self, panel: Panel) -> None:
-        from pgmiss.networks import gpu, trials
-
-        large = panel.values.size >= _FEWEST_GPU_CELLS
-        self.state = gpu.fit_on(self.device, partial(self._fit, panel), trials.of_grus, large)
-
-    def _fit(self, panel: Panel, device: "torch.device") -> Arrays:
         from pgmiss.imputers.multimodal_gru.fitting import Lesson
+        from pgmiss.networks import gpu, trials
 
         random = np.random.default_rng(self.settings.seed)
         channels = Channels.of(panel)
         groups = self._groups(panel, channels)
-        labels = [_labels(panel, channels, group) for group in groups]
         known = _grus(self._earlier)
-        grus = [known.get(each) for each in labels]
+        grus = [known.get(_labels(panel, channels, group)) for group in groups]
         steps = np.empty(len(channels))
         for group, gru in zip(groups, grus, strict=True):
             if gru:
@@ -103,32 +96,41 @@ class MultimodalGru(Method):
 
         panel = panel.sample(_TRAINING_CELLS // len(channels), random)
         whole = Series(panel, channels.encode(panel), steps)
-        lesson = Lesson.of(
-            whole,
-            channels,
-            self.settings,
-            device,
-            self.max_steps,
-            self.split == "nested",
-            random,
+        nested = self.split == "nested"
+        lesson = Lesson.of(whole, channels, self.settings, self.max_steps, nested, random)
+        state = {f"channels.{name}": each for name, each in vars(channels).items()}
+        state |= {"steps": steps, "finest": finest[channels.owner]}
+        state["inherited"] = np.array([sum(gru is not None for gru in grus)])
+        state |= gpu.fit_on(
+            self.device,
+            lambda device: self._fit_nets(replace(lesson, device=device), groups, grus),
+            trials.of_grus,
+            whole.scores.size >= _FEWEST_GPU_CELLS,
         )
-        new = [at for at, gru in enumerate(grus) if gru is None]
-        for at, weights in zip(
-            new, lesson.grus([groups[at] for at in new], self.hidden), strict=True
-        ):
-            group = groups[at]
+        if self.settings.forecast_step is not None:
+            state |= lesson.test_forecasts(list(_grus(state).values()), section(state, "ahead."))
+        self.state = state
+
+    def _fit_nets(
+        self, lesson: "Lesson", groups: list[list[int]], kept: list[Arrays | None]
+    ) -> Arrays:
+        """A GRU for each group that has none `kept`, and then the joining nets."""
+        panel, channels, state = lesson.whole.panel, lesson.channels, Arrays()
+        new = [group for group, gru in zip(groups, kept, strict=True) if gru is None]
+        trained = iter(lesson.grus(new, self.hidden))
+
+        def described(group: list[int]) -> Arrays:
             taught = np.where((lesson.stretch[group] == series.GRUS).any(0), panel.time, -np.inf)
-            grus[at] = weights | {
-                "labels": np.frombuffer(labels[at].encode(), np.uint8),
-                "scaling": np.array([channels.centre[group], channels.scale[group], steps[group]]),
+            scaling = (channels.centre, channels.scale, lesson.whole.steps)
+            return {
+                "labels": as_array(_labels(panel, channels, group)),
+                "scaling": np.array([each[group] for each in scaling]),
                 "subjects": panel.subject_keys,
                 "until": np.maximum.reduceat(taught, panel.starts[:-1]),
             }
-        state = {f"channels.{name}": each for name, each in vars(channels).items()}
-        state |= {"steps": steps, "finest": finest[channels.owner]}
-        state["inherited"] = np.array([len(groups) - len(new)])
-        for at, (group, gru) in enumerate(zip(groups, grus, strict=True)):
-            parts = {**(gru or {}), "channels": np.array(group)}
+
+        for at, (group, gru) in enumerate(zip(groups, kept, strict=True)):
+            parts = (gru or next(trained) | described(group)) | {"channels": np.array(group)}
             state |= {f"gru.{at}.{name}": each for name, each in parts.items()}
         return state | lesson.joining(list(_grus(state).values()), self.variant)
 

@@ -26,7 +26,7 @@ from pgmiss.imputers.multimodal_gru.series import (
 )
 from pgmiss.kernels.windows import LAST, MEAN
 from pgmiss.networks import grus, joining
-from pgmiss.networks.training import Trainer, in_batches, on_threads, tensor
+from pgmiss.networks.training import CPU, Trainer, in_batches, on_threads, tensor
 from pgmiss.panel import Floats, Ints
 from pgmiss.storage import Arrays, section
 
@@ -51,9 +51,9 @@ class Lesson:
     copies: list[Series]  # with more gaps: inputs come from these, and targets from the whole
     stretch: np.ndarray  # (channels, rows)
     settings: Settings
-    device: torch.device
     max_steps: int
     joined_on: list[int]  # the stretches that the joining nets train on
+    device: torch.device = CPU
 
     @classmethod
     def of(
@@ -61,7 +61,6 @@ class Lesson:
         whole: Series,
         channels: Channels,
         settings: Settings,
-        device: torch.device,
         max_steps: int,
         nested: bool,
         random: np.random.Generator,
@@ -69,7 +68,7 @@ class Lesson:
         copies = [whole.without(each[channels.owner]) for each in holes(whole.panel, random)]
         stretch = split(whole.panel, random)[channels.owner]
         joined_on = [GRUS, JOINING] if nested else [JOINING]
-        return cls(whole, channels, copies, stretch, settings, device, max_steps, joined_on)
+        return cls(whole, channels, copies, stretch, settings, max_steps, joined_on)
 
     def grus(self, groups: Sequence[list[int]], hidden: int) -> list[Arrays]:
         """For each group of channels, its weights and best step, with an axis for direction."""
@@ -95,15 +94,14 @@ class Lesson:
         return [{name: np.stack([way[name] for way in ways]) for name in ways[0]} for ways in found]
 
     def joining(self, trained: Sequence[Arrays], variant: str) -> Arrays:
-        """The net that fills and, if forecasts are wanted, the one for those with its test."""
+        """The net that fills and, if forecasts are wanted, the one for those."""
         nets = ["fill"] if self.settings.forecast_step is None else ["fill", "ahead"]
         done = on_threads(lambda net: self._fit_joining(trained, net, variant), nets)
-        state = {
+        return {
             f"{net}.{name}": each
             for net, arrays in zip(nets, done, strict=True)
             for name, each in arrays.items()
         }
-        return state | (self._test_forecasts(trained, done[1]) if done[1:] else {})
 
     @property
     def _directions(self) -> int:
@@ -226,7 +224,7 @@ class Lesson:
         order = torch.from_numpy(random.permutation(count * len(parts))).to(self.device)
         return [torch.cat(each, dim=-1)[..., order] for each in zip(*parts, strict=True)]
 
-    def _test_forecasts(self, trained: Sequence[Arrays], net: Arrays) -> Arrays:
+    def test_forecasts(self, trained: Sequence[Arrays], net: Arrays) -> Arrays:
         """On the last stretch: RMSE beside two baselines', and the margins of a 90% interval.
 
         There are margins for each amount of history, since a new subject's forecast is less sure.
