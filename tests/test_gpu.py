@@ -53,22 +53,29 @@ extern "C" void enter(Pair* at, void (*barrier)()) {
 """
 
 
-@pytest.fixture(params=["emulated", pytest.param("cuda", marks=needs_gpu)])
-def kernel_device(request, monkeypatch, tmp_path):
-    """Without a GPU, the kernels' source is compiled as C++, and a block runs on real threads."""
-    if request.param == "cuda":
-        return "cuda"
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def kernel_device(request):
+    if request.param == "cpu":
+        request.getfixturevalue("emulated")
+    return request.param
+
+
+@pytest.fixture
+def emulated(monkeypatch, tmp_path):
+    """The kernels' source is compiled as C++, and each block runs on real threads."""
     if not shutil.which("g++"):
         pytest.skip("there is no C++ compiler")
 
     @cache
     def compiled(file, size):
         source = CUDA_ON_A_CPU + Path(cuda.__file__).with_name(f"{file}.cu").read_text()
-        command = ["g++", "-xc++", "-", "-shared", "-fPIC", f"-DSIZE={size}", "-o", tmp_path / file]
+        library = tmp_path / f"{file}{size}.so"
+        command = ["g++", "-xc++", "-", "-shared", "-fPIC", f"-DSIZE={size}", "-o", library]
         subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.CDLL(tmp_path / file)
+        return ctypes.CDLL(library)
 
     def launch(kernel, size, blocks, threads, *given):
+        assert all(each.is_contiguous() for each in given if torch.is_tensor(each))
         file, name = kernel.split(".")
         library, places = compiled(file, size), list(np.ndindex(threads))
         barrier = ctypes.CFUNCTYPE(None)(threading.Barrier(len(places)).wait)
@@ -83,7 +90,6 @@ def kernel_device(request, monkeypatch, tmp_path):
                 list(pool.map(run, itertools.repeat(block), places))
 
     monkeypatch.setattr(cuda, "launch", launch)
-    return "cpu"
 
 
 def assert_same_with_gradients(ours, twin, device, given, learned):
