@@ -72,10 +72,11 @@ def batching(device, hidden):
     }
 
 
-def in_new_process(function, *arguments):
-    """As a job is run, so that starting a GPU is part of the time."""
+def in_new_process(function, subjects, device):
+    """As a job is run, so that starting a GPU is part of the time. Loading Numba's code is not."""
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+        pool.submit(function, 10, "cpu").result()
+        return pool.submit(function, subjects, device).result()
 
 
 def whole(subjects, device):
@@ -97,5 +98,4 @@ def whole(subjects, device):
 
 def main():
     table(batching(device, hidden) for device in DEVICES for hidden in (8, 32))
-    whole(20, "cpu")  # Numba compiles.
     table(in_new_process(whole, *each) for each in product((500, 5000, 50_000), DEVICES))

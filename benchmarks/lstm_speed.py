@@ -131,7 +131,6 @@ def main():
     cases = prepare(diaries.as_panel(diaries.paper_cohort()), TARGET, "lstm", {}).table.cases
     print(f"{len(cases):,} entries; the longest subject has {np.diff(cases.inputs.starts).max()}.")
     table(row for device in DEVICES for row in epochs(cases, device))
-    with_folds(10, "cpu")  # Numba compiles.
     table(in_new_process(with_folds, *each) for each in product((60, 600, 5970), DEVICES))
     sets = {"made-up cohort": cases}
     for title, path, read, target in (

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _MOST_PADDED_STEPS = 50_000_000
 _MOST_STEPS, _STEPS_PER_CHECK = 3000, 40
 _VALIDATION_ROWS = 20_000
-# With fewer, a CPU is done before a GPU has repaid its start. docs/benchmarks.md has the times.
+# With fewer, a CPU takes only seconds, and so does starting a GPU.
 _FEWEST_GPU_ROWS = 100_000
 
 

@@ -29,8 +29,8 @@ _CHOICES = {
     "device": ("auto", "cpu", "cuda"),
 }
 _TRAINING_CELLS = 2_000_000
-# With fewer, a CPU is done before a GPU has repaid its start. docs/benchmarks.md has the times.
-_FEWEST_GPU_CELLS = 100_000
+# With fewer, a CPU takes only seconds, and so does starting a GPU.
+_FEWEST_GPU_CELLS = 1_000_000
 # Low, so that gaps do not stretch a variable's step; and lower, for the least that training sees.
 _STEP_QUANTILE, _FINEST_QUANTILE = 0.25, 0.01
 _FORECASTERS = ("multimodal_gru", "last", "subject_mean")
