@@ -1,17 +1,14 @@
 """Training on a GPU. The first half needs none: other devices and threads stand in for it."""
 
-import ctypes
 import itertools
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,14 +17,16 @@ import torch
 from conftest import KEYS, PGMISS
 from numpy.testing import assert_allclose, assert_array_equal
 from test_gru import GRU, diary, error, panel_of, some, trained
-from test_predictors import GOOD, area, fitted, stepwise, surveys
+from test_predictors import GOOD, area, fitted, surveys
 
 import pgmiss
 from pgmiss import pipeline
 from pgmiss.imputers.base import Settings
+from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.model import Model
-from pgmiss.networks import cuda, fused, gpu, grus, trials
+from pgmiss.networks import gpu, lstm, trials
+from pgmiss.networks.lstm_layers import UNITS, at_once, in_turn
 from pgmiss.networks.training import Trainer
 from pgmiss.outcome_pipeline import prepare
 from pgmiss.predictors.lstm import Lstm
@@ -37,99 +36,25 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is n
 SOUND, BROKEN = torch.device("cpu", 0), torch.device("meta")
 TRIALS = [trials.of_grus, trials.of_lstm]
 
-CUDA_ON_A_CPU = """
-#include <math.h>
-#define __device__
-#define __global__
-#define __launch_bounds__(threads)
-#define __shared__ static
-struct Pair { int x, y; };
-thread_local Pair gridDim, blockDim, blockIdx, threadIdx;
-void (*__syncthreads)();
-extern "C" void enter(Pair* at, void (*barrier)()) {
-    gridDim = at[0], blockDim = at[1], blockIdx = at[2], threadIdx = at[3];
-    __syncthreads = barrier;
-}
-"""
 
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
-def kernel_device(request):
-    if request.param == "cpu":
-        request.getfixturevalue("emulated")
-    return request.param
-
-
-@pytest.fixture
-def emulated(monkeypatch, tmp_path):
-    """The kernels' source is compiled as C++, and each block runs on real threads."""
-    if not shutil.which("g++"):
-        pytest.skip("there is no C++ compiler")
-
-    @cache
-    def compiled(file, size):
-        source = CUDA_ON_A_CPU + Path(cuda.__file__).with_name(f"{file}.cu").read_text()
-        library = tmp_path / f"{file}{size}.so"
-        command = ["g++", "-xc++", "-", "-shared", "-fPIC", f"-DSIZE={size}", "-o", library]
-        subprocess.run(command, input=source, text=True, check=True)
-        return ctypes.CDLL(library)
-
-    def launch(kernel, size, blocks, threads, *given):
-        assert all(each.is_contiguous() for each in given if torch.is_tensor(each))
-        file, name = kernel.split(".")
-        library, places = compiled(file, size), list(np.ndindex(threads))
-        barrier = ctypes.CFUNCTYPE(None)(threading.Barrier(len(places)).wait)
-        values = [ctypes.c_void_p(x.data_ptr()) if torch.is_tensor(x) else x for x in given]
-
-        def run(block, thread):
-            library.enter((ctypes.c_int * 8)(*blocks, *threads, *block, *thread), barrier)
-            library[name](*values)
-
-        with ThreadPoolExecutor(len(places)) as pool:
-            for block in np.ndindex(blocks):
-                list(pool.map(run, itertools.repeat(block), places))
-
-    monkeypatch.setattr(cuda, "launch", launch)
-
-
-def assert_same_with_gradients(ours, twin, device, given, learned):
-    """The twin runs on the CPU. Either may change its arguments, and `learned` have a gradient."""
-    results = []
-    for function, where in ((ours, device), (twin, "cpu")):
-        own = [each.to(where, copy=True) for each in given]
-        leaves = [each.requires_grad_() for each in own[:learned]]
-        made = function(*own)
-        slopes = torch.randn(made.shape, generator=torch.Generator().manual_seed(1)).to(where)
-        results.append([made, *own, *torch.autograd.grad(made, leaves, slopes)])
-    for found, expected in zip(*results, strict=True):
-        assert_allclose(found.detach().cpu(), expected.detach(), rtol=1e-4, atol=1e-4)
-
-
-@pytest.mark.parametrize(("steps", "size", "lanes"), [(9, 5, 3), (1, 32, 1), (6, 24, 2)])
-def test_the_lstm_kernel_matches_plain_torch(kernel_device, steps, size, lanes):
-    torch.manual_seed(0)
-    inputs, weight = torch.randn(steps, 4 * size, lanes), torch.randn(4 * size, size) / 3
-    kept = (torch.rand(steps, size, lanes) > 0.4) / 0.6
-    marks = torch.tensor([0, 0, 2, 0, 1], dtype=torch.uint8).repeat(99)[: steps * lanes]
-    given = [inputs, weight, kept, marks.view(steps, lanes), torch.randn(2, size, lanes)]
-    assert_same_with_gradients(fused.LstmOnGpu.apply, stepwise, kernel_device, given, 2)
-
-
-@pytest.mark.parametrize(("count", "size", "examples"), [(3, 5, 6), (1, 1, 32), (1, 64, 1)])
-def test_the_gru_kernel_matches_plain_torch(kernel_device, count, size, examples):
-    def plain(inputs, weight, bias, first):
-        unchanged = torch.eye(3 * size).expand(count, -1, -1)
-        weights = {"input": unchanged, "hidden": weight, "hidden_bias": bias}
-        return grus.recur(weights, inputs, first)
-
-    torch.manual_seed(0)
-    given = [
-        torch.randn(7, count, 3 * size, examples),
-        torch.randn(count, 3 * size, size) / size**0.5,
-        torch.randn(count, 3 * size, 1),
-        torch.randn(count, size, examples),
-    ]
-    assert_same_with_gradients(fused.GrusOnGpu.apply, plain, kernel_device, given, 4)
+@pytest.mark.parametrize("steps", [1, 9])
+def test_all_layers_at_once_give_the_outputs_state_and_gradients_of_one_at_a_time(steps):
+    random, results = np.random.default_rng(0), []
+    start = lstm._start(random, 5, np.zeros(1))
+    inputs, slopes = (torch.tensor(random.normal(size=(steps, n, 7))) for n in (5, 16))
+    marks = torch.tensor(random.choice([GOES_ON, GOES_ON, BEGINS, MASKED], (steps, 7))).byte()
+    kept = torch.tensor((random.random((2, steps, UNITS, 7)) > 0.4) / 0.6)
+    first = torch.tensor(random.normal(size=(2, UNITS, 7)))
+    for layers in (in_turn, at_once):
+        weights = {
+            k: torch.tensor(v).double().requires_grad_()
+            for k, v in start.items()
+            if "head" not in k
+        }
+        made = layers(weights, inputs, marks, state := first.clone(), kept)
+        results.append([made, state, *torch.autograd.grad(made, list(weights.values()), slopes)])
+    for expected, found in zip(*results, strict=True):
+        assert_allclose(found.detach(), expected.detach(), atol=1e-5)
 
 
 @pytest.fixture
@@ -303,8 +228,7 @@ def test_captured_steps_are_the_cpus():
     [
         {},
         {"variant": "SD", "estimate": "median"},
-        {"groups": [["slow", "fast"]], "hidden": fused.LARGEST_GRU, "direction": "past"},
-        {"hidden": fused.LARGEST_GRU + 1, "max_steps": 100},
+        {"groups": [["slow", "fast"]], "hidden": 64, "direction": "past"},
     ],
 )
 def test_the_grus_fill_as_well_as_the_cpus(options):

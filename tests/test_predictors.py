@@ -14,7 +14,7 @@ from pgmiss.evaluation import outcomes
 from pgmiss.frames import Roles
 from pgmiss.kernels import history
 from pgmiss.kernels.lstm import BEGINS, MASKED
-from pgmiss.networks.fused import LstmOnCpu
+from pgmiss.networks.lstm_layers import Layer
 from pgmiss.outcome_model import OutcomeModel
 from pgmiss.outcome_pipeline import prepare, train
 from pgmiss.predictors import tabular
@@ -167,7 +167,7 @@ def test_the_fused_layer_and_its_gradient_match_plain_torch():
     inputs, weight, kept, state = layer()
     marks, slopes, results = torch.zeros(9, 3, dtype=torch.uint8), torch.randn(9, 5, 3), []
     marks[4, 0], marks[0, 1], marks[2:5, 2], marks[8, 1] = BEGINS, BEGINS, MASKED, MASKED
-    for recur in (LstmOnCpu.apply, stepwise):
+    for recur in (Layer.apply, stepwise):
         outputs = recur(inputs, weight, kept, marks, moved := state.clone())
         results.append(
             [outputs, moved, *torch.autograd.grad((outputs * slopes).sum(), (inputs, weight))]
@@ -190,7 +190,7 @@ def test_without_dropout_a_layer_is_torch_s_lstm():
 def test_recurrent_dropout_drops_the_update_and_never_the_memory():
     inputs, weight, kept, state = layer()
     inputs = inputs.detach().index_fill(1, torch.arange(5, 10), 50)  # The forget gate is open.
-    LstmOnCpu.apply(
+    Layer.apply(
         inputs, weight, kept * 0, torch.zeros(9, 3, dtype=torch.uint8), moved := state.clone()
     )
     assert_allclose(moved[1], state[1], atol=1e-3)

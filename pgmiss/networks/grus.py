@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from pgmiss.kernels.windows import COUNT, LAST, MEAN, NEARNESS, RECENT, STEPS, SUPPORT
-from pgmiss.networks.fused import LARGEST_GRU, GrusOnGpu
 from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
 from pgmiss.storage import Arrays
 
@@ -50,11 +49,6 @@ def prepare(windows: Tensor) -> list[Tensor]:
 def recur(weights: Weights, steps: Tensor, state: Tensor) -> Tensor:
     """The last hidden state, by the equations of `torch.nn.GRU`."""
     size = state.shape[1]
-    # The kernel keeps every step's gates for the gradient, which only a training batch needs.
-    if state.is_cuda and state.requires_grad and size <= LARGEST_GRU:
-        given = (weights["input"] @ steps, weights["hidden"], weights["hidden_bias"], state)
-        last: Tensor = GrusOnGpu.apply(*given)  # type: ignore[no-untyped-call]
-        return last
     for step in steps:
         gates, new = torch.bmm(weights["input"], step).split_with_sizes([2 * size, size], 1)
         remembered = torch.baddbmm(weights["hidden_bias"], weights["hidden"], state)

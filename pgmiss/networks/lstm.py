@@ -5,7 +5,7 @@ to padding, however uneven their lengths, and every batch has one shape, which a
 The state carries over from one batch to the next; gradients go back within a batch.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import gcd
@@ -18,15 +18,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
-from pgmiss.networks.fused import LstmOnCpu, LstmOnGpu
+from pgmiss.networks.lstm_layers import SIZES, UNITS, at_once, in_turn, linear
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
 from pgmiss.panel import Floats, Ints
 from pgmiss.storage import Arrays
 
-SIZES = (32, 24, 16)
 DROPOUT, RECURRENT_DROPOUT = 0.5, 0.4
-_UNITS = sum(SIZES)
-_LAYERS = tuple(slice(*ends) for ends in pairwise(np.cumsum((0, *SIZES)).tolist()))
 _STEPS, _LANES = 24, 64
 _RATE = 0.01
 _MASK_SETS = 17
@@ -69,38 +66,20 @@ class Stream:
 
 
 def outputs(
-    weights: Weights, inputs: Tensor, marks: Tensor, states: Sequence[Tensor], kept: Tensor | None
+    weights: Weights, inputs: Tensor, marks: Tensor, state: Tensor, kept: Tensor | None
 ) -> Tensor:
-    """From `inputs` (steps, lanes, features) to (steps, outputs, lanes).
-
-    `kept` is (2, steps, units, lanes): what dropout leaves of the candidates, and of the outputs.
-    """
-    recur: Callable[..., Tensor] = LstmOnCpu.apply if inputs.is_cpu else LstmOnGpu.apply
-    below = inputs.mT
-
-    def linear(name: str) -> Tensor:
-        return torch.baddbmm(
-            weights[f"{name}_bias"], weights[name].expand(len(below), -1, -1), below
-        )
-
-    for at, (units, state) in enumerate(zip(_LAYERS, states, strict=True)):
-        share = (
-            state.new_ones((len(below), *state.shape[1:])) if kept is None else kept[0, :, units]
-        )
-        below = recur(linear(f"input{at}"), weights[f"hidden{at}"][0], share, marks, state)
-        below = below if kept is None else below * kept[1, :, units]
-    return linear("head")
-
-
-def _no_state(lanes: int, like: Tensor) -> list[Tensor]:
-    return [like.new_zeros((2, size, lanes)) for size in SIZES]
+    """From `inputs` (steps, lanes, features) to (steps, outputs, lanes). `in_turn` has the rest."""
+    if kept is None:
+        kept = state.new_ones(()).expand(2, len(inputs), *state.shape[1:])
+    layers = in_turn if inputs.is_cpu else at_once
+    return linear(weights, "head", layers(weights, inputs.mT, marks, state, kept))
 
 
 def _run(weights: Weights, inputs: Tensor, rows: Tensor, marks: Tensor) -> Tensor:
     """`outputs` without dropout, for lanes of any length."""
-    states = _no_state(rows.shape[1], inputs)
+    state = inputs.new_zeros((2, UNITS, rows.shape[1]))
     parts = zip(*(torch.split(each, _STEPS_AT_ONCE) for each in (rows, marks)), strict=True)
-    return torch.cat([outputs(weights, inputs[at], kinds, states, None) for at, kinds in parts])
+    return torch.cat([outputs(weights, inputs[at], kinds, state, None) for at, kinds in parts])
 
 
 def _start(random: np.random.Generator, features: int, base: Floats) -> Arrays:
@@ -139,8 +118,8 @@ class Lesson:
         # Masks are drawn once and taken in turn: drawing them would cost a third of a step.
         sets = next(n for n in range(_MASK_SETS, 100) if gcd(n, count) == 1)
         rates = np.array([RECURRENT_DROPOUT, DROPOUT], "f4")[:, None, None, None]
-        kept = (random.random((sets, 2, _STEPS, _UNITS, lanes), np.float32) >= rates) / (1 - rates)
-        self._states = _no_state(lanes, self._inputs)
+        kept = (random.random((sets, 2, _STEPS, UNITS, lanes), np.float32) >= rates) / (1 - rates)
+        self._state = self._inputs.new_zeros((2, UNITS, lanes))
         data = [*batches, tensor(kept, self._inputs.device)]
         start = _start(random, self._inputs.shape[1], base)
         return Trainer(start, self._loss, data, _RATE), count
@@ -157,7 +136,7 @@ class Lesson:
         rows, marks, weight, *kept = batch
         if kept:
             inputs = functional.embedding(rows, self._inputs)
-            scores = outputs(weights, inputs, marks, self._states, kept[0])
+            scores = outputs(weights, inputs, marks, self._state, kept[0])
         else:
             scores = _run(weights, self._inputs, rows, marks)
         labels = self._labels[rows]

@@ -1,0 +1,109 @@
+"""The LSTM's stack of layers, in the form that suits each device.
+
+A layer's step is a dozen operations, each so small that starting it takes longer than its
+arithmetic. So a CPU runs a layer as one kernel, and a GPU runs all layers in the same operations.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from pgmiss.kernels import lstm as kernels
+from pgmiss.kernels.lstm import BEGINS, MASKED
+from pgmiss.networks.training import Weights
+
+SIZES = (32, 24, 16)
+UNITS = sum(SIZES)
+_LAYERS = tuple(slice(*ends) for ends in pairwise(np.cumsum((0, *SIZES)).tolist()))
+
+
+def linear(weights: Weights, name: str, below: Tensor) -> Tensor:
+    return torch.baddbmm(weights[f"{name}_bias"], weights[name].expand(len(below), -1, -1), below)
+
+
+def in_turn(weights: Weights, below: Tensor, marks: Tensor, state: Tensor, kept: Tensor) -> Tensor:
+    """From inputs (steps, features, lanes) to the last layer's outputs, a layer at a time.
+
+    `state` is (2, units, lanes): the hidden and the cell, which move on. `kept` is (2, steps,
+    units, lanes): what dropout leaves of the candidates, and of the outputs.
+    """
+    for at, units in enumerate(_LAYERS):
+        own = state[:, units].contiguous()
+        given = (linear(weights, f"input{at}", below), weights[f"hidden{at}"][0], kept[0, :, units])
+        below = Layer.apply(*given, marks, own) * kept[1, :, units]  # type: ignore[no-untyped-call]
+        state[:, units] = own
+    return below
+
+
+class Layer(torch.autograd.Function):
+    """One layer's outputs on a CPU, as `kernels.forward` describes."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: Tensor, weight: Tensor, kept: Tensor, marks: Tensor, state: Tensor
+    ) -> Tensor:
+        given = [each.detach().contiguous().numpy() for each in (inputs, weight, kept, marks)]
+        outputs, gates, squashed, hiddens, cells = kernels.forward(*given, *state.numpy())
+        ctx.saved, ctx.hiddens = (*given[1:], gates, squashed, cells), torch.from_numpy(hiddens)
+        return torch.from_numpy(outputs)
+
+    @staticmethod
+    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
+        by_inputs = torch.from_numpy(kernels.backward(slopes.contiguous().numpy(), *ctx.saved))
+        return by_inputs, torch.bmm(by_inputs, ctx.hiddens.mT).sum(0), None, None, None
+
+
+def at_once(weights: Weights, below: Tensor, marks: Tensor, state: Tensor, kept: Tensor) -> Tensor:
+    """`in_turn`, as one wide layer in which each real one is a step behind the one below."""
+    steps, _, lanes = below.shape
+    lag = len(SIZES) - 1
+    unit_marks = _staggered([marks[:, None].expand(-1, size, -1) for size in SIZES], MASKED)
+    goes_on, masked = (unit_marks != BEGINS).to(below.dtype), unit_marks == MASKED
+    candidates, passed = (_staggered(each.split(list(SIZES), 1)) for each in kept)  # type: ignore[no-untyped-call]
+    # What is left of the hidden state for its own layer, and as output for the next.
+    shares = torch.stack([goes_on, passed.roll(1, 0)], 1)
+    inputs = [linear(weights, "input0", below)]
+    inputs += [weights[f"input{at}_bias"].expand(steps, -1, lanes) for at in range(1, len(SIZES))]
+    given = _staggered([each.unflatten(1, (4, -1)) for each in inputs]).flatten(1, 2)
+    weight, (hidden, cell), hiddens = _one_matrix(weights), state.clone(), []
+    for sums, share, *masks in zip(given, shares, goes_on, candidates, masked, strict=True):
+        gates = torch.addmm(sums, weight, (hidden * share).flatten(0, 1))
+        hidden, cell = _step(gates, hidden, cell, *masks)
+        hiddens.append(hidden)
+    state.copy_(torch.stack([hidden, cell]).detach())
+    return torch.stack(hiddens[lag:])[:, _LAYERS[-1]] * kept[1, :, _LAYERS[-1]]
+
+
+def _step(
+    gates: Tensor, hidden: Tensor, cell: Tensor, goes_on: Tensor, kept: Tensor, masked: Tensor
+) -> tuple[Tensor, Tensor]:
+    sigmoids, candidate = gates.split_with_sizes([3 * UNITS, UNITS])
+    i, f, o = sigmoids.sigmoid().chunk(3)
+    new = torch.addcmul(f * (cell * goes_on), i, candidate.tanh() * kept)
+    return torch.where(masked, hidden, o * new.tanh()), torch.where(masked, cell, new)
+
+
+def _staggered(layers: Sequence[Tensor], blank: int = 0) -> Tensor:
+    """Each (steps, ..., units, lanes), side by side, and each starting a step after the last."""
+    padded = [
+        pad(each, (0, 0) * (each.dim() - 1) + (at, len(layers) - 1 - at), value=blank)
+        for at, each in enumerate(layers)
+    ]
+    return torch.cat(padded, -2)
+
+
+def _one_matrix(weights: Weights) -> Tensor:
+    """From all hidden states, and then all outputs, to each gate of all units."""
+    rows = []
+    for at, units in enumerate(_LAYERS):
+        row = pad(weights[f"hidden{at}"][0], (units.start, 2 * UNITS - units.stop))
+        if at:
+            source = _LAYERS[at - 1]
+            row = row + pad(weights[f"input{at}"][0], (UNITS + source.start, UNITS - source.stop))
+        rows.append(row.unflatten(0, (4, -1)))
+    return torch.cat(rows, 1).flatten(0, 1)
