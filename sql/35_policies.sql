@@ -47,7 +47,7 @@ begin
         group by filled.subject, filled.hash having sum(%6$s) = filled.hash;
         create or replace function %7$s(%8$s) returns setof %8$s language sql stable parallel safe cost 1 rows 1 set jit = off
         begin atomic select subject from %1$s where $1 is null union all select subject from %1$s where subject = $1; end;
-        alter function %7$s owner to %9$s; grant execute on function %7$s to public $sql$,
+        alter function %7$s owner to %9$s; revoke all on function %7$s from public; grant execute on function %7$s to pg_read_all_data $sql$,
         pgmiss_private.object('readable', d.id), pgmiss_private.object('subjects', d.id), pgmiss_private.object('source', d.id),
         is_read, pgmiss_private.as_number(d.id, 'time'), hash,
         pgmiss_private.object('may_read', d.id), pgmiss_private.source_type(d.id, 'subject'), pgmiss_private.installer())

@@ -53,8 +53,9 @@ end $$;
 -- What a reader needs beside the views.
 create or replace function pgmiss_private.reader_functions()
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select string_agg(oid::regprocedure::text, ', ') from pg_proc where pronamespace = 'pgmiss'::regnamespace
-        and (proname in ('value_at', 'missing_count', 'representative', 'pool') or proname like '\_%')
+    select string_agg(oid::regprocedure::text, ', ') from pg_proc where case pronamespace::regnamespace::text
+        when 'pgmiss' then proname in ('value_at', 'missing_count', 'representative', 'pool') or proname like '\_%'
+        when 'pgmiss_private' then proname in ('standing', 'changed_subjects', 'has_filled_subjects', 'is_restricted', 'is_tracked') end
 $$;
 
 create or replace function pgmiss_private.tear_down(d pgmiss_private.dataset)
@@ -163,7 +164,7 @@ begin
             and relation is not null
     loop
         execute format('grant select on %1$s to %2$s; grant execute on function %3$s to %2$s',
-            granted.relation, granted.role, pgmiss_private.reader_functions());
+            granted.relation, granted.role, pgmiss_private.object('may_read', d.id));
     end loop;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
 end $$;

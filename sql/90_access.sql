@@ -40,10 +40,10 @@ begin
         grant usage on schema pgmiss to %1$s;
         grant select on %2$s, pgmiss_private.origin,
             pgmiss.datasets, pgmiss.variables, pgmiss.value_labels, pgmiss.scores to %1$s;
-        grant execute on function pgmiss_private.standing, pgmiss_private.changed_subjects, %3$s to %1$s;
+        grant execute on function %3$s, %4$s to %1$s;
         $sql$, reader,
         (select string_agg(relation::text, ', ') from pgmiss_private.objects(d)),
-        pgmiss_private.reader_functions());
+        pgmiss_private.reader_functions(), pgmiss_private.object('may_read', d.id));
     if d.kind = 'readings' then
         execute format('grant execute on function %s to %s', concat_ws(', ', 'pgmiss_private.merge',
             'pgmiss_private.differences', 'pgmiss_private.mark_conflicts',
@@ -68,5 +68,11 @@ comment on function pgmiss.revoke_read is 'Undo grant_read for one dataset.';
 
 -- Last, because PostgreSQL lets everyone run a new function.
 revoke all on all routines in schema pgmiss, pgmiss_private from public;
--- Views and policies call these. No role can name them, and each gives only a yes or no.
-grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked, pgmiss_private.has_filled_subjects to public;
+
+-- Those who were let in before get the functions that are new. A role that may read every table
+-- needs no grant_read, and has only what the views and policies of any dataset call.
+do $$ begin
+    execute format('grant execute on function %s to %s', pgmiss_private.reader_functions(), (
+        select string_agg(grantee::regrole::text, ', ') from pg_proc, aclexplode(proacl) where oid = 'pgmiss_private.standing'::regproc));
+    grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked to pg_read_all_data;
+end $$;

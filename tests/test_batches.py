@@ -43,7 +43,7 @@ def test_a_sample_is_learned_from_and_everyone_is_filled(
     monkeypatch.setattr(training, "_CELLS", 600)
     visits["rare"] = np.where((visits["id"] == 7) & (visits.index % 2 == 0), 3.5, np.nan)
     dataset = db.load("d", visits, **KEYS)
-    assert dataset.train("knn").subjects == 60
+    assert dataset.train("knn", force=True).subjects == 60
     assert dataset.imputed().notna().all(axis=None)
     assert sql.one("select cardinality(subject_keys) from pgmiss_private.model") < 25
     assert dataset.models()["row_count"].tolist() == [len(visits)]

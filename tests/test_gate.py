@@ -231,6 +231,7 @@ def test_a_conversion_of_some_subjects_or_of_codes_is_found_and_edits_are_not():
 
     site = rows[rows["id"] < 1008]
     assert found(site.assign(sbp=site["sbp"] / 7.5), False) == ["part of 'sbp'"]
+    assert found(site.assign(sbp=site["sbp"] / 7.5)[:32], False) == []
     assert found(rows.assign(sex=rows["sex"].str[0])) == ["'sex'"]
     assert found(rows.round()) == found(make(seed=9)[0].assign(sex="male")) == []
     assert found(rows[rows["weight"] > 105], False) == []

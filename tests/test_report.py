@@ -50,7 +50,7 @@ def test_evaluate_gives_train_s_scores_and_writes_nothing(db, cli, visits):
     scores = dataset.evaluate(["fcs", "linear"]).scores
     assert dataset.models().empty
     assert db.jobs().empty
-    dataset.train("fcs")
+    dataset.train("fcs", force=True)
     both = scores.merge(dataset.scores(), on=["method", "variable", "metric"])
     assert both["value_x"].tolist() == both["value_y"].tolist()
     assert len(both) == len(scores)

@@ -169,3 +169,14 @@ def test_forecasts_do_not_pass_to_other_people_with_the_same_ids(db, sql, rows):
     dataset.train()
     assert sql.one("select count(*) from pgmiss.d_issued") == 20
     assert sql.one("select count(*) from pgmiss_private.issued_1") == 40
+
+
+def test_a_role_that_may_read_all_data_needs_no_grant_and_obeys_policies(
+    db, sql, admin, login, rows
+):
+    dataset = make(db, sql, rows, "loaded")
+    dataset.revoke_read("reader")
+    sql("""alter table pgmiss_data.d enable row level security;
+        create policy p on pgmiss_data.d using (clinic = 'gp')""")
+    admin("create role analyst login password 'secret' in role pg_read_all_data")
+    assert subjects_with_results(login("analyst")) == only(range(10, 20))

@@ -16,6 +16,8 @@ _WITNESSES, _ROWS_SEARCHED = 500, 50_000
 # Corrections and typing errors change values too, but only a conversion keeps their order.
 _FEWEST_PAIRS, _LEAST_RANK_CORRELATION, _LEAST_SHIFT = 8, 0.9, 0.2
 _NEARLY_ALL = 0.9
+# Converting a few subjects' values is most likely a correction, to the unit of all the others.
+_FEWEST_SUBJECTS = 5
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,10 @@ def find_rescaled(
         _, here, there = np.intersect1d(old_keys, new_keys, return_indices=True)
         changed = ~np.isclose(old[here], new[there], rtol=0.02, atol=0)
         if not variable.levels and _is_conversion(old[here][changed], new[there][changed]):
-            found.append(Rescaled(variable.name, most_rows and changed.mean() > _NEARLY_ALL))
+            mostly = most_rows and changed.mean() > _NEARLY_ALL
+            rows = np.isin(panel.row_keys, new_keys[there][changed])
+            if mostly or len(np.unique(panel.subject_of_row[rows])) >= _FEWEST_SUBJECTS:
+                found.append(Rescaled(variable.name, mostly))
         elif len(changed) and changed.mean() <= _NEARLY_ALL:
             continue
         elif most_rows and len(old) and len(new) and _lies_apart(variable, old, new):
