@@ -64,12 +64,12 @@ def at_once(weights: Weights, below: Tensor, marks: Tensor, state: Tensor, kept:
     lag = len(SIZES) - 1
     unit_marks = _staggered([marks[:, None].expand(-1, size, -1) for size in SIZES], MASKED)
     goes_on, masked = (unit_marks != BEGINS).to(below.dtype), unit_marks == MASKED
-    candidates, passed = (_staggered(each.split(list(SIZES), 1)) for each in kept)  # type: ignore[no-untyped-call]
+    candidates, passed = (_staggered(each.split(list(SIZES), 1)) for each in kept)
     # What is left of the hidden state for its own layer, and as output for the next.
     shares = torch.stack([goes_on, passed.roll(1, 0)], 1)
     inputs = [linear(weights, "input0", below)]
     inputs += [weights[f"input{at}_bias"].expand(steps, -1, lanes) for at in range(1, len(SIZES))]
-    given = _staggered([each.unflatten(1, (4, -1)) for each in inputs]).flatten(1, 2)
+    given = _staggered([each.view(steps, 4, -1, lanes) for each in inputs]).flatten(1, 2)
     weight, (hidden, cell), hiddens = _one_matrix(weights), state.clone(), []
     for sums, share, *masks in zip(given, shares, goes_on, candidates, masked, strict=True):
         gates = torch.addmm(sums, weight, (hidden * share).flatten(0, 1))
@@ -105,5 +105,5 @@ def _one_matrix(weights: Weights) -> Tensor:
         if at:
             source = _LAYERS[at - 1]
             row = row + pad(weights[f"input{at}"][0], (UNITS + source.start, UNITS - source.stop))
-        rows.append(row.unflatten(0, (4, -1)))
+        rows.append(row.view(4, -1, 2 * UNITS))
     return torch.cat(rows, 1).flatten(0, 1)
