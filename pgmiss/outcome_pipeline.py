@@ -106,7 +106,10 @@ def train(course: Course, incumbent: OutcomeModel | None = None) -> Trained:
     model.learned["skill"] = np.array(guesses.skill or ())
     if loss:
         reason = f"It is worse than the predictor last: {loss}. Use --predictor auto, or --force."
-        return Trained(model, scores, Verdict(False, reason))
+        # Every night's retrain would be held back like this one, unseen.
+        again = incumbent and (incumbent.name, incumbent.options) == (model.name, model.options)
+        concern = f"A new predictor was held back. {reason}" if again else None
+        return Trained(model, scores, Verdict(False, reason, concern))
     verdict = _judge(course, guesses, incumbent) if incumbent else None
     return Trained(model, scores, verdict, fallback)
 
@@ -289,7 +292,8 @@ def _judge(course: Course, guesses: Guesses, incumbent: OutcomeModel) -> Verdict
     if verdict and (model.name, model.options) != (incumbent.name, incumbent.options):
         return Verdict(True, f"It was asked for in place of another. {verdict.reason}")
     if verdict and not verdict.publish:
-        return Verdict(False, f"{verdict.reason} Look for spoiled rows; with none, use --force.")
+        reason = f"{verdict.reason} Look for spoiled rows; with none, use --force."
+        return Verdict(False, reason, concern=f"A new predictor was held back. {reason}")
     return verdict
 
 

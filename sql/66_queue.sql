@@ -142,6 +142,15 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         select name from pgmiss_private.worker where alive_until < now() for update skip locked);
 $$;
 
+-- Whether the last imputer or predictor to be trained lost, under today's settings. It would again,
+-- unless what it lost to has been erased.
+create or replace function pgmiss_private.was_held_back(d pgmiss_private.dataset, predictor boolean)
+returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
+    select (select published_at is null and definition = pgmiss_private.definition_for(d.id, predictor)
+            from pgmiss_private.model where dataset_id = d.id and is_predictor = predictor order by id desc limit 1) is true
+        and not exists (select from pgmiss_private.model where id in (d.model_id, d.predictor_id) and octet_length(state) = 0)
+$$;
+
 -- Queue what a dataset needs, unasked. It is never trained for the first time: its owner may still
 -- be choosing settings and a method.
 create or replace function pgmiss_private.keep_fresh(name text)
@@ -160,12 +169,7 @@ begin
             from pgmiss_private.job where dataset_id = d.id order by finished_at desc nulls first limit 1)
     then
         return null;
-    elsif trained and standing.current is not true and not exists (
-        -- One that was held back under these settings would be again.
-        select from pgmiss_private.model lost, pgmiss_private.model kept
-        where lost.dataset_id = d.id and not lost.is_predictor and lost.published_at is null and lost.id > kept.id
-            and lost.definition = pgmiss_private.definition(d.id) and kept.id = d.model_id and octet_length(kept.state) > 0)
-    then
+    elsif trained and standing.current is not true and (d.model_id is null or not pgmiss_private.was_held_back(d, false)) then
         return pgmiss_private.enqueue(d, 'train', '{}', 'worker');
     elsif not trained then
         changed := d.kind = 'readings' and pgmiss_private.is_behind(d);
@@ -179,7 +183,7 @@ begin
     end if;
     -- After any refresh, so that an outcome that cannot be learned does not hold up the fills.
     return case when changed then pgmiss_private.enqueue(d, 'refresh', '{}', 'worker')
-        when d.outcome is not null and d.predictor_id is null and exists (
+        when d.outcome is not null and d.predictor_id is null and not pgmiss_private.was_held_back(d, true) and exists (
             select from pgmiss_private.model where dataset_id = d.id and is_predictor and published_at is not null)
         then pgmiss_private.enqueue(d, 'train', '{}', 'worker') end;
 end $$;

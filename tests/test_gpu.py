@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from conftest import KEYS, PGMISS
+from conftest import KEYS, PGMISS, panel_of
 from numpy.testing import assert_allclose, assert_array_equal
-from test_gru import GRU, diary, error, panel_of, some, trained
+from test_gru import GRU, diary, error, some, trained
 from test_predictors import GOOD, area, fitted, surveys
 
 import pgmiss

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from conftest import panel_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmiss
 from pgmiss import pipeline
-from pgmiss.frames import Roles
 from pgmiss.imputers.base import Settings
 from pgmiss.imputers.multimodal_gru import series
 from pgmiss.kernels import windows as kernel
@@ -37,10 +37,6 @@ def diary(subjects=30, days=90, seed=0):
         "twin": noise + 0.3 * random.normal(size=shape),
     }
     return pd.DataFrame({name: each.ravel() for name, each in columns.items()})
-
-
-def panel_of(frame):
-    return Roles("id", "day", (), (), (), (), (), {}).settle(frame).read(frame)[0]
 
 
 def error(truth, name, hidden, method=GRU, **options):

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from conftest import shared
+from conftest import panel_of, shared
 from pandas.testing import assert_frame_equal
 
 import pgmiss
@@ -16,10 +16,6 @@ nan = np.nan
 
 def impute(frame, **options):
     return pgmiss.impute(frame, subject="id", time="day", **{"method": "med_impute"} | options)
-
-
-def panel_of(frame):
-    return pgmiss.Imputer("id", "day", method="mean").fit(frame).layout_.read(frame)[0]
 
 
 @pytest.mark.parametrize(
