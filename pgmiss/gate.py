@@ -3,25 +3,26 @@
 from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
-from itertools import compress
-from typing import Self
 
 import numpy as np
 
 from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
-from pgmiss.evaluation.metrics import cell_errors
+from pgmiss.evaluation.metrics import root_mean_squares
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 from pgmiss.panel import Floats, Mask, Panel, Variable
+from pgmiss.witnesses import Changes
 
 _ANYWAY = "To publish it anyway, use --force."
 # Under one recipe the incumbent has fewer rows, and so is flattered a little more by knowing them.
 _MARGIN, _MARGIN_UNDER_ONE_RECIPE = 0.02, 0.05
 # A value is far out if it passes the known range by this share of its width.
-_FAR = 0.5
-# So many of a variable's fills may leave all that was known before it counts.
-_STRAY_SHARE, _FEWEST_STRAYS = 0.01, 3
+_FAR, _FEWEST_REPEATS = 0.5, 3
+# A rewritten variable is spoiled if its error has grown so many times, on enough cells to tell.
+_HARDER, _FEWEST_CELLS = 1.3, 20
+# Spoiled values have moved the fills if those differ by this share of the incumbent's error.
+_MOVED = 0.75
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,11 @@ class Trial:
 
 
 def judge(
-    model: Model, incumbent: Model, trial: Trial, refit: Callable[[Panel, Mask], Floats]
+    model: Model,
+    incumbent: Model,
+    trial: Trial,
+    changes: Changes,
+    refit: Callable[[Panel, Mask], Floats],
 ) -> Verdict:
     """Both models fill the same hidden cells. Spoiled ones are input to both, and judge neither.
 
@@ -43,34 +48,31 @@ def judge(
     their hidden cells, and for each variable its worse result counts.
     """
     holdout, (truth, cells) = trial.holdout, trial.holdout.estimated
-    known, unseen = _Range.of(incumbent, truth), incumbent.unseen_rows(truth)
-    # New rows may well set records, but the rows that gave the range cannot leave it.
-    spoiled = known.outside(truth.values, np.where(unseen, _FAR, 0))
+    unseen = incumbent.unseen_rows(truth) | changes.replaced
+    spoiled = _spoiled(incumbent, truth, unseen)
     whole, old = _guess(model, holdout.holed), _guess(incumbent, holdout.holed)
-    stray = _stray(truth, whole, old, known)
+    damage = _damage(incumbent, trial, changes, ~unseen) or _moved(
+        truth, cells, spoiled, whole, old
+    )
     new, same_recipe = trial.guesses, model.recipe == incumbent.recipe
     if same_recipe and trial.model_saw_them:
         new = np.where(unseen, new, whole)
     elif not same_recipe and (seen := cells & ~spoiled & ~unseen).any():
         honest = refit(holdout.truth.without(spoiled), holdout.hidden & ~spoiled)
-        worse = _total_errors(truth, honest, seen) > _total_errors(truth, old, seen)
+        worse = root_mean_squares(honest, truth, seen) > root_mean_squares(old, truth, seen)
         old = np.where(worse[:, None] & seen, honest, old)
     margin = _MARGIN_UNDER_ONE_RECIPE if same_recipe else _MARGIN
     squared = model.method.settings.estimate == "mean"
     found = compare(truth.without(spoiled), cells & ~spoiled, (new, old), squared, margin)
     if found and found.worse:
-        reason = f"It is worse than the published model: {found}."
-    elif stray:
-        reason = f"It fills {stray!r} with values far from any that the published model knew."
+        reason = f"It is worse than the published model: {found}. {damage or ''}".rstrip()
+    elif damage:
+        reason = damage
     elif found:
         return Verdict(True, f"It is no worse than the published model: {found}.")
     else:
         return Verdict(True, "No cell could compare it with the published model.")
-    suspects = list(compress(truth.variables, map(np.any, known.outside(truth.values, _FAR))))
-    if suspects:
-        names = ", ".join(repr(each.name) for each in suspects[:5])
-        reason += f" Some values are far outside that model's range, in: {names}."
-    if not (suspects or same_recipe):
+    if not (damage or same_recipe):
         return Verdict(False, f"{reason} {_ANYWAY}")
     # What was good before, and is trained the same way, has been spoiled by its data.
     reason += " Correct the data, or if it is right, train with --force."
@@ -130,36 +132,61 @@ def _guess(model: Model, holed: Panel) -> Floats:
     return guesses
 
 
-def _total_errors(truth: Panel, guesses: Floats, cells: Mask) -> Floats:
-    return np.array([each.sum() for each in cell_errors(truth, guesses, cells)])
+def _learned(model: Model, name: str, panel: Panel) -> Floats:
+    """The model's figure for each of the panel's variables; NaN where it has none."""
+    named = dict(
+        zip((each.name for each in model.variables), model.learned.get(name, ()), strict=False)
+    )
+    return np.array([named.get(each.name, np.nan) for each in panel.variables])
 
 
-@dataclass(frozen=True)
-class _Range:
-    """The ends of what a model saw, each (variables, 1). NaN for levels, and what did not vary."""
-
-    least: Floats
-    most: Floats
-
-    @classmethod
-    def of(cls, model: Model, panel: Panel) -> Self:
-        ends = zip(model.variables, model.learned["least"], model.learned["most"], strict=True)
-        named = {v.name: (least, most) for v, least, most in ends if most > least and not v.levels}
-        ordered = np.array([named.get(each.name, (np.nan, np.nan)) for each in panel.variables])
-        return cls(ordered[:, :1], ordered[:, 1:])
-
-    def outside(self, values: Floats, slack: Floats | float) -> Mask:
-        """Beyond an end by more than the share `slack` of the width."""
-        room = slack * (self.most - self.least)
-        return np.asarray((values < self.least - room) | (values > self.most + room))
+def _spoiled(incumbent: Model, truth: Panel, unseen: Mask) -> Mask:
+    """The rows that gave the incumbent its range cannot leave it. New rows can, as children grow,
+    but not with one far-out value again and again, which is a code."""
+    spoiled = np.zeros_like(truth.gaps)
+    ends = (_learned(incumbent, end, truth) for end in ("least", "most"))
+    for at, (column, least, most) in enumerate(zip(truth.values, *ends, strict=True)):
+        if truth.variables[at].levels or not most > least:
+            continue
+        beyond = np.maximum(least - column, column - most) / (most - least)
+        values, counts = np.unique(column[unseen & (beyond > _FAR)], return_counts=True)
+        codes = values[counts >= max(_FEWEST_REPEATS, counts.sum() / 2)]
+        spoiled[at] = np.where(unseen, np.isin(column, codes), beyond > 0)
+    return spoiled
 
 
-def _stray(truth: Panel, new: Floats, old: Floats, known: _Range) -> str | None:
-    """A variable whose real gaps get far-out values from the new model alone.
+def _damage(incumbent: Model, trial: Trial, changes: Changes, seen: Mask) -> str | None:
+    """What shows that the incumbent's own rows have been spoiled. Then no hidden cell is a judge:
+    the new model may well fit them better."""
+    if changes.mixed:
+        return f"Some subjects' values of {changes.mixed[0]!r} were converted, so it mixes units."
+    truth, cells = trial.holdout.estimated
+    then, now = (
+        _learned(incumbent, "errors", truth),
+        root_mean_squares(trial.guesses, truth, cells & seen),
+    )
+    for at in np.flatnonzero(
+        (now > _HARDER * then) & ((cells & seen).sum(axis=1) >= _FEWEST_CELLS)
+    ):
+        if (name := truth.variables[at].name) in changes.rewritten:
+            return (
+                f"Values of {name!r} were rewritten, and it has become harder to fill: "
+                f"RMSE {now[at]:.3g} against {then[at]:.3g}."
+            )
+    return None
 
-    Where all of a visit's values are spoiled, no hidden cell can show that its gaps now are too.
+
+def _moved(truth: Panel, cells: Mask, spoiled: Mask, new: Floats, old: Floats) -> str | None:
+    """Whether a variable with spoiled values gets other fills than it would from the incumbent.
+
+    The real gaps tell more than the hidden cells: there are more of them, and where all of a
+    visit's values are spoiled, no sound cell lies beside them.
     """
-    far = known.outside(new, _FAR) & (np.abs(new - old) > known.most - known.least)
-    counts, gaps = (far & truth.missing).sum(axis=1), truth.missing.sum(axis=1)
-    found = np.flatnonzero(counts >= np.maximum(_FEWEST_STRAYS, _STRAY_SHARE * gaps))
-    return truth.variables[found[0]].name if len(found) else None
+    apart = root_mean_squares(new, truth.with_values(old), truth.missing)
+    usual = root_mean_squares(old, truth, cells & ~spoiled)
+    for at in np.flatnonzero((apart > _MOVED * usual) & (spoiled.sum(axis=1) >= _FEWEST_REPEATS)):
+        return (
+            f"Some values of {truth.variables[at].name!r} are outside the published model's range, "
+            "and have moved its fills."
+        )
+    return None

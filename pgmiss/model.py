@@ -21,6 +21,7 @@ from pgmiss.imputers.baselines import spread_constants, subject_means
 from pgmiss.kernels.runtime import parallel_map, thread_count
 from pgmiss.panel import Floats, Ints, Mask, Panel, Variable, nearest, with_constants
 from pgmiss.storage import Arrays, section
+from pgmiss.witnesses import Witnesses
 
 _BATCH_CELLS = 1_500_000
 
@@ -73,6 +74,7 @@ class Model:
             "missing_share": panel.missing.sum(axis=1) / max(len(panel), 1),
             "whole": ((panel.values == np.rint(panel.values)) | panel.gaps).all(axis=1),
             "subject_keys": panel.subject_keys,
+            "first_times": panel.time[panel.starts[:-1]],
             "last_times": panel.time[panel.starts[1:] - 1],
         }
         model = cls(method, dict(options), panel.variables, learned)
@@ -127,8 +129,12 @@ class Model:
         return fills
 
     def unseen_rows(self, panel: Panel) -> Mask:
-        """Rows that cannot have been in training: a new subject's, or after a known one's last."""
-        return panel.time > panel.look_up(self.learned["subject_keys"], self.learned["last_times"])
+        """Rows that were not in training: a new subject's, or outside a known one's span."""
+        keys, last = self.learned["subject_keys"], self.learned["last_times"]
+        first = self.learned.get("first_times", np.full(len(keys), -np.inf))
+        return (panel.time > panel.look_up(keys, last)) | (
+            panel.time < -panel.look_up(keys, -first)
+        )
 
     def forecast(self, panel: Panel) -> Iterator[Forecasts]:
         """Each subject's next steps of each number that it has a value of within the max gap."""
@@ -212,6 +218,10 @@ class Model:
         if model._usable.any():
             method.check(list(compress(variables, model._usable)))
         return model
+
+    @property
+    def witnesses(self) -> Witnesses:
+        return Witnesses.of_model(self.variables, self.learned)
 
     @property
     def recipe(self) -> tuple[str, Settings, dict[str, Any]]:

@@ -19,6 +19,7 @@ from pgmiss.predictors.history import Table
 from pgmiss.predictors.stages import Stages
 from pgmiss.predictors.target import Coding, Target
 from pgmiss.storage import Arrays, section
+from pgmiss.witnesses import Witnesses
 
 _BATCH_FEATURES = 10_000_000
 
@@ -39,6 +40,10 @@ class OutcomeModel:
 
     def cases(self, panel: Panel) -> Cases:
         return Cases.of(panel.aligned(self.variables), self.target, self.coding)
+
+    @property
+    def witnesses(self) -> Witnesses:
+        return Witnesses.of_model(self.variables, self.learned)
 
     @property
     def stages(self) -> Stages:

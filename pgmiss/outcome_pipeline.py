@@ -28,6 +28,7 @@ from pgmiss.predictors.history import Table
 from pgmiss.predictors.stages import Stages
 from pgmiss.predictors.target import Coding, Target
 from pgmiss.storage import Arrays
+from pgmiss.witnesses import Witnesses
 
 _FEWEST_LABELS = 10
 _MOST_CELLS, _MOST_FEATURES, _MOST_ROWS = 40_000_000, 50_000_000, 150_000
@@ -103,7 +104,9 @@ def train(course: Course, incumbent: OutcomeModel | None = None) -> Trained:
     scores = [each for name, found in tested.items() for each in trial.scores(name, found)]
     guesses = trial.guesses(tested[model.name][_UNSEEN])
     _finish(trial, candidates, tested[model.name][_UNSEEN])
-    model.learned["skill"] = np.array(guesses.skill or ())
+    model.learned |= Witnesses.pick(course.panel).arrays() | {
+        "skill": np.array(guesses.skill or ())
+    }
     if loss:
         reason = f"It is worse than the predictor last: {loss}. Use --predictor auto, or --force."
         # Every night's retrain would be held back like this one, unseen.

@@ -8,15 +8,15 @@ import numpy as np
 
 from pgmiss import gate, imputers
 from pgmiss.errors import InputError
-from pgmiss.evaluation import scales
 from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
-from pgmiss.evaluation.metrics import Score, score
+from pgmiss.evaluation.metrics import Score, root_mean_squares, score
 from pgmiss.fills import Fills
 from pgmiss.imputers import BASELINES
 from pgmiss.imputers.base import Settings
 from pgmiss.model import Model
 from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.witnesses import Witnesses
 
 _AS_IT_IS = np.array([[0.0, 1.0], [0.0, 1.0]])
 # A model is clearly worse than a baseline if its error is higher by this share.
@@ -54,7 +54,7 @@ def train(
     if once := len(panel) >= imputers.create(method, settings, options).ample_rows:
         withheld[:, holdout.rows] = hidden
     model = Model.fit(panel, method, settings, options, withheld, parent)
-    model.learned |= scales.witnesses(panel)
+    model.learned |= Witnesses.pick(panel).arrays()
 
     on_stage("Scoring on hidden cells")
     if once:
@@ -72,6 +72,7 @@ def train(
         for each in score(name, guesses, *holdout.estimated)
     ]
     model.calibrate(truth, hidden, fills)
+    model.learned["errors"] = root_mean_squares(fills.values, *holdout.estimated)
     # Whoever names a baseline wants just that, as a reference or for its simplicity.
     beaten_by = (
         None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, settings)
@@ -83,6 +84,7 @@ def train(
             model,
             incumbent,
             gate.Trial(holdout, fills.values, model_saw_them=not once),
+            incumbent.witnesses.compare(panel, most_rows=True),
             lambda rows, cells: refill(rows, cells, *_on_same_device(incumbent, options)).values,
         )
     return Trained(model, scores + model.own_scores(), verdict, beaten_by)

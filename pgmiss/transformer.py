@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
+from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -80,8 +81,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         fitted = {name: at for at, name in enumerate(self.feature_names_in_)}
         absent = [name for name in fitted if name not in frame.columns]
         new = [name for name in frame.columns if name not in fitted]
+        own = getattr(self, "_sklearn_output_config", {})
+        is_renamed = own.get("transform", get_config()["transform_output"]) != "default"
         # With as many columns as before, nothing further on would notice that they are others.
-        if absent and len(absent) == len(new):
+        if (absent or new) and (is_renamed or len(absent) == len(new)):
             raise InputError(
                 f"The columns are not those that fit saw. Absent: {absent}. New: {new}. "
                 "Give the same columns, in any order, or fit again."

@@ -21,16 +21,26 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
         except select 'c' || place from pgmiss_private.measured(d.id), pgmiss_private.tokens(d.id, skip_if) where place is not null)
 $$;
 
--- One row for each subject: the hash, the last time and the number of its rows in the source, and as
--- `size`, about how many rows it has in the views. It merges no readings.
+-- The view of subjects' outcomes, if they are in a table of their own. No trigger watches that.
+create or replace function pgmiss_private.separate_outcomes(d pgmiss_private.dataset)
+returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
+    select to_regclass(pgmiss_private.object('outcomes', d.id)) where d.outcome ? 'table'
+$$;
+
+-- One row for each subject: the hash and the last time of its rows in the source, its separate outcome,
+-- and as `size`, about how many rows it has in the views. It merges no readings.
 create or replace function pgmiss_private.digest_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('select subject, sum(%s) as hash, %s as last_time, count(*) as row_count, %s::bigint as size from %s r where %s group by 1',
+    select format($query$
+        select own.*, %6$s as outcome from (
+            select subject, sum(%1$s) as hash, %2$s as last_time, %3$s::bigint as size from %4$s r where %5$s group by 1) own %7$s $query$,
         hash, last, case when d.step is null then 'count(*)' else format('greatest(least((%s - %s) / %s, 2e6) + 1, %s)',
             last, replace(moment, '"time"', 'min("time")'), pgmiss_private.step_width(d),
             case d.kind when 'readings' then '1' else 'count(*)' end) end,
-        pgmiss_private.object('source', d.id), is_read)
-    from pgmiss_private.source_row(d), pgmiss_private.as_number(d.id, 'time') moment, replace(moment, '"time"', 'max("time")') last
+        pgmiss_private.object('source', d.id), is_read, case when outcomes is null then 'null::text' else 'answer' end,
+        'left join ' || outcomes::text || ' known on known.subject = own.subject')
+    from pgmiss_private.source_row(d), pgmiss_private.separate_outcomes(d) outcomes,
+        pgmiss_private.as_number(d.id, 'time') moment, replace(moment, '"time"', 'max("time")') last
 $$;
 
 -- The subjects to fill again, each with its `size`: NULL for one that is gone.
@@ -39,10 +49,13 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format($query$
         select subject, size from (select * from (%1$s) everyone %3$s) live
         full join (select * from %2$s %3$s) filled using (subject)
-        where live.hash is distinct from filled.hash $query$,
-        pgmiss_private.digest_query(d), pgmiss_private.object('subjects', d.id),
+        where (live.hash, live.outcome) is distinct from (filled.hash, filled.outcome) $query$,
+        pgmiss_private.digest_query(d), subjects,
         case when d.refreshed_at is not null and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then
-            format('where subject = any (array(select distinct subject from %s))', pgmiss_private.object('changes', d.id)) end)
+            format('where subject = any (array(select distinct subject from %s %s))', pgmiss_private.object('changes', d.id),
+                'union select s.subject from ' || subjects || ' s left join ' || pgmiss_private.separate_outcomes(d)::text
+                    || ' known on known.subject = s.subject where outcome is distinct from answer') end)
+    from pgmiss_private.object('subjects', d.id) subjects
 $$;
 
 -- For the catalog, whose readers cannot name the private schema.
@@ -80,10 +93,10 @@ begin
     if 'last_time' in (select name from pgmiss_private.relation_columns(subjects)) then
         return;
     end if;
-    execute format('alter table %s add last_time float8, add row_count bigint', subjects);
+    execute format('alter table %s add last_time float8, add outcome text', subjects);
     begin
         execute format($sql$
-            update %s filled set (hash, last_time, row_count) = (live.hash, live.last_time, live.row_count)
+            update %s filled set (hash, last_time, outcome) = (live.hash, live.last_time, live.outcome)
             from (%s) live join (
                 select subject_key as subject, sum(hashfloat8extended(hash_record_extended(row("time"%s), 1)::float8, 1)) as hash
                 from (%s) input group by 1) earlier using (subject)

@@ -31,7 +31,7 @@ begin
         ('draws', 'subject, "time", 0 as draw', 'subject, "time", draw'),
         ('drawn', '0 as draw', 'draw'),
         ('whole', 'true as stands', 'stands'),
-        ('subjects', 'subject, 0::numeric as hash, 0::float8 as last_time, 0::bigint as row_count', 'subject')) tables (part, columns, key)
+        ('subjects', 'subject, 0::numeric as hash, 0::float8 as last_time, null::text as outcome', 'subject')) tables (part, columns, key)
     loop
         if to_regclass(t.name) is null then
             execute format('create table %1$s as select %2$s from %3$s with no data; alter table %1$s add primary key (%4$s)',
@@ -55,7 +55,8 @@ create or replace function pgmiss_private.reader_functions()
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select string_agg(oid::regprocedure::text, ', ') from pg_proc where case pronamespace::regnamespace::text
         when 'pgmiss' then proname in ('value_at', 'missing_count', 'representative', 'pool') or proname like '\_%'
-        when 'pgmiss_private' then proname in ('standing', 'changed_subjects', 'has_filled_subjects', 'is_restricted', 'is_tracked') end
+        when 'pgmiss_private' then proname in ('standing', 'changed_subjects', 'has_filled_subjects', 'has_own_outcome_table',
+            'is_restricted', 'is_tracked') end
 $$;
 
 create or replace function pgmiss_private.tear_down(d pgmiss_private.dataset)

@@ -175,7 +175,7 @@ begin
         changed := d.kind = 'readings' and pgmiss_private.is_behind(d);
     elsif pgmiss_private.is_behind(d) then
         changed := true;
-    elsif not changed and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then
+    elsif not changed and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) and pgmiss_private.separate_outcomes(d) is null then
         execute format('select exists (select from %s)', log) into changed;
     elsif not changed then
         -- NULL if the source cannot be read. The job will then say why.

@@ -3,7 +3,8 @@
 create or replace view pgmiss_private.visible_dataset as
 select d.id, d.name, d.model_id, d.predictor_id,
     -- Counts, scores and what a model learned come from all rows.
-    is_owner or not pgmiss_private.is_restricted('source_' || d.id) as sees_all
+    is_owner or not (pgmiss_private.is_restricted('source_' || d.id)
+        or (pgmiss_private.has_own_outcome_table(d.id) and pgmiss_private.is_restricted('outcomes_' || d.id))) as sees_all
 from pgmiss_private.dataset d, pg_has_role((select nspowner from pg_namespace where nspname = 'pgmiss_private'), 'usage') is_owner
 where is_owner
     or exists (

@@ -108,3 +108,6 @@ def test_imputer_gives_columns_in_the_order_of_fit_and_refuses_others(visits, ou
     assert_frame_equal(imputer.transform(visits.iloc[:, ::-1]), imputer.transform(visits))
     with pytest.raises(pgmiss.InputError, match=r"Absent: \['sex'\]. New: \['site'\]"):
         imputer.transform(visits.rename(columns={"sex": "site"}))
+    if output == "pandas":
+        with pytest.raises(pgmiss.InputError, match=r"New: \['site'\]"):
+            imputer.transform(visits.assign(site=1))

@@ -8,7 +8,6 @@ from conftest import KEYS, panel_of
 import pgmiss
 from pgmiss import pipeline
 from pgmiss.evaluation.comparison import compare
-from pgmiss.evaluation.scales import find_rescaled
 from pgmiss.imputers.base import Settings
 
 FAST = {"alpha": 0.8, "half_life": 5}
@@ -56,15 +55,31 @@ def test_a_model_of_spoiled_rows_is_held_back_unless_it_fills_as_well(incumbent,
     rows, truth = make()
     rows = rows.assign(weight=SPOILERS[spoiler], new=rows["sbp"].shift())
     panel, gaps = panel_of(rows), rows["weight"].isna()
-    assert not any(
-        e.mostly for e in find_rescaled(incumbent.variables, incumbent.learned, panel, True)
-    )
+    assert not incumbent.witnesses.compare(panel, most_rows=True).rescaled
     trained = train(rows, incumbent=incumbent)
     new, old = (
         np.sqrt(np.mean((each.fill(panel).values[0] - truth)[gaps] ** 2))
         for each in (trained.model, incumbent)
     )
     assert new < 1.3 * old or "'weight'" in trained.verdict.concern
+
+
+@pytest.mark.parametrize(
+    ("spoiler", "said"),
+    [
+        (lambda r: r["weight"].mask(some(r, 0.03, seed=4), 999), "rewritten"),
+        (lambda r: r["weight"].sample(frac=1, random_state=0).to_numpy(), "harder to fill"),
+        (lambda r: r["weight"].mask(r["id"] < 1040, r["weight"] * 2.2), "mixes units"),
+    ],
+)
+def test_rewritten_history_is_found_though_the_new_model_fits_it_better(incumbent, spoiler, said):
+    assert said in train(make()[0].assign(weight=spoiler), incumbent=incumbent).verdict.concern
+
+
+@pytest.mark.parametrize("known", ["day < 3", "day > 4"])
+def test_children_who_outgrow_the_published_model_get_a_new_one(known):
+    rows = make()[0].eval("weight = weight / 20 * 1.5 ** day")
+    assert train(rows, incumbent=train(rows.query(known)).model).verdict.publish
 
 
 @pytest.mark.parametrize("change", ["nothing", "a visit", "subjects", "others", "heavier people"])
@@ -220,18 +235,51 @@ def test_an_update_of_the_unit_is_refused_where_pgmiss_may_not_retrain(clinic, s
     assert filled[0] == pytest.approx(seen[0], rel=0.1)
 
 
-def test_a_conversion_of_some_subjects_or_of_codes_is_found_and_edits_are_not():
-    rows = make()[0].assign(sex=lambda rows: np.where(rows["id"] % 2, "female", "male"))
-    model = train(rows, "linear").model
+def test_conversions_and_new_codes_are_found_and_edits_are_not():
+    rows = make()[0].assign(
+        sex=lambda rows: np.where(rows["id"] % 2, "female", "male"),
+        smokes=lambda rows: np.where(rows["id"] % 5, "never", "daily"),
+        fell=lambda rows: rows["day"] % 2,
+    )
+    witnesses = train(rows, "linear").model.witnesses
 
     def found(rows, most_rows=True):
-        return list(
-            map(str, find_rescaled(model.variables, model.learned, panel_of(rows), most_rows))
-        )
+        changes = witnesses.compare(panel_of(rows), most_rows)
+        return {name: each for name, each in vars(changes).items() if each and name != "rewritten"}
 
-    site = rows[rows["id"] < 1008]
-    assert found(site.assign(sbp=site["sbp"] / 7.5), False) == ["part of 'sbp'"]
-    assert found(site.assign(sbp=site["sbp"] / 7.5)[:32], False) == []
-    assert found(rows.assign(sex=rows["sex"].str[0])) == ["'sex'"]
-    assert found(rows.round()) == found(make(seed=9)[0].assign(sex="male")) == []
-    assert found(rows[rows["weight"] > 105], False) == []
+    site, smokers = rows[rows["id"] < 1008], rows[rows["smokes"] == "daily"]
+    assert found(site.assign(sbp=site["sbp"] / 7.5), False) == {"mixed": ["sbp"]}
+    assert found(site.assign(sbp=site["sbp"] / 7.5)[:32], False) == {}
+    assert found(rows.assign(sex=rows["sex"].str[0])) == {"rescaled": ["sex"]}
+    assert found(rows.assign(fell=1 - rows["fell"])) == {"rescaled": ["fell"]}
+    assert found(smokers.assign(smokes="current"), False) == {"rescaled": ["smokes"]}
+    assert found(rows.round()) == found(rows[rows["weight"] > 105], False) == {}
+    assert found(rows.assign(day=rows["day"] * 30)) == {"replaced": True}
+    assert found(make(seed=9)[0]) == {"replaced": True}
+
+
+def test_other_rows_are_learned_anew_unless_the_model_is_to_stay(db):
+    dataset = db.load("d", make()[0], **KEYS)
+    first = dataset.train("linear").model_id
+    for keep_fresh, seed in ((False, 1), (True, 2)):
+        dataset.set(keep_fresh=keep_fresh)
+        db.load("d", make(seed=seed)[0], replace=True)
+        assert (dataset.refresh().model_id == first) != keep_fresh
+
+
+@pytest.mark.parametrize("change", ["y = y * 10", "y = 1 - y"])
+def test_a_change_in_a_table_of_outcomes_is_noticed_and_learned(db, sql, change):
+    db.load("d", make()[0], **KEYS)
+    y = "avg(weight)" if "10" in change else "(avg(weight) > 90)::int"
+    sql(f"create table ends as select id, {y} as y from pgmiss_data.d group by 1")
+    dataset = db.attach(
+        "d", "pgmiss_data.d", outcome="y", outcome_table="ends", until=3, confirm=["weight"]
+    )
+    dataset.train("linear", predictor="logistic")
+    sql("delete from ends where id = 1000")
+    assert sql("select state, changed_subjects from pgmiss.datasets") == [("needs refresh", 1)]
+    assert dataset.refresh().subjects == 1
+    sql(f"update ends set {change}")
+    assert "'y' changed its unit or codes" in dataset.refresh().message
+    means = dataset.predicted()[["prediction", "observed"]].mean()
+    assert means["prediction"] == pytest.approx(means["observed"], rel=0.05)

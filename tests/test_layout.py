@@ -13,7 +13,7 @@ LAYERS = """
     __version__ errors defaults results
     panel options pooling
     kernels storage fills evaluation cohort devices diaries readers
-    executors networks db
+    executors networks db witnesses
     imputers settings report
     predictors intervals draws loading
     model outcome_model

@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from conftest import KEYS, contents
 
+import pgmiss
+
 MADE = {
     "imputed": "hiv_imputed or phq_imputed",
     "cells": "status = 'imputed' or lower is not null or probability is not null",
@@ -57,8 +59,10 @@ def make(db, sql, rows, source):
             create view filtered as select * from records where {POLICY};
             create view nested as table filtered;
             create view by_function as select * from records where allowed(clinic);
+            create operator !!! (function = allowed, rightarg = text);
+            create view by_operator as select * from records where !!! clinic;
             create view by_setting as select * from records where clinic = 'gp' or current_setting('app.wide', true) is null;
-            grant select on invoker, nested, by_function, by_setting to reader""")
+            grant select on invoker, nested, by_function, by_operator, by_setting to reader""")
         dataset = db.attach("d", source, **options)
     dataset.train("linear", predictor="last", draws=2)
     dataset.grant_read("reader")
@@ -73,7 +77,7 @@ def restrict(sql, table):
 
 
 @pytest.mark.parametrize(
-    "source", ["loaded", "records", "invoker", "nested", "by_function", "by_setting"]
+    "source", ["loaded", "records", "invoker", "nested", "by_function", "by_operator", "by_setting"]
 )
 def test_a_subject_with_a_hidden_row_has_no_results(db, sql, login, rows, source):
     dataset, reader = make(db, sql, rows, source), login("reader")
@@ -121,6 +125,13 @@ def test_writes_do_not_uncover_what_a_hidden_row_gave(db, sql, login, rows):
     issued = "select as_of from pgmiss.d_issued where id = %s order by 1"
     assert (sql(issued, 2), reader(issued, 2)) == ([(5,), (7,)], [(7,)])
     assert reader(issued, 10) == [(5,), (9,)]
+    # The old forecast was made from the value that this role could never read.
+    sql("update pgmiss_data.d set clinic = 'gp', phq = 0 where (id, day) = (4, 5)")
+    dataset.refresh()
+    assert (len(sql(issued, 4)), reader("select value from pgmiss.d_issued where id = 4")) == (
+        2,
+        [(0,)],
+    )
 
 
 def test_a_hidden_device_hides_its_subjects_fills(db, sql, login):
@@ -154,16 +165,37 @@ def test_draws_need_the_right_to_the_subjects_outcome(db, sql, login, rows):
         login("reader"), made=dict.fromkeys(("imputed", "draws"), "phq_imputed")
     )
     assert found == {"imputed": set(range(20)), "draws": set(range(5))}
+    assert login("reader")("select from pgmiss.scores") == []
+    sql("update ends set died = not died where id = 1")
+    assert subjects_with_results(login("reader"), made={"draws": "phq_imputed"}) == {
+        "draws": {0, 2, 3, 4}
+    }
+
+
+def test_outcomes_do_not_pass_to_other_people_with_the_same_ids(db, rows):
+    ends = pd.DataFrame({"id": range(20), "died": [0, 1] * 10})
+    dataset = db.load("d", rows, **KEYS, outcome="died", outcome_file=ends, until=3)
+    db.load("d", rows.assign(site="north"), replace=True)
+    others = rows.assign(phq=rows["phq"].to_numpy()[::-1] + 1)
+    with pytest.raises(pgmiss.InputError, match=r"20 subjects.*--outcome-file"):
+        db.load("d", others, replace=True)
+    db.load("d", others, replace=True, outcome_file=ends.assign(died=[0] * 10 + [1] * 10))
+    assert dataset.predicted().groupby("id")["observed"].max().tolist() == [0] * 10 + [1] * 10
 
 
 def test_forecasts_do_not_pass_to_other_people_with_the_same_ids(db, sql, rows):
+    rows = rows.assign(weight=70 + rows["phq"], pulse=60 - rows["phq"])
     dataset = make(db, sql, rows, "loaded")
     first = contents(sql, "d_issued")
     later = rows[rows["day"] == 5].assign(day=6)
-    # The same people, with one more visit and one more column.
-    db.load("d", pd.concat([rows, later]).assign(site="north"), replace=True)
+    # The same people, with one more visit, one more column and another unit.
+    db.load(
+        "d",
+        pd.concat([rows, later]).assign(site="north").eval("weight = 2.2 * weight"),
+        replace=True,
+    )
     assert contents(sql, "d_issued") == first
-    others = rows.assign(phq=rows["phq"].to_numpy().reshape(20, 6)[::-1].ravel())
+    others = rows.assign(id=19 - rows["id"])
     assert "earlier rows of 20 subjects" in db.load("d", others, replace=True).loaded.remarks[-1]
     assert contents(sql, "d_issued") == []
     dataset.train()

@@ -8,7 +8,9 @@ down_revision = "0006"
 TABLES = """
 alter table pgmiss_private.dataset
     -- The state of the table's triggers when its log was last known to have every change.
-    add tracking text;
+    add tracking text,
+    -- Columns that a file's dictionary marked as identifiers, and that were not asked for.
+    add identifiers text[] not null default '{}';
 
 alter table pgmiss_private.model
     -- What its owner should look into, for pgmiss.problems.
@@ -35,7 +37,7 @@ begin
     loop
         continue when issued is null;
         execute format(
-            'alter table %s add last_time float8, add row_count bigint, add retired text', issued);
+            'alter table %s add last_time float8, add hash numeric, add retired text', issued);
     end loop;
 end $$;
 """

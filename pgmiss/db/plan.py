@@ -23,7 +23,7 @@ class Layout:
     keys: dict[str, Any]  # the subject's and the time's catalog rows, by role
     columns: dict[str, Any]  # each variable's, by name
     query: str  # its rows, as methods read them
-    digest_query: str  # each subject's hash, last time and number of rows in the source
+    digest_query: str  # what tells later whether each subject has changed
     whole_rows: bool  # the fills hold observed values too
     result_types: dict[str, dict[str, str]]  # of each table of results
 

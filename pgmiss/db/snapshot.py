@@ -19,7 +19,7 @@ from pgmiss.panel import Floats, Panel, Variable, arrange, check_finite, encode
 
 # So many subjects are added to a sample for each variable that it lacks.
 _RARE_SUBJECTS = 200
-_DIGEST = dict.fromkeys(("subject", "hash", "last_time", "row_count"), pa.string())
+_DIGEST = dict.fromkeys(("subject", "hash", "last_time", "outcome"), pa.string())
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,12 @@ def cell_errors(truth: Panel, guesses: Floats, hidden: Mask) -> list[Floats]:
     ]
 
 
+def root_mean_squares(guesses: Floats, truth: Panel, hidden: Mask) -> Floats:
+    """Each variable's RMSE; NaN for one with no hidden cell."""
+    errors = cell_errors(truth, guesses, hidden)
+    return np.array([np.sqrt(np.mean(each**2)) if len(each) else np.nan for each in errors])
+
+
 def number_metrics(errors: Floats, weights: Floats | None = None) -> dict[str, float]:
     absolute, squared = (np.average(each, weights=weights) for each in (np.abs(errors), errors**2))
     return {"mae": float(absolute), "rmse": float(np.sqrt(squared))}

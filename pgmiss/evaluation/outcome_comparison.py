@@ -119,5 +119,5 @@ def against_incumbent(
         worse |= skill.fell_from(skill_then) and not changed
     if not said:
         return None
-    lead = f"It is {'worse' if worse else 'no worse'} than the published predictor"
-    return Verdict(not worse, f"{lead}: {'; '.join(said)}.")
+    lead = "It is worse" if worse else "As far as chance lets one tell, it is no worse"
+    return Verdict(not worse, f"{lead} than the published predictor: {'; '.join(said)}.")

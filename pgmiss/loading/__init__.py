@@ -9,15 +9,15 @@ import psycopg
 from psycopg.types.json import Jsonb
 
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor, Server, call, qualified
+from pgmiss.db.server import Cursor, Server, call, one, qualified
 from pgmiss.errors import InputError
 from pgmiss.loading import outcomes, plausibility, preview, readings, spellings, wide
 from pgmiss.loading.request import Request
 from pgmiss.options import ABOUT_THE_FILE
-from pgmiss.readers import answers
+from pgmiss.readers import answers, redcap
 from pgmiss.readers.ledger import Ledger
 from pgmiss.readers.sources import Input, Source
-from pgmiss.results import Loaded, Preview
+from pgmiss.results import Loaded, Preview, count
 
 # These are about one file, and would do harm to the next.
 _ONCE = ("outcome_file", "subject_id", "same_scale", "add_columns", "time_fields", "dictionary")
@@ -78,13 +78,36 @@ class Load:
             plausibility.check_serial_times(request)
             asked = {key: request.options[key] for key in {"identifiers"} & request.options.keys()}
             _start_record(cursor, name, options | asked)
-            if retired := call(cursor, "pgmiss_private.retire_replaced", name):
-                ledger.remark(
-                    f"The earlier rows of {retired:,} subjects are not in this file, so "
-                    f"{name}_issued no longer shows the forecasts that were made from them."
-                )
+            _settle_strangers(request, has_outcomes="outcome_file" in options)
+        _keep_identifiers_out(request)
         tables.keep_aside(cursor, name, request.source.name, ledger.aside)
         return replaced(loaded, skipped=ledger.skipped, remarks=ledger.said)
+
+
+def _settle_strangers(request: Request, has_outcomes: bool) -> None:
+    """After a replace, an id may be someone else's, who must get nothing of the earlier person."""
+    cursor, name = request.cursor, request.name
+    if not (strangers := call(cursor, "pgmiss_private.retire_replaced", name)):
+        return
+    said = f"This file lacks the earlier rows of {count(strangers, 'subject')}, who may be others"
+    query = "select pgmiss_private.loaded_outcomes(d) is not null from pgmiss_private.find(%s) d"
+    if not has_outcomes and one(cursor, query, [name])[0]:
+        request.ledger.object(f"{said} under the same ids. Give their outcomes in --outcome-file.")
+    request.ledger.remark(f"{said}, so {name}_issued no longer shows their forecasts.")
+
+
+def _keep_identifiers_out(request: Request) -> None:
+    """What a dictionary marked stays out of later files too, which may come without it."""
+    if request.source.format == "redcap":
+        query = "update pgmiss_private.dataset set identifiers = %s where name = %s"
+        request.cursor.execute(query, [redcap.unasked(request.source.options), request.name])
+    elif request.known:
+        new = tables.variables(request.cursor, request.known).keys() - request.stored.keys()
+        if marked := sorted(new & set(request.known.identifiers)):
+            request.ledger.object(
+                f"The dictionary of an earlier load marks {', '.join(marked)} as identifiers, and "
+                "whoever reads the dataset would see them. Give --dictionary again."
+            )
 
 
 def _start_record(cursor: Cursor, name: str, options: dict[str, Any]) -> None:

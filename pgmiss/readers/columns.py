@@ -223,6 +223,10 @@ class _Column(Distinct):
                 f"{problem}If it is a spreadsheet's number for one, give --time-format "
                 f"{dates.SERIAL}.",
             )
+        elif self._role in ("time", "end") and matches(self.text, _SERIAL).true_count:
+            problem += (
+                f"If the numbers are a spreadsheet's dates, give --time-format {dates.SERIAL}. "
+            )
         if self._stored:
             problem += "Correct it, or load all rows with --replace, which chooses the types anew."
         elif self._role in ("time", "end"):

@@ -12,16 +12,13 @@ from pgmiss.db.plan import Plan
 from pgmiss.db.server import Cursor, Server, call
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import DatabaseError
-from pgmiss.evaluation.scales import find_rescaled
-from pgmiss.model import Model
 from pgmiss.results import Outcome
 from pgmiss.worker import filling
 from pgmiss.worker.filling import Models, Tally
 from pgmiss.worker.lease import Lease, OnStage, here
+from pgmiss.worker.misfit import check_fit
 from pgmiss.worker.recipe import Recipe, target_of
 from pgmiss.worker.training import Training, sample_cells
-
-_CHECKED_CELLS = 500_000
 
 
 def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> Outcome:
@@ -92,18 +89,17 @@ def _refresh(lease: Lease, changes: Plan | None) -> Outcome:
         dataset = plans.find(cursor, lease.job.dataset)
         if changes is None or changes.layout.dataset != dataset:
             changes = _changes(cursor, dataset)
-        models = changes and _stored(cursor, dataset.model_id, dataset.predictor_id)
-        rows, rescaled = (
-            _check_scales(cursor, changes, models) if changes and models else (None, "")
-        )
-    if rescaled and dataset.keep_fresh:
-        return _train(lease, f"This refresh retrained, since {rescaled} changed its unit or codes.")
-    if rescaled:
-        raise _rescaled_error(dataset.name, dataset.model_id, rescaled)
-    if changes and models:
-        return _publish(lease, changes, models, rows)
-    with lease.transaction() as cursor:
-        return lease.finish(cursor, Outcome(dataset.model_id))
+        if changes:
+            models = _stored(cursor, dataset.model_id, dataset.predictor_id)
+            rows, misfit = check_fit(cursor, changes, models)
+    if not changes:
+        with lease.transaction() as cursor:
+            return lease.finish(cursor, Outcome(dataset.model_id))
+    if misfit and dataset.keep_fresh:
+        return _train(lease, f"This refresh retrained, since {misfit.what}.")
+    if misfit:
+        misfit.refuse_if_wrong(dataset.name)
+    return _publish(lease, changes, models, rows)
 
 
 def _rollback(lease: Lease) -> Outcome:
@@ -113,36 +109,10 @@ def _rollback(lease: Lease) -> Outcome:
         for wanted in lease.job.arguments.values():
             chosen |= call(cursor, "pgmiss_private.models_to_restore", dataset.name, wanted)
         models, plan = _stored(cursor, **chosen), plans.make(cursor, dataset, True)
-        rows, rescaled = _check_scales(cursor, plan, models)
-    if rescaled:
-        raise _rescaled_error(dataset.name, models.model_id, rescaled)
+        rows, misfit = check_fit(cursor, plan, models)
+    if misfit:
+        misfit.refuse_if_wrong(dataset.name)
     return _publish(lease, plan, models, rows)
-
-
-def _check_scales(cursor: Cursor, plan: Plan, models: Models) -> tuple[Snapshot | None, str]:
-    """The plan's rows, if it has so few that all were read; and the variables among them that are
-    no longer on the model's scale, as words."""
-    model, dataset = models.model, plan.layout.dataset
-    sample = plan.sample(_CHECKED_CELLS, model.method.settings.seed)
-    rows = snapshot.read(cursor, plan.layout, sample or plan.subjects)
-    found = find_rescaled(model.variables, model.learned, rows.panel, plan.most)
-    if found and (lost_id := publish.last_held_back(cursor, dataset)):
-        # Training has already met those rows, and pgmiss.problems says what came of it.
-        lost = Model.from_bytes(publish.load_model(cursor, lost_id))
-        news = {
-            each.variable
-            for each in find_rescaled(lost.variables, lost.learned, rows.panel, plan.most)
-        }
-        found = [each for each in found if each.mostly or each.variable in news]
-    return None if sample else rows, ", ".join(map(str, found))
-
-
-def _rescaled_error(name: str, model_id: int, rescaled: str) -> DatabaseError:
-    return DatabaseError(
-        f"Since model {model_id} was trained, {rescaled} changed its unit or codes, so its fills "
-        f"would be wrong. Undo that, or run: pgmiss train {name}",
-        "PM005",
-    )
 
 
 def _stored(cursor: Cursor, model_id: int, predictor_id: int | None) -> Models:

@@ -11,9 +11,9 @@ from pgmiss.draws import Drawer
 from pgmiss.errors import PgmissError
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
-from pgmiss.evaluation.scales import find_rescaled
 from pgmiss.model import Model
 from pgmiss.outcome_model import OutcomeModel
+from pgmiss.panel import Panel
 from pgmiss.results import Outcome, describe_landmark
 from pgmiss.worker.candidates import Candidate
 from pgmiss.worker.filling import Models, Tally
@@ -100,10 +100,11 @@ class Training:
         if model and not self._dataset.model_id:
             model = gate.carry_over(model, panel.variables, self._recipe.imputer[1])
             self._imputer = _Incumbent(model)
-        found = find_rescaled(model.variables, model.learned, panel, True) if model else []
-        if names := ", ".join(str(each) for each in found if each.mostly):
-            said = f"The unit or the codes of {names} changed, so the last model could not stay."
-            self._imputer, self._predictor = _Incumbent(None, said), _Incumbent(None, said)
+        if model and (why := _rescaled(model, panel)):
+            self._imputer, self._predictor = _Incumbent(None, why), _Incumbent(None, why)
+        predictor = self._predictor.model
+        if predictor and (why := _rescaled(predictor, self._data.with_outcome)):
+            self._predictor = _Incumbent(None, why)
 
     def _fit_imputer(self) -> tuple[int, bytes]:
         recipe, incumbent, panel = self._recipe, self._imputer.model, self._data.panel
@@ -167,3 +168,12 @@ class Training:
             self._remarks.append(f"Model {new.id} was trained on the CPU. {fault}")
         self._new.append(new)
         return new
+
+
+def _rescaled(model: Model | OutcomeModel, panel: Panel) -> str | None:
+    names = ", ".join(map(repr, model.witnesses.compare(panel, most_rows=True).rescaled))
+    return (
+        f"The unit or the codes of {names} changed, so the last one could not stay."
+        if names
+        else None
+    )

@@ -38,6 +38,13 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     } | ({"identifiers": asked} if asked else {})
 
 
+def unasked(options: Mapping[str, Any]) -> list[str]:
+    """The columns of the identifiers that are not in `options`, as `defaults` has settled them."""
+    marked = identifiers.marked(_fields(options))
+    asked = options.get("identifiers", ())
+    return [name for field in marked if field.name not in asked for name in field.columns]
+
+
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
     """The export is held whole, since a row's meaning depends on its record's other rows."""
     fields = _fields(options)

@@ -12,6 +12,10 @@ _INVITEE = Field("redcap_survey_identifier", "", "text", identifier="y")
 _NAMING = "identifiers columns carry categorical ordinal continuous constant variables skip_if"
 
 
+def marked(fields: list[Field]) -> list[Field]:
+    return [field for field in (*fields, _INVITEE) if field.is_identifier]
+
+
 def asked_for(fields: list[Field], options: Mapping[str, Any]) -> list[str]:
     """The identifiers that an option names, or that were asked for when the dataset was loaded."""
     named = {name for option in _NAMING.split() for name in options.get(option, ())}
@@ -19,13 +23,13 @@ def asked_for(fields: list[Field], options: Mapping[str, Any]) -> list[str]:
     named |= {*options.get("time_fields", ()), *options.get("stored_identifiers", ())}
     named |= _gates(options.get("skip_if", {}).values())
     named |= {old for old, new in options.get("rename", {}).items() if new in named}
-    marked = [field for field in (*fields, _INVITEE) if field.is_identifier]
-    for name in {*options.get("identifiers", ())} - {"*", *(field.name for field in marked)}:
+    known = marked(fields)
+    for name in {*options.get("identifiers", ())} - {"*", *(field.name for field in known)}:
         raise InputError(
             f"The dictionary marks no field {name!r} as an identifier. Use: "
-            f"{', '.join(field.name for field in marked)}."
+            f"{', '.join(field.name for field in known)}."
         )
-    return [field.name for field in marked if named & {"*", field.name, *field.columns}]
+    return [field.name for field in known if named & {"*", field.name, *field.columns}]
 
 
 def _gates(conditions: Iterable[str]) -> set[str]:
@@ -51,14 +55,10 @@ class Identifiers:
     ) -> None:
         self._stored = options["stored"] if options.get("appending") else {}
         self._gates = _gates(row.skip_if or "" for row in self._stored.values())
-        marked = [
-            field
-            for field in (*fields, _INVITEE)
-            if field.is_identifier and any(name in present for name in field.columns)
-        ]
+        found = [f for f in marked(fields) if any(name in present for name in f.columns)]
         asked = options.get("identifiers", ())
-        self._kept = [f.name for f in marked if f.name in asked or self._is_in_use(f)]
-        self._dropped = [field for field in marked if field.name not in self._kept]
+        self._kept = [f.name for f in found if f.name in asked or self._is_in_use(f)]
+        self._dropped = [field for field in found if field.name not in self._kept]
         self.left_out = {name for field in self._dropped for name in field.columns}
 
     def _is_in_use(self, field: Field) -> bool:

@@ -24,7 +24,8 @@ def of_rows(export: Export, used: Rows, options: Mapping[str, Any]) -> Column:
         raise InputError(
             f"Say when each row was. Name one or more fields in --time, of: {_dates(export)}; "
             f"or use --time {INSTANCE}; or give each event's day, as in --event "
-            f"baseline_arm_1=0. The events are: {events or 'none'}."
+            f"baseline_arm_1=0. The events are: {events or 'none'}. To leave out an instrument "
+            "whose rows have no time, name the others in --forms."
         )
     if INSTANCE in names:
         _check_one_series(export, used & cells[INSTANCE].notna())

@@ -25,8 +25,10 @@ begin
             when relkind <> 'v' then case when as_reader then row_security_active(relation) else relrowsecurity end
             else exists (
                 select from pg_rewrite rule
-                join pg_depend used on (classid, objid, refclassid) = ('pg_rewrite'::regclass, rule.oid, 'pg_proc'::regclass)
-                where ev_class = relation and (select provolatile <> 'i' from pg_proc where oid = used.refobjid))
+                join pg_depend used on (classid, objid) = ('pg_rewrite'::regclass, rule.oid)
+                where ev_class = relation and (select provolatile <> 'i' or prokind = 'a' from pg_proc where oid = case refclassid
+                    when 'pg_proc'::regclass then used.refobjid
+                    when 'pg_operator'::regclass then (select oprcode::oid from pg_operator where oid = used.refobjid) end))
                 -- The catalog records no use of what is built in.
                 or pg_get_viewdef(relation) ~ (
                     '\m(CURRENT_USER|CURRENT_ROLE|CURRENT_SCHEMA|SESSION_USER|SYSTEM_USER|USER)\M|\m(FROM|JOIN) \(*pg_|'
@@ -54,6 +56,13 @@ begin
         from pgmiss_private.source_row(d));
 end $$;
 
+-- Whether its outcomes are in a table of the user's, which may have policies that the source has not.
+create or replace function pgmiss_private.has_own_outcome_table(dataset_id integer)
+returns boolean language sql stable security definer set search_path = pg_catalog, pg_temp as $$
+    select outcomes is not null and pgmiss_private.base_of(outcomes::text) is distinct from pgmiss_private.loaded_outcomes(d)
+    from pgmiss_private.dataset d, pgmiss_private.separate_outcomes(d) outcomes where id = dataset_id
+$$;
+
 -- Any policy also keeps a table's common values out of pg_stats.
 create or replace function pgmiss_private.guard(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -73,9 +82,10 @@ begin
                 else subject in (select %3$s(null)) end)) $sql$,
                 'source_' || d.id, case when part = 'issued' then 'retired is null and' end, pgmiss_private.object('may_read', d.id))
                 -- Draws are made from the subject's outcome too.
-                || case when part = 'draws' and d.outcome ? 'table' and pgmiss_private.base_of(outcomes) is distinct from pgmiss_private.loaded_outcomes(d)
-                then format(' and (not pgmiss_private.is_restricted(%L) or %s.subject in (select subject from %s))',
-                    'outcomes_' || d.id, relation, outcomes) else '' end
+                || case when part = 'draws' and pgmiss_private.has_own_outcome_table(d.id) then format(
+                    ' and (not pgmiss_private.is_restricted(%L) or subject in (select s.subject from %s s left join %s known '
+                        'on known.subject = s.subject where outcome is null or outcome = answer))',
+                    'outcomes_' || d.id, pgmiss_private.object('subjects', d.id), outcomes) else '' end
             end as condition
         from unnest('{fills,bounds,draws,forecasts,predictions,issued,subjects,changes,unmerged,merged,details}'::text[]) part,
             to_regclass(pgmiss_private.object(part, d.id)) relation, pgmiss_private.object('outcomes', d.id) outcomes
