@@ -161,18 +161,16 @@ def _damage(incumbent: Model, trial: Trial, changes: Changes, seen: Mask) -> str
     if changes.mixed:
         return f"Some subjects' values of {changes.mixed[0]!r} were converted, so it mixes units."
     truth, cells = trial.holdout.estimated
-    then, now = (
-        _learned(incumbent, "errors", truth),
-        root_mean_squares(trial.guesses, truth, cells & seen),
-    )
-    for at in np.flatnonzero(
-        (now > _HARDER * then) & ((cells & seen).sum(axis=1) >= _FEWEST_CELLS)
-    ):
-        if (name := truth.variables[at].name) in changes.rewritten:
-            return (
-                f"Values of {name!r} were rewritten, and it has become harder to fill: "
-                f"RMSE {now[at]:.3g} against {then[at]:.3g}."
-            )
+    then, cells = _learned(incumbent, "errors", truth), cells & seen
+    now = root_mean_squares(trial.guesses, truth, cells)
+    for at, variable in enumerate(truth.variables):
+        if variable.name not in changes.rewritten or cells[at].sum() < _FEWEST_CELLS:
+            continue
+        said = f"Values of {variable.name!r} were rewritten"
+        if not np.ptp(truth.values[at, cells[at]]):
+            return f"{said}, and are now all the same."
+        if now[at] > _HARDER * then[at]:
+            return f"{said}, and are harder to fill: RMSE {now[at]:.3g} against {then[at]:.3g}."
     return None
 
 

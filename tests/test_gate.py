@@ -69,6 +69,7 @@ def test_a_model_of_spoiled_rows_is_held_back_unless_it_fills_as_well(incumbent,
     [
         (lambda r: r["weight"].mask(some(r, 0.03, seed=4), 999), "rewritten"),
         (lambda r: r["weight"].sample(frac=1, random_state=0).to_numpy(), "harder to fill"),
+        (lambda r: r["weight"] * 0 + 80, "all the same"),
         (lambda r: r["weight"].mask(r["id"] < 1040, r["weight"] * 2.2), "mixes units"),
     ],
 )

@@ -189,7 +189,7 @@ def test_identifiers_are_stored_nowhere(load, sql):
 
 @pytest.mark.parametrize("mode", [{"replace": True}, {"append": True, "add_columns": True}])
 def test_identifiers_stay_out_of_a_file_that_comes_without_its_dictionary(load, db, csv, mode):
-    dataset = load(PRIVATE, PEOPLE, time="seen")
+    dataset = load([*PRIVATE[:3], "kg,a,text,,number,,,"], PEOPLE, time="seen")
     with pytest.raises(pgmiss.InputError, match=r"marks name as identifiers.*--dictionary"):
         db.load("d", csv("id,seen,name,kg\n5,2024-02-01,Cy,70\n"), **mode)
     assert "name" not in dataset.imputed()

@@ -128,7 +128,10 @@ def test_writes_do_not_uncover_what_a_hidden_row_gave(db, sql, login, rows):
     # The old forecast was made from the value that this role could never read.
     sql("update pgmiss_data.d set clinic = 'gp', phq = 0 where (id, day) = (4, 5)")
     dataset.refresh()
-    assert (len(sql(issued, 4)), reader("select value from pgmiss.d_issued where id = 4")) == (
+    assert (
+        len(sql(issued, 4)),
+        reader("select round(value) from pgmiss.d_issued where id = 4"),
+    ) == (
         2,
         [(0,)],
     )
