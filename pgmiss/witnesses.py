@@ -16,7 +16,7 @@ from pgmiss.storage import Arrays, section
 _WITNESSES, _ROWS_SEARCHED = 500, 50_000
 # Corrections and typing errors change values too, but only a conversion keeps their order.
 _FEWEST_CHANGED, _LEAST_RANK_CORRELATION, _LEAST_SHIFT = 8, 0.9, 0.2
-_NEARLY_ALL = 0.9
+_NEARLY_ALL, _FEWEST_STANDING = 0.9, 20
 # Converting a few subjects' values is most likely a correction.
 _FEWEST_SUBJECTS = 5
 
@@ -94,7 +94,7 @@ class Witnesses:
                 mixed.append(name)
             if pairs.changed.sum() >= _FEWEST_CHANGED:
                 rewritten.append(name)
-            if len(old.values) and not variable.levels:
+            if len(old.values) >= _FEWEST_STANDING and not variable.levels:
                 standing.append(pairs.same.mean())
         expected = min(len(panel) / self.rows, 1) if self.rows and most_rows else 0
         return Changes(rescaled, mixed, rewritten, max(standing, default=1) < expected / 2)

@@ -43,11 +43,11 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         pgmiss_private.as_number(d.id, 'time') moment, replace(moment, '"time"', 'max("time")') last
 $$;
 
--- The subjects to fill again, each with its `size`: NULL for one that is gone.
+-- The subjects to fill again, each with its `size`, NULL for one that is gone, and whether it `was_filled`.
 create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format($query$
-        select subject, size from (select * from (%1$s) everyone %3$s) live
+        select subject, size, filled.hash is not null as was_filled from (select * from (%1$s) everyone %3$s) live
         full join (select * from %2$s %3$s) filled using (subject)
         where (live.hash, live.outcome) is distinct from (filled.hash, filled.outcome) $query$,
         pgmiss_private.digest_query(d), subjects,

@@ -77,7 +77,8 @@ def admin(tmp_path_factory):
     server.connect().close()
     try:
         sql = Sql(server.url(admin=True))
-        sql("alter system set fsync = off")
+        for durability in ("fsync", "full_page_writes"):
+            sql(f"alter system set {durability} = off")
         sql("select pg_reload_conf()")
         for role in ("owner", "reader", "stranger"):
             sql(f"create role {role} login password 'secret'")

@@ -259,6 +259,13 @@ def test_conversions_and_new_codes_are_found_and_edits_are_not():
     assert found(make(seed=9)[0]) == {"replaced": True}
 
 
+def test_new_subjects_however_many_and_unlike_are_filled_by_the_published_model(db):
+    dataset = db.load("d", make(50)[0], **KEYS)
+    first = dataset.train("linear").model_id
+    db.load("d", make(seed=1)[0].eval("id = id + 500").eval("weight = weight + 30"), append=True)
+    assert dataset.refresh().model_id == first
+
+
 def test_other_rows_are_learned_anew_unless_the_model_is_to_stay(db):
     dataset = db.load("d", make()[0], **KEYS)
     first = dataset.train("linear").model_id

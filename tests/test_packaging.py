@@ -1,4 +1,4 @@
-"""The demo runs from an installed copy, away from the checkout. Dependencies are this venv's."""
+"""An installed copy works, away from the checkout. Dependencies are this venv's."""
 
 import os
 import subprocess
@@ -9,7 +9,7 @@ from conftest import PGMISS, ROOT
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_runs_the_demo(source, tmp_path):
+def test_an_installed_copy_has_all_its_files(source, tmp_path, visits):
     if source == "wheel":
         build = ["build", "--no-isolation", "--outdir", tmp_path, ROOT]
         subprocess.check_output([sys.executable, "-m", *build])
@@ -27,5 +27,16 @@ def test_an_installed_copy_runs_the_demo(source, tmp_path):
     }
     where = subprocess.check_output([sys.executable, "-c", "import pgmiss; print(pgmiss)"], **away)
     assert str(tmp_path / "site") in where
-    command, said = ("demo", "Published model") if source == "wheel" else ("status", "no dataset")
-    assert said in subprocess.check_output([*PGMISS, command], **away)
+    assert "no dataset" in subprocess.check_output([*PGMISS, "status"], **away)
+    if source == "wheel":
+        installed = (tmp_path / "site/pgmiss").rglob("*.py")
+        assert {
+            each.relative_to(tmp_path / "site") for each in installed if "_schema" not in each.parts
+        } == {each.relative_to(ROOT) for each in (ROOT / "pgmiss").rglob("*.py")}
+        visits.to_csv(tmp_path / "v.csv", index=False)
+        for command, said in (
+            ("load d v.csv --kind visits --subject id --time day", "rows"),
+            ("train d --method linear", "Published model"),
+            ("report d -o d.html", "d.html"),
+        ):
+            assert said in subprocess.check_output([*PGMISS, *command.split()], **away)

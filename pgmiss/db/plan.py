@@ -42,7 +42,7 @@ class Plan:
     sizes: Ints  # about how many rows each has
     gone: list[str]
     entries: list[int]  # of the change log
-    most: bool  # it has most of the dataset's subjects
+    most: bool  # most of the subjects that were filled are among those, or gone
 
     @property
     def empty(self) -> bool:
@@ -79,7 +79,7 @@ def find(cursor: Cursor, name: str) -> Any:
         cursor,
         """
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current, pgmiss_private.is_behind(d) as behind,
+            (pgmiss_private.standing(d.id)).current,
             (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
             pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
             pgmiss_private.hindsight(d),
@@ -87,6 +87,13 @@ def find(cursor: Cursor, name: str) -> Any:
         from pgmiss_private.find(%s) d
         """,
         [name],
+    )
+
+
+def is_behind(cursor: Cursor, name: str) -> bool:
+    """Whether readings wait to be merged, or the source's triggers or key are not as they were."""
+    return bool(
+        one(cursor, "select pgmiss_private.is_behind(pgmiss_private.attached(%s))", [name])[0]
     )
 
 
@@ -127,13 +134,14 @@ def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
     layout = Layout(
         dataset, keys, variables, about.input, about.digests, about.whole_rows, about.types
     )
-    query = sql.SQL("select subject::text, size from ({}) listed order by listed.subject")
-    listing = sql.SQL(about.digests if everyone else about.changed)
-    listed = copy_out(cursor, query.format(listing), {"subject": pa.string(), "size": pa.int64()})
+    query = sql.SQL("select subject::text, size, {} from ({}) listed order by listed.subject")
+    parts = ("true", about.digests) if everyone else ("was_filled", about.changed)
+    types = {"subject": pa.string(), "size": pa.int64(), "was_filled": pa.bool_()}
+    listed = copy_out(cursor, query.format(*map(sql.SQL, parts)), types)
     present, gone = (listed.filter(test(listed["size"])) for test in (pc.is_valid, pc.is_null))
     entries = one(cursor, f"select array(select entry from {about.log})")[0] if about.log else []
     subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
-    enough = 2 * len(subjects) + len(gone)
+    enough = 2 * len(listed.filter(listed["was_filled"]))
     counted = f"select count(*) from (select from {layout.table('subjects')} limit %s) filled"
     most = everyone or one(cursor, counted, [enough])[0] < enough
     return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries, most)

@@ -26,7 +26,7 @@ def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> Outco
     apply."""
     with executors.using(cluster):
         with lease.transaction() as cursor:
-            if plans.find(cursor, lease.job.dataset).behind:
+            if plans.is_behind(cursor, lease.job.dataset):
                 call(cursor, "pgmiss_private.catch_up", lease.job.dataset)
         lease.stage("Reading")
         if lease.job.task == "refresh":
@@ -53,7 +53,7 @@ def run_here(
             arguments = call(
                 cursor, "pgmiss_private.models_to_restore", name, arguments.get("model_id")
             )
-        elif not dataset.behind and not (changes := _changes(cursor, dataset)):
+        elif not plans.is_behind(cursor, name) and not (changes := _changes(cursor, dataset)):
             return Outcome(dataset.model_id)
     with here(server, name, task, arguments, on_stage) as lease:
         return run(lease, cluster, changes)

@@ -26,6 +26,8 @@ def fit(clues: Floats, table: Singles, truth: Ints, weights: Floats) -> tuple[In
 
     marks = truth == np.arange(clues.shape[1])[:, None]
     kept = _most_telling(table, (marks - _softmax(clues[0])) * weights, marks @ weights)
+    ruling = np.flatnonzero(_never(table, marks, weights).reshape(-1, len(table)).any(axis=0))
+    kept = np.union1d(kept, ruling[:_MOST_COVARIATES])
     x = _with_intercept(table[kept])
     ridge = np.append(_INTERCEPT_RIDGE, np.full(len(kept), _RIDGE))
     ridge = np.append(np.full(3, _RIDGE), np.tile(ridge, len(marks)))
@@ -49,9 +51,7 @@ def fit(clues: Floats, table: Singles, truth: Ints, weights: Floats) -> tuple[In
     options = {"gtol": 0.02, "maxiter": 100}
     best = minimize(loss, 0 * unit, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     found = prior + best.x * unit
-    groups = _groups(table[kept]) * weights
-    usual = np.outer(marks @ weights / max(weights.sum(), 1), groups.sum(axis=1))
-    never = (marks @ groups.T == 0) & (usual >= _CONCLUSIVE)
+    never = _never(table[kept], marks, weights)
     return kept, {"clues": found[:3], "slopes": found[3:].reshape(-1, len(x)), "never": never}
 
 
@@ -63,6 +63,14 @@ def apply(learned: Arrays, clues: Floats, table: Singles) -> Floats:
     # A regression never says never, but no man is to be assigned a pregnancy. The penalty is
     # finite, so that a row in which everything is ruled out still has chances.
     return _softmax(scores - 50 * (learned["never"] @ _groups(table)))
+
+
+def _never(table: Singles, marks: Mask, weights: Floats) -> Mask:
+    """(choices, groups): where a choice is ruled out."""
+    groups = _groups(table).astype(np.float32)
+    sizes = groups @ weights.astype(np.float32)
+    usual = np.outer(marks @ weights / max(weights.sum(), 1), sizes)
+    return np.asarray((marks.astype(np.float32) @ groups.T == 0) & (usual >= _CONCLUSIVE))
 
 
 def _groups(table: Singles) -> Mask:
