@@ -1,6 +1,9 @@
 # Each target makes .venv first if it has to. Nothing outside it is installed.
 PYTHON ?= python3
 BIN := .venv/bin
+# Tests run side by side, so a thread that spins while it waits takes a core from another.
+test stress: export OMP_WAIT_POLICY := passive
+test stress: export OPENBLAS_THREAD_TIMEOUT := 4
 
 .PHONY: demo test stress lint bench
 
