@@ -74,6 +74,18 @@ def test_shares_hold_in_groups_where_the_frail_are_missing(method):
     assert not filled["pregnant"][truth["sex"] == "m"].any()
 
 
+@pytest.mark.parametrize("method", ["auto", "med_impute"])
+def test_shares_hold_at_late_visits_where_the_ill_drop_out(method):
+    random, shape = np.random.default_rng(0), (4000, 7)
+    ill = random.random(shape) < expit(random.normal(0, 2, (shape[0], 1)) - 0.5)
+    leaves = random.random(shape) < np.where(ill, 0.35, 0.08)
+    gone = np.cumsum(leaves, axis=1) > leaves
+    ids, day = np.divmod(np.arange(ill.size), shape[1])
+    rows = pd.DataFrame({"id": ids, "day": day, "ill": np.where(gone, np.nan, ill).ravel()})
+    filled = pgmiss.impute(rows, subject="id", time="day", method=method)
+    assert filled["ill"][day >= 4].mean() == pytest.approx(ill[:, 4:].mean(), abs=0.02)
+
+
 @pytest.mark.parametrize("method", ["mean", "subject_mean", "last"])
 def test_a_baseline_keeps_the_shares_where_gaps_are_haphazard(method):
     truth = study()

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 from pgmiss.fills import Fills
 from pgmiss.imputers import luck
 from pgmiss.imputers.base import MOST_LEVELS, Estimates, Method
-from pgmiss.imputers.levels import calibration
+from pgmiss.imputers.levels import calibration, staying
 from pgmiss.imputers.levels.choices import Choices
 from pgmiss.imputers.levels.covariates import Covariates
 from pgmiss.imputers.levels.trials import hide
@@ -97,16 +97,19 @@ def _calibrate(
     errors = [(each.estimates.values[at] - panel.values[at])[each.hidden[at]] for each in trials]
     # One error as large as the mean's keeps a few lucky cells from claiming certainty.
     spread = np.sqrt(np.mean(np.concatenate([*errors, [choices.spread]]) ** 2, keepdims=True))
-    parts = []
+    choice = choices.place(panel.values[at], panel.variables[at].categorical)
+    parts, logs = [], staying.log_weights(panel, at, choice)
     for holed, hidden, estimates, covariates in trials:
         rows = np.flatnonzero(hidden[at])
         clues = choices.clues(holed, estimates, at, rows, spread[0], past)
-        parts.append((rows, clues, covariates.table(covariates.candidates(at), rows)))
-    rows, clues, table = (np.concatenate(each, axis=-1) for each in zip(*parts, strict=True))
+        table = covariates.table(covariates.candidates(at), rows)
+        parts.append((rows, clues, table, staying.of_hidden(holed, at, rows, logs)))
+    rows, clues, table, weights = (
+        np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
+    )
     # A cell counts once, in however many trials; and a subject's constant, on however many rows.
     units = panel.subject_of_row[rows] if panel.variables[at].constant else rows
-    truth = choices.place(panel.values[at, rows], panel.variables[at].categorical)
-    kept, learned = calibration.fit(clues, table, truth, 1 / np.bincount(units)[units])
+    kept, learned = calibration.fit(clues, table, choice[rows], weights / np.bincount(units)[units])
     return learned | {"spread": spread, "inputs": trials[0].covariates.candidates(at)[kept]}
 
 
