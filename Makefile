@@ -15,8 +15,8 @@ test: .venv/installed
 
 # The long forms of the tests of faults, load, random writes and fuzzing. The load runs alone.
 stress: .venv/installed
-	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 tests/test_faults.py tests/test_incremental.py tests/test_fuzz.py tests/test_access.py
-	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/test_under_load.py
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 tests/acceptance/test_faults.py tests/integration/test_incremental.py tests/acceptance/test_fuzz.py tests/integration/test_access.py
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/acceptance/test_under_load.py
 
 lint: .venv/installed
 	$(BIN)/ruff check .

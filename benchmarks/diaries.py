@@ -4,7 +4,7 @@ import pandas as pd
 
 import pgmiss
 from benchmarks.common import DATA
-from pgmiss.frames import Roles
+from pgmiss.api.frames import Roles
 
 SOCCER, COVID = "soccermon/master_dataset.csv.gz", "covid_ema/clean_ema.csv"
 

@@ -11,10 +11,10 @@ from scipy import optimize, signal, special
 
 import pgmiss
 from benchmarks.common import table
-from pgmiss.draws import Drawer
-from pgmiss.frames import Roles
-from pgmiss.imputers.base import Settings
-from pgmiss.model import Model
+from pgmiss.api.frames import Roles
+from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.model import Model
+from pgmiss.inference.draws import MultipleImputer
 
 RUNS, DRAWS, SLOPE = 600, 10, 0.5
 # The column with gaps, and its true mean.
@@ -31,11 +31,11 @@ def study(scenario, seed, subjects=100, visits=5):
     """y = 1 + x / 2 + errors. Both have a level for each subject, and a drift."""
     random, shape = np.random.default_rng(seed), (subjects, visits)
 
-    def course():
+    def training_set():
         drift = signal.lfilter([0.8], [1, -0.6], random.normal(size=(subjects, visits + 20)))
         return 0.6 * random.normal(size=(subjects, 1)) + 0.8 * drift[:, -visits:]
 
-    x, errors = course(), 0.8 * course()
+    x, errors = training_set(), 0.8 * training_set()
     x = 1.0 * (x > 0) if "yes-or-no" in scenario else x
     errors = np.exp(errors * 0.75) - np.exp(0.18) if "skewed" in scenario else errors
     columns = {"x": x, "y": 1 + SLOPE * x + errors}
@@ -74,7 +74,7 @@ def imputations(frame, count, seed):
     layout = Roles("id", "day", (), (), (), (), (), {}).settle(frame)
     panel, places = layout.read(frame)
     fills = Model.fit(panel, "linear", Settings(), {}).fill(panel)
-    for cells in Drawer.fit(panel, count, {}, seed, None).draw(panel, fills):
+    for cells in MultipleImputer.fit(panel, count, {}, seed, None).draw(panel, fills):
         fills.values[fills.filled] = cells
         yield layout.write(frame, fills, places)
 

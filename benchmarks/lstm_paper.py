@@ -10,11 +10,11 @@ from benchmarks.common import present, table
 from benchmarks.lstm_speed import PADDINGS
 from pgmiss.evaluation.outcomes import class_metrics, hold_back
 from pgmiss.networks.training import on_threads
-from pgmiss.outcome_pipeline import prepare
-from pgmiss.predictors.blend import chances
-from pgmiss.predictors.history import Table
-from pgmiss.predictors.lstm import Lstm
-from pgmiss.predictors.target import Target
+from pgmiss.prediction.blend import chances
+from pgmiss.prediction.history import Table
+from pgmiss.prediction.predictors.lstm import Lstm
+from pgmiss.prediction.target import Target
+from pgmiss.prediction.training import prepare
 
 
 def experiment(frame, target, folds):

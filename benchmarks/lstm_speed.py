@@ -13,9 +13,9 @@ from benchmarks.common import present, table, timed
 from benchmarks.gru_speed import DEVICES, in_new_process
 from pgmiss.networks import lstm as net
 from pgmiss.networks.training import WARM_UP_STEPS, on_threads
-from pgmiss.outcome_pipeline import prepare, train
-from pgmiss.predictors.lstm import Lstm
-from pgmiss.predictors.target import Target
+from pgmiss.prediction.predictors.lstm import Lstm
+from pgmiss.prediction.target import Target
+from pgmiss.prediction.training import prepare, train
 
 PADDINGS = ("minimal", "partial", "complete")
 TARGET = Target("condition", "6", dated=True)

@@ -8,7 +8,7 @@ import psycopg
 import sqlalchemy
 
 from benchmarks.common import cohort, hide, knn_imputer, scratch_database, table, timed
-from pgmiss.worker.filling import Models
+from pgmiss.jobs.filling import Models
 
 _KEYS = {"kind": "visits", "subject": "id", "time": "day"}
 

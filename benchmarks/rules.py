@@ -5,7 +5,7 @@ import pandas as pd
 
 import pgmiss
 from benchmarks.common import DATA, present, scratch_database, table
-from pgmiss.devices import ZONE
+from pgmiss.synthetic.readings import ZONE
 
 OXIMETERS = "oximeters/oximeters_merged.csv.gz"
 _KEYS = {"kind": "readings", "subject": "person", "time": "at", "replace": True}

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 if TYPE_CHECKING:
-    from pgmiss.client import Database, Dataset, connect
-    from pgmiss.cohort import make_cohort
-    from pgmiss.devices import make_readings
-    from pgmiss.diaries import make_surveys
-    from pgmiss.frames import impute
-    from pgmiss.pooling import pool
-    from pgmiss.transformer import Imputer
+    from pgmiss.api.database import Database, Dataset, connect
+    from pgmiss.api.frames import impute
+    from pgmiss.api.transformer import Imputer
+    from pgmiss.inference.pooling import pool
+    from pgmiss.synthetic.readings import make_readings
+    from pgmiss.synthetic.surveys import make_surveys
+    from pgmiss.synthetic.visits import make_cohort
 
 __version__ = "0.3.0"
 __all__ = [
@@ -32,15 +32,15 @@ __all__ = [
 
 # Imported on first use, so that `pgmiss --help` waits for no NumPy, Numba or driver.
 _HOMES = {
-    "Database": "client",
-    "Dataset": "client",
-    "connect": "client",
-    "make_cohort": "cohort",
-    "make_readings": "devices",
-    "make_surveys": "diaries",
-    "impute": "frames",
-    "pool": "pooling",
-    "Imputer": "transformer",
+    "Database": "api.database",
+    "Dataset": "api.dataset",
+    "connect": "api.database",
+    "impute": "api.frames",
+    "Imputer": "api.transformer",
+    "pool": "inference.pooling",
+    "make_cohort": "synthetic.visits",
+    "make_readings": "synthetic.readings",
+    "make_surveys": "synthetic.surveys",
 }
 
 

@@ -22,9 +22,9 @@ import pytest
 from click.testing import CliRunner
 
 import pgmiss
+from pgmiss.api.frames import Roles
 from pgmiss.cli import main
 from pgmiss.db.embedded import EmbeddedServer
-from pgmiss.frames import Roles
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"

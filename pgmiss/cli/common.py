@@ -10,7 +10,7 @@ from pgmiss import __version__
 from pgmiss.errors import PgmissError
 
 if TYPE_CHECKING:
-    from pgmiss.client import Database, Dataset
+    from pgmiss.api.database import Database, Dataset
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -61,7 +61,7 @@ def chosen_url() -> str | None:
 
 
 def database() -> "Database":
-    from pgmiss.client import connect
+    from pgmiss.api.database import connect
 
     return connect(chosen_url())
 

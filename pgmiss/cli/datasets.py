@@ -7,8 +7,8 @@ from typing import IO, Any
 import click
 
 from pgmiss.cli.common import Command, database, dataset, list_option, main, pairs_option, together
-from pgmiss.defaults import FORMATS
-from pgmiss.options import CHOICES
+from pgmiss.settings.defaults import FORMATS
+from pgmiss.settings.options import CHOICES
 
 _dataset_settings = together(
     click.option(

@@ -10,7 +10,7 @@ from pgmiss.cli.common import chosen_url, main
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pgmiss.client import Database
+    from pgmiss.api.database import Database
 
 _QUERIES = (
     "select patient, seen_on, round(cholesterol) as cholesterol, cholesterol_imputed "
@@ -26,12 +26,12 @@ _QUERIES = (
 @main.command()
 def demo() -> None:
     """Load, fill and score made-up data, on the embedded server unless --db is given."""
-    from pgmiss.client import Database
-    from pgmiss.cohort import make_cohort
+    from pgmiss.api.database import Database
     from pgmiss.db.embedded import EmbeddedServer
     from pgmiss.db.server import Server
-    from pgmiss.devices import ZONE, make_readings
-    from pgmiss.diaries import make_surveys
+    from pgmiss.synthetic.readings import ZONE, make_readings
+    from pgmiss.synthetic.surveys import make_surveys
+    from pgmiss.synthetic.visits import make_cohort
 
     # Not PGMISS_DATABASE_URL: made-up patients do not belong in a real database by accident.
     database = Database(Server(chosen_url() or EmbeddedServer()))

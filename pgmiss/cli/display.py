@@ -13,12 +13,12 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from pgmiss.client import Database, Dataset
+from pgmiss.api.database import Database, Dataset
+from pgmiss.core.results import JobResult, Loaded, Preview, count
 from pgmiss.errors import DatabaseError
-from pgmiss.results import Loaded, Outcome, Preview, count
 
 if TYPE_CHECKING:
-    from pgmiss.assessment import Evaluation
+    from pgmiss.jobs.assessment import Evaluation
 
 _SECONDS_A_LINE = 10
 
@@ -327,7 +327,7 @@ def show_evaluation(evaluation: "Evaluation", by_variable: bool) -> None:
     click.echo(evaluation.message)
 
 
-def show_training(dataset: Dataset, outcome: Outcome) -> None:
+def show_training(dataset: Dataset, outcome: JobResult) -> None:
     click.echo(outcome.message)
     if outcome.published:
         show_columns(dataset)

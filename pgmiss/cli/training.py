@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from pgmiss import defaults
 from pgmiss.cli.common import database, dataset, list_option, main, together
+from pgmiss.settings import defaults
 
 
 def _parse_method_options(
     context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]
 ) -> dict[str, Any]:
     """The client takes these as keywords beside its own, so none may have such a name."""
-    from pgmiss.dataset import Dataset
+    from pgmiss.api.dataset import Dataset
 
     options = _parse_options(context, parameter, pairs)
     taken = {

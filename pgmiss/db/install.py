@@ -37,7 +37,8 @@ def _revisions() -> list[str]:
 
 @cache
 def _functions() -> str:
-    return "\n".join(path.read_text("utf-8") for path in sorted((_ROOT / "sql").glob("*.sql")))
+    files = (_ROOT / "sql/order.txt").read_text("utf-8").split()
+    return "\n".join((_ROOT / "sql" / file).read_text("utf-8") for file in files)
 
 
 def _digest() -> str:

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
+from pgmiss.core.panel import Ints
 from pgmiss.db.server import Cursor, one
 from pgmiss.db.transfer import Payload, copy_out, encode
-from pgmiss.panel import Ints
 
 
 @dataclass(frozen=True)

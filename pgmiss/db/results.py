@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgmiss.core.fills import Fills, Forecasts, Predictions
+from pgmiss.core.panel import Floats, Variable
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import InputError
-from pgmiss.fills import Fills, Forecasts, Predictions
-from pgmiss.panel import Floats, Variable
 
 
 def tables(

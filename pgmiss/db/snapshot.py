@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
+from pgmiss.core.panel import Floats, Panel, Variable, arrange, check_finite, encode
 from pgmiss.db.plan import Layout, Plan
 from pgmiss.db.server import Cursor
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
-from pgmiss.panel import Floats, Panel, Variable, arrange, check_finite, encode
 
 # So many subjects are added to a sample for each variable that it lacks.
 _RARE_SUBJECTS = 200

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgmiss.panel import Floats, Mask
+from pgmiss.core.panel import Floats, Mask
 
 TAIL = 0.05
 _CELLS_PER_BIN = 40

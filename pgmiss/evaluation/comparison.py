@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.evaluation.metrics import cell_errors, gap_weights, spreads
-from pgmiss.panel import Floats, Ints, Mask, Panel
 
 
 class _Bar(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pgmiss.panel import Mask, Panel
+from pgmiss.core.panel import Mask, Panel
 
 # Runs average at most ten rows, so that a long series still yields many separate ones.
 _MAX_PERSISTENCE = 0.9

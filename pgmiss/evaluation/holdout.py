@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from pgmiss.core.panel import Ints, Mask, Panel, with_constants
 from pgmiss.evaluation.hiding import hide
-from pgmiss.panel import Ints, Mask, Panel, with_constants
 
 _HIDDEN_SHARE = 0.1
 _SCORED_ROWS = 50_000

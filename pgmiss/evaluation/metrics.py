@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmiss.panel import Floats, Mask, Panel
+from pgmiss.core.panel import Floats, Mask, Panel
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from pgmiss.core.panel import Floats, Ints, Mask
 from pgmiss.evaluation.comparison import Verdict
-from pgmiss.panel import Floats, Ints, Mask
 
 _FEWEST_OUTCOMES = 20
 _STANDARD_ERRORS = 1.645

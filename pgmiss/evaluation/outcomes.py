@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pgmiss.panel import Floats, Ints, Mask, Panel
+from pgmiss.core.panel import Floats, Ints, Mask, Panel
 
 FOLDS = 5
 _FORWARD_SHARE, _VALIDATION_SHARE = 0.2, 0.125

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from pgmiss.core.panel import Floats, Ints
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints
 
 
 @kernel

@@ -5,8 +5,8 @@ Arrays of channels are (channels, rows), and results are (features, wanted rows)
 
 import numpy as np
 
+from pgmiss.core.panel import Floats, Ints, Singles
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints, Singles
 
 # The first are values on the column's scale. Where there is none, they are NaN.
 VALUES = (

@@ -7,8 +7,8 @@ survives from row i - 1 to row i, and 0 on a subject's first row.
 
 import numpy as np
 
+from pgmiss.core.panel import Floats, Ints
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints
 
 
 def decay_factors(steps: Floats, half_life: float) -> Floats:

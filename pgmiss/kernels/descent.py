@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pgmiss.core.panel import Floats, Ints, Mask
 from pgmiss.kernels.decay import channels, sum_ahead
 from pgmiss.kernels.neighbours import Rows
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints, Mask
 
 # A weighted median reads this many of the subject's rows on each side.
 MEDIAN_WINDOW = 64

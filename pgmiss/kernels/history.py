@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pgmiss.core.panel import Floats, Ints
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints
 
 # Half-lives of the two moving means, in values.
 FAST, SLOW = 2.0, 12.0

@@ -6,8 +6,8 @@ time since the row before, and infinite on a subject's first.
 
 import numpy as np
 
+from pgmiss.core.panel import Floats
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats
 
 _LEAST_VARIANCE = 1e-6
 

@@ -8,8 +8,8 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
+from pgmiss.core.panel import Floats
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats
 
 _BLOCK = 512
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from pgmiss.core.panel import Floats, Ints
 from pgmiss.kernels.runtime import kernel
-from pgmiss.panel import Floats, Ints
 
 STEPS = 7
 # After the steps: the mean so far, a decayed mean, the last value, how near that is (0 to 1), the

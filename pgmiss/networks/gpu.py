@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from pgmiss.core.storage import Arrays, as_array
 from pgmiss.errors import InputError
 from pgmiss.kernels.runtime import on_this_thread
 from pgmiss.networks import trials
 from pgmiss.networks.training import CPU
-from pgmiss.storage import Arrays, as_array
 
 Fit = Callable[[torch.device], Arrays]
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgmiss.core.storage import Arrays
 from pgmiss.kernels.windows import COUNT, LAST, MEAN, NEARNESS, RECENT, STEPS, SUPPORT
 from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
-from pgmiss.storage import Arrays
 
 AHEAD = 3
 _CONTEXT = 8

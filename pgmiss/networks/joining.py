@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import silu
 
+from pgmiss.core.storage import Arrays
 from pgmiss.networks.grus import AHEAD, soften
 from pgmiss.networks.training import Loss, Weights, cell_losses, tensor, uniform
-from pgmiss.storage import Arrays
 
 _LAYERS = 5
 _WIDEST = 256

@@ -17,11 +17,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from pgmiss.core.panel import Floats, Ints
+from pgmiss.core.storage import Arrays
 from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
 from pgmiss.networks.lstm_layers import SIZES, UNITS, at_once, in_turn, linear
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
-from pgmiss.panel import Floats, Ints
-from pgmiss.storage import Arrays
 
 DROPOUT, RECURRENT_DROPOUT = 0.5, 0.4
 _STEPS, _LANES = 24, 64

@@ -14,8 +14,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pgmiss.core.storage import Arrays
 from pgmiss.kernels.runtime import Item, Result, parallel_map
-from pgmiss.storage import Arrays
 
 Weights = dict[str, Tensor]
 # From weights and one batch of each data tensor: each network's summed loss, and its cell count.

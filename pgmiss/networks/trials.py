@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pgmiss.core.storage import Arrays
 from pgmiss.kernels.windows import FIELDS
 from pgmiss.networks import grus, joining, lstm
 from pgmiss.networks.training import CPU, WARM_UP_STEPS, Trainer, in_batches, on_threads, tensor
-from pgmiss.storage import Arrays
 
 # For a device: each net's name, its trainer, and a batch to score it on.
 Trial = Callable[[torch.device], Iterator[tuple[str, Trainer, list[Tensor]]]]

@@ -8,11 +8,11 @@ import pandas as pd
 from pandas.api.types import is_string_dtype
 from psycopg import sql
 
+from pgmiss.core.results import describe_landmark
 from pgmiss.db import plan
 from pgmiss.db.server import Cursor, call, one
 from pgmiss.db.transfer import read_frame
 from pgmiss.errors import InputError
-from pgmiss.results import describe_landmark
 
 MOST_CHARTED = 12
 _SAMPLED_CELLS, _TIMELINE_ROWS = 600_000, 90

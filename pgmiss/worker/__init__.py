@@ -1,1 +1,1 @@
-"""The work of training and refreshing, wherever it runs."""
+"""The process that takes jobs from the queue, fires schedules and reports its health."""

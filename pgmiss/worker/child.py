@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pgmiss.db.server import Server
 from pgmiss.errors import PgmissError
-from pgmiss.worker.lease import Job, Lease, explain
+from pgmiss.jobs.lease import Job, Lease, explain
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def _serve(url: str, cluster: str | None, pipe: Connection) -> None:
     with suppress(OSError):
         # Linux then picks this process, and not the worker or PostgreSQL, when memory runs out.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    from pgmiss.worker import tasks
+    from pgmiss.jobs import tasks
 
     job = pipe.recv()
     try:

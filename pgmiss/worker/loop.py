@@ -12,7 +12,7 @@ from uuid import uuid4
 
 from pgmiss.db.server import Server, call
 from pgmiss.errors import DatabaseError
-from pgmiss.worker import lease
+from pgmiss.jobs import lease
 from pgmiss.worker.child import Child
 from pgmiss.worker.clock import Clock
 from pgmiss.worker.monitor import Monitor

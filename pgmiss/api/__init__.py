@@ -1,0 +1,1 @@
+"""What users call from Python: databases, datasets, and frames without a database."""

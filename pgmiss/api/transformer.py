@@ -1,0 +1,99 @@
+"""`impute` as a scikit-learn transformer."""
+
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+from sklearn import get_config
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from pgmiss.api.frames import Bounds, Ordinals, Roles
+from pgmiss.errors import InputError
+from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.model import Model
+from pgmiss.settings import defaults
+from pgmiss.settings.options import Duration
+
+
+class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Learns from one DataFrame and fills others, whose subjects and levels may be new.
+
+    The arguments are those of `pgmiss.impute`, with the method's own in the dict `options`.
+    After `fit`, `variables_` shows each variable's type and what was learned for it.
+    """
+
+    def __init__(
+        self,
+        subject: Hashable,
+        time: Hashable,
+        *,
+        categorical: Collection[Hashable] = (),
+        ordinal: Ordinals = (),
+        continuous: Collection[Hashable] = (),
+        constant: Collection[Hashable] = (),
+        carry: Collection[Hashable] = (),
+        bounds: Bounds | None = None,
+        method: str = defaults.METHOD,
+        estimate: Literal["mean", "median"] = "mean",
+        direction: Literal["both", "past"] = "both",
+        max_gap: Duration | None = None,
+        seed: int = 0,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.subject, self.time, self.carry = subject, time, carry
+        self.categorical, self.ordinal, self.continuous = categorical, ordinal, continuous
+        self.constant, self.bounds = constant, bounds
+        self.method, self.options, self.seed = method, options, seed
+        self.estimate, self.direction, self.max_gap = estimate, direction, max_gap
+
+    def fit(self, X: pd.DataFrame, y: object = None) -> Self:  # noqa: N803
+        roles = Roles(
+            self.subject,
+            self.time,
+            self.categorical,
+            self.ordinal,
+            self.continuous,
+            self.constant,
+            self.carry,
+            self.bounds or {},
+        )
+        layout = self.layout_ = roles.settle(_as_frame(X))
+        settings = Settings(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
+        self.model_ = Model.fit(layout.read(X)[0], self.method, settings, self.options or {})
+        self.levels_ = layout.levels(X)
+        self.variables_ = pd.DataFrame.from_dict(self.model_.parameters(), orient="index")
+        self.variables_.insert(0, "type", [each.type for each in self.model_.variables])
+        self.feature_names_in_ = np.asarray(X.columns, dtype=object)
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:  # noqa: N803
+        """`X` with its gaps filled. Columns are matched by name, and put in the order of `fit`."""
+        check_is_fitted(self, "model_")
+        panel, places = self.layout_.read(_as_frame(X))
+        ordered = self._in_fitted_order(X)
+        return self.layout_.write(ordered, self.model_.fill(panel), places, self.levels_)
+
+    def _in_fitted_order(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """`set_output` and later steps of a pipeline take columns by their position."""
+        fitted = {name: at for at, name in enumerate(self.feature_names_in_)}
+        absent = [name for name in fitted if name not in frame.columns]
+        new = [name for name in frame.columns if name not in fitted]
+        own = getattr(self, "_sklearn_output_config", {})
+        is_renamed = own.get("transform", get_config()["transform_output"]) != "default"
+        # With as many columns as before, nothing further on would notice that they are others.
+        if (absent or new) and (is_renamed or len(absent) == len(new)):
+            raise InputError(
+                f"The columns are not those that fit saw. Absent: {absent}. New: {new}. "
+                "Give the same columns, in any order, or fit again."
+            )
+        ranks = [fitted.get(name, len(fitted)) for name in frame.columns]
+        return frame.iloc[:, np.argsort(ranks, kind="stable")]
+
+
+def _as_frame(data: object) -> pd.DataFrame:
+    if not isinstance(data, pd.DataFrame):
+        raise InputError("Imputer takes a pandas DataFrame, with the subject and time as columns.")
+    return data

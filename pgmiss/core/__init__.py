@@ -1,0 +1,1 @@
+"""The data structures that every other part shares."""

@@ -1,0 +1,1 @@
+"""Filling gaps: the methods, the rules around them, and how a model is trained."""

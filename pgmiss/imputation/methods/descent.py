@@ -1,0 +1,198 @@
+"""The coordinate descent of med_impute: neighbour searches and cell updates, in turn."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pgmiss.core.panel import Floats, Panel
+from pgmiss.kernels.decay import decay_factors, shrunk_means, time_cost
+from pgmiss.kernels.descent import Graph, link, sweep, weighted_medians
+from pgmiss.kernels.neighbours import Index, Points, Rows, build_index, search
+from pgmiss.kernels.runtime import parallel_map
+
+# In standard deviations. Keeps the squared distance of any outlier finite in float32.
+_FARTHEST = 1e12
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """Each array has one entry a variable."""
+
+    centre: Floats
+    spread: Floats
+    shares: Floats  # (variables, most levels) how common each level of a category is
+    alpha: Floats
+    half_life: Floats
+    start_alpha: Floats  # the weight of the subject's own values in the first guess
+
+    def prior(self, position: int, levels: int) -> Floats:
+        if not levels:
+            return self.centre[position : position + 1]
+        return np.append(self.shares[position], np.zeros(levels))[:levels]
+
+
+@dataclass(frozen=True)
+class Donors:
+    """Completed training rows, held fixed while other subjects are filled."""
+
+    values: Floats
+    time: Floats
+    same_row: Rows  # for each row being filled, the donor with its subject and time, or -1
+
+
+class Descent:
+    """One run on one panel. Without `donors`, its rows are each other's neighbours."""
+
+    def __init__(
+        self, panel: Panel, parameters: Parameters, k: int, past: bool, donors: Donors | None = None
+    ) -> None:
+        self.panel, self.parameters, self.k, self.past = panel, parameters, k, past
+        self.joint = donors is None
+        self.rows = np.flatnonzero(panel.incomplete).astype(np.int32)
+        # A pair of rows is in the objective once for each of the two that has a gap.
+        self.weight = np.where(panel.incomplete & (not past), 2.0, 1.0)
+        self.decay = [decay_factors(panel.steps, each) for each in parameters.half_life]
+        self.positions = np.flatnonzero(panel.gaps.any(axis=1)).tolist()
+        self.values, self.own_means = panel.values.copy(), panel.values.copy()
+        self.confidence = np.zeros(panel.values.shape)
+        self.no_history = np.zeros(panel.values.shape, bool)
+        self.donors = donors or Donors(
+            self.values, panel.time, np.arange(len(panel), dtype=np.int32)
+        )
+        self.graph: Graph | None = None
+
+    def start(
+        self, guesses: Floats | None = None, random: np.random.Generator | None = None
+    ) -> None:
+        """Begin at `guesses`, or else at each subject's own means. `random` scatters them."""
+        panel = self.panel
+        for at in self.positions:
+            levels, column, gaps = panel.level_counts[at], panel.values[at], panel.gaps[at]
+            self.own_means[at], weights = shrunk_means(
+                column,
+                self.decay[at],
+                panel.starts,
+                levels,
+                self.past,
+                self.parameters.start_alpha[at],
+                self.parameters.prior(at, levels),
+            )
+            self.values[at] = self.own_means[at] if guesses is None else guesses[at]
+            self.no_history[at] = weights == 0
+            if random is not None and not gaps.all():
+                alpha = self.parameters.start_alpha[at]
+                own = alpha * weights / np.maximum(alpha * weights + 1 - alpha, 1e-300)
+                drawn = gaps & (random.random(len(panel)) > own)
+                self.values[at, drawn] = random.choice(column[~gaps], drawn.sum())
+
+    def run(self, max_rounds: int, tolerance: float) -> tuple[int, bool]:
+        """Go on until a round moves the gaps by under `tolerance` standard deviations on average.
+
+        Gives the number of rounds, and whether that point was reached.
+        """
+        gaps = self.panel.gaps.sum()
+        if not gaps:
+            return 0, True
+        for rounds in range(1, max_rounds + 1):
+            if self.round() / gaps < tolerance:
+                return rounds, True
+        return max_rounds, False
+
+    def round(self) -> float:
+        reverse = self.joint and not self.past
+        graph = self.graph = link(len(self.panel), self.rows, self._search()[0], reverse)
+
+        def update(at: int) -> float:
+            moved = sweep(
+                self.values[at],
+                self.panel.gaps[at],
+                self.weight,
+                self.decay[at],
+                self.panel.starts,
+                self.panel.level_counts[at],
+                self.past,
+                self.parameters.alpha[at],
+                graph,
+                self.donors.values[at],
+                self.confidence[at],
+            )
+            return float(moved / self.parameters.spread[at])
+
+        return sum(parallel_map(update, self.positions))
+
+    def objective(self) -> float:
+        """The objective at the present values, with the neighbours that suit them best."""
+        found, distances = self._search()
+        total = float(distances[found >= 0].sum(dtype=np.float64)) / self.k
+        counted = self.panel.incomplete.astype(np.float64)
+        for at, levels in enumerate(self.panel.level_counts):
+            column = (self.values[at] - self.parameters.centre[at]) / self.parameters.spread[at]
+            cost = time_cost(column, counted, self.decay[at], self.panel.starts, levels, self.past)
+            total += self.parameters.alpha[at] * cost
+        return total
+
+    def medians(self) -> Floats:
+        """The values, with each number's gaps at a weighted median in place of the mean."""
+        graph = self.graph
+
+        def column(at: int) -> Any:
+            if graph is None or self.panel.level_counts[at]:
+                return self.values[at]
+            return weighted_medians(
+                self.values[at],
+                self.panel.gaps[at],
+                self.weight,
+                self.decay[at],
+                self.past,
+                self.parameters.alpha[at],
+                graph,
+                self.donors.values[at],
+            )
+
+        return np.array(parallel_map(column, range(len(self.values))))
+
+    def unsupported(self) -> NDArray[np.bool_]:
+        """The cells that had neither their subject's values nor a neighbour to go on."""
+        alone = np.zeros(len(self.panel), bool)
+        if self.graph is not None:
+            alone[self.rows] = self.graph.neighbours[:, 0] < 0
+        alpha = self.parameters.alpha[:, None]
+        cells: NDArray[np.bool_] = (self.no_history | (alpha == 0)) & (alone | (alpha == 1))
+        return cells
+
+    def _search(self) -> tuple[Rows, Points]:
+        points = self._points(self.values)
+        index = self._index(points) if self.joint else self._fixed_index
+        ranks = self._ranks(self.panel.time[self.rows])
+        skip = self.donors.same_row[self.rows]
+        return search(index, points[self.rows], self.k, skip=skip, ranks=ranks)
+
+    def _points(self, values: Floats) -> Points:
+        """Rows as the search takes them: numbers first, scaled so that distance is Euclidean."""
+        order = np.argsort(np.array(self.panel.level_counts) > 0, kind="stable")
+        scale = np.sqrt(1 - self.parameters.alpha) / self.parameters.spread
+        points = np.empty((len(order), values.shape[1]), np.float32)
+        for axis, at in zip(points, order, strict=True):
+            scaled = (values[at] - self.parameters.centre[at]) * scale[at]
+            np.clip(scaled, -_FARTHEST, _FARTHEST, out=axis)
+        return np.ascontiguousarray(points.T)
+
+    def _index(self, points: Points) -> Index:
+        steps = np.sqrt(1 - self.parameters.alpha)[np.array(self.panel.level_counts) > 0]
+        return build_index(points, steps.astype(np.float32), self._ranks(self.donors.time))
+
+    @cached_property
+    def _fixed_index(self) -> Index:
+        return self._index(self._points(self.donors.values))
+
+    @cached_property
+    def _donor_times(self) -> Floats:
+        return np.unique(self.donors.time)
+
+    def _ranks(self, time: Floats) -> Points | None:
+        if not self.past:
+            return None
+        return np.searchsorted(self._donor_times, time, side="right").astype(np.float32)

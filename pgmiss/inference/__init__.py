@@ -1,0 +1,1 @@
+"""Multiple imputation: draws, and pooling the estimates that come from them."""

@@ -1,0 +1,111 @@
+"""Loading a file with one outcome for each subject."""
+
+from typing import Any
+
+import pyarrow as pa
+from psycopg import sql
+
+from pgmiss.db import load as tables
+from pgmiss.db.server import Cursor, one
+from pgmiss.db.transfer import copy_in
+from pgmiss.errors import InputError
+from pgmiss.ingest import raw
+from pgmiss.ingest.load import spellings
+from pgmiss.ingest.parsing.columns import convert
+from pgmiss.ingest.parsing.profile import TEXT, Profile
+from pgmiss.ingest.sources import Input
+from pgmiss.settings.options import CODES
+
+_COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
+
+
+def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> list[str]:
+    """Store the outcome_file of `options`, and put its outcome_table there in its place.
+
+    Only the subject and the outcome are read. They replace those subjects' earlier outcomes.
+    Gives the file's ids, for `match`.
+    """
+    source, known = options.pop("outcome_file"), tables.existing(cursor, name)
+    subject = options.get("subject") or (known and _key(known.roles, "subject"))
+    outcome = options.get("outcome") or (known and (known.outcome or {}).get("column"))
+    if not subject or not outcome or subject == outcome or "outcome_table" in options:
+        raise InputError(
+            "A file of outcomes needs --subject and --outcome to name two of its columns, and no "
+            "--outcome-table."
+        )
+    table = sql.Identifier("pgmiss_data", f"_outcomes_{name}")
+    stored = dict(cursor.execute(_COLUMNS, [table.as_string()]).fetchall())
+    about = {key: options[key] for key in {"encoding", "decimal"} & options.keys()}
+    profile, parts = Profile(about, {subject: "subject"}), []
+    for part in Input(source, about).batches([subject, outcome]):
+        if part.broken:
+            raise InputError(f"Row {part.broken[0].number} {part.broken[0].problem}")
+        facts = part.described.get(outcome, {})
+        part = raw.without(part, outcome, [code for key in CODES for code in facts.get(key, ())])
+        parts.append(part.select([subject, outcome]))
+        profile.add(parts[-1])
+    profile.complete = True
+    # Text, so that the dataset's own type decides whether 007 is 7.
+    types = {subject: TEXT, outcome: stored.get(outcome) or profile.sql_type(outcome)}
+    rows = pa.concat_tables(
+        pa.table(
+            {
+                n: convert(part, n, profile.roles.get(n), types[n], profile, n in stored)
+                for n in types
+            }
+        )
+        for part in parts
+    )
+    _check_one_each(rows, pa.concat_arrays([part.numbers for part in parts]))
+    ids: list[str] = rows[subject].to_pylist()
+
+    if not stored:
+        tables.create_table(cursor, f"_outcomes_{name}", types)
+    for column in types.keys() - stored.keys() if stored else ():
+        added = tables.definitions({column: types[column]})
+        cursor.execute(sql.SQL("alter table {} add {}").format(table, added))
+    cursor.execute(
+        # Literals, since the driver would take a % in a name for a parameter.
+        sql.SQL("update {0} set {2} = null where {3} or {1} = any ({4}::text[])").format(
+            table,
+            sql.Identifier(subject),
+            sql.Identifier(outcome),
+            replace,
+            ids,
+        )
+    )
+    # A row may still hold an earlier outcome of another name.
+    emptied = sql.SQL("delete from {} t where jsonb_strip_nulls(to_jsonb(t)) - %s = '{{}}'")
+    cursor.execute(emptied.format(table), [subject])
+    copy_in(cursor, table.as_string(), rows)
+    options["outcome_table"] = table.as_string()
+    return ids
+
+
+def match(cursor: Cursor, name: str, file_ids: list[str] | None) -> str | None:
+    """Once rows or outcomes have come: how many of each lack the other, if any do.
+
+    Raises InputError if an id is misspelled, or if none of a new file's is a subject's.
+    """
+    if clash := spellings.clash(cursor, name, [id for id in file_ids or () if not id.isascii()]):
+        raise InputError(clash)
+    query = "select pgmiss_private.match_outcomes(%s, %s, %b::text[])"
+    unmatched: str | None = one(cursor, query, [name, file_ids is not None, file_ids])[0]
+    return unmatched
+
+
+def _key(roles: dict[str, str], role: str) -> str:
+    return next(column for column in roles if roles[column] == role)
+
+
+def _check_one_each(rows: pa.Table, numbers: pa.Array) -> None:
+    distinct = rows.to_pandas().dropna().drop_duplicates()
+    if distinct.empty:
+        raise InputError(f"The file has no value of {rows.column_names[1]!r}. Check the column.")
+    repeats = distinct.index[distinct.iloc[:, 0].duplicated(keep=False)]
+    if len(repeats):
+        listed = ", ".join(f"row {numbers[at]}" for at in repeats[:10])
+        raise InputError(
+            f"A subject has two different outcomes: {listed}. "
+            "Nothing was loaded. Keep one for each."
+        )

@@ -1,0 +1,126 @@
+"""What values that are valid one by one give away together: another unit, a code, or a date."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from pgmiss.core.panel import Floats
+from pgmiss.db.load import source_view
+from pgmiss.db.server import one
+from pgmiss.ingest.load.request import Request
+from pgmiss.ingest.parsing.dates import PLAIN, SERIAL
+from pgmiss.ingest.parsing.numbers import is_word
+from pgmiss.settings.options import CODES
+
+# Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
+_FACTOR = 1.8
+_LOW_CODES, _HIGH_CODES = (-1, -7, -8, -9, -99, -999, -9999), (77, 88, 99, 888, 999, 9999, 99999)
+# As a spreadsheet numbers its days: the years 1982 to 2064, and from 1908 for births.
+_SERIALS, _FIRST_BIRTH = (30_000, 60_000), 3000
+_DATE_NAME = r"(?i)(^|[^a-z])(dob|dod|dt|datum|fecha)($|[^a-z])|date($|[^a-z])|^date"
+_STAND_INS = (-999999997, -999999998)
+
+
+class Sample(NamedTuple):
+    subjects: np.ndarray
+    values: Floats
+
+
+def _usable(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> Sample:
+    row = request.stored.get(name)
+    codes = [
+        float(code)
+        for key in CODES
+        for listed in (request.options.get(key), getattr(row, key, None), facts.get(key))
+        if isinstance(listed, list)
+        for code in listed
+        if not is_word(code)
+    ]
+    kept = np.isfinite(sample.values) & ~np.isin(sample.values, [*codes, *_STAND_INS])
+    return Sample(sample.subjects[kept], sample.values[kept])
+
+
+def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> None:
+    values = np.unique(_usable(request, name, sample, facts).values)
+    if len(values) < 4:
+        return
+    low = values[0] in _LOW_CODES and values[1] >= 0 and -values[0] + values[1] > 1
+    high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
+    for code in values[[0, -1]][[low, high]]:
+        said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
+        request.report.remark(f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}")
+
+
+def check_serial_times(request: Request) -> None:
+    """A spreadsheet writes a date as a number, such as 45322, if its cell is not styled a date."""
+    source = source_view(request.cursor, request.name)
+    query = f"""select pg_typeof("time") in ('int8', 'float8') from {source} limit 1"""
+    if "time_format" in request.options or not one(request.cursor, query)[0]:
+        return
+    # Not all, since a formula gives 0 for an empty date.
+    query = f'select avg(("time" between %s and %s)::integer) > 0.75 from {source}'
+    if one(request.cursor, query, list(_SERIALS))[0]:
+        request.report.object(
+            "The times are numbers that look like a spreadsheet's dates, as 45322 is 2024-01-31. "
+            f"If they are, give --time-format {SERIAL}; if they are not, --time-format {PLAIN}."
+        )
+
+
+def check_serial_column(
+    request: Request, name: str, sample: Sample, facts: Mapping[str, object]
+) -> None:
+    """Another column is suspect if its name says date, or the file's times are such numbers."""
+    values = _usable(request, name, sample, facts).values
+    is_named = re.search(_DATE_NAME, name)
+    if not len(values) or not (is_named or request.options.get("time_format") == SERIAL):
+        return
+    first = _FIRST_BIRTH if is_named else _SERIALS[0]
+    if np.mean((values >= first) & (values <= _SERIALS[1])) > 0.75:
+        request.report.object(
+            f"Column {name!r} looks like dates that are written as numbers of days, such as 45322. "
+            "If it is, give it a date's format, or name it in --carry; if not, in --continuous."
+        )
+
+
+def check_scale(
+    request: Request, name: str, new: Sample, stored: Sample, facts: Mapping[str, object]
+) -> None:
+    """A sure change of scale stops the load. One that a few sick patients could make is
+    remarked."""
+    new, stored = (_usable(request, name, each, facts) for each in (new, stored))
+    if (
+        not len(new.values)
+        or len(stored.values) < 3
+        or name in request.options.get("same_scale", ())
+    ):
+        return
+    now, before = (np.percentile(each.values, [10, 25, 50, 75, 90]) for each in (new, stored))
+    small, large = sorted((now, before), key=lambda each: each[2])
+    if small[2] <= 0 or large[2] < _FACTOR * small[2] or large[1] <= small[3]:
+        return
+    said = (
+        f"Column {name!r} seems to be in another unit or scale: its median is {now[2]:.4g} in the "
+        f"file, and {before[2]:.4g} in the dataset."
+    )
+    # A count that has simply grown, such as the day of the study, has kept its spread.
+    spreads, factor = (large[3] - large[1], small[3] - small[1]), large[2] / small[2]
+    stretched = (
+        spreads[1] > 0
+        and factor / 2 < spreads[0] / spreads[1] < factor * 2
+        and spreads[0] > 1.3 * spreads[1]
+    )
+    people = len(set(new.subjects)) >= min(5, len(set(stored.subjects)))
+    if (
+        stretched
+        and people
+        and min(len(new.values), len(stored.values)) >= 20
+        and large[1] > small[4]
+    ):
+        request.report.object(
+            f"{said} Nothing was loaded. Convert it; or if the values are right, give "
+            f"--same-scale {name!r}."
+        )
+    elif len(np.unique(stored.values)) > 2:
+        request.report.remark(f"{said} Check it.")

@@ -1,0 +1,167 @@
+"""Loading readings, in memory that does not grow with the file."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+from typing import Any
+
+import pyarrow as pa
+from psycopg.types.json import Jsonb
+
+from pgmiss.core.results import Loaded
+from pgmiss.db import readings as tables
+from pgmiss.db.load import sample
+from pgmiss.db.load import variables as stored_variables
+from pgmiss.db.server import call
+from pgmiss.errors import InputError
+from pgmiss.ingest.load import plausibility
+from pgmiss.ingest.load.plausibility import Sample
+from pgmiss.ingest.load.request import Request
+from pgmiss.ingest.readings import DECLARING, ROLES, Known, Reader, Reread
+
+_STANDS_FOR = {"finish": "duration", "device": "device_name"}
+_COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role != "unit"} | {
+    "subject": "subject",
+    "time": "time_column",
+    "original": "original_column",
+}
+
+
+def load(request: Request) -> Loaded:
+    request.refuse("repeats", "add_columns")
+    cursor, name, options = request.cursor, request.name, request.options | request.settings({})
+    settled = _settled(request, options)
+    reader = Reader(request.source, options, settled, request.report)
+    while True:
+        try:
+            with cursor.connection.transaction():
+                table, names, loaded = _store(request, reader)
+            break
+        except Reread:
+            continue
+    for zone in reader.zones:
+        call(cursor, "pgmiss_private.check_timezone", zone)
+    if not request.append:
+        for variable, values in _samples(request, table, names, reader).items():
+            plausibility.note_codes(
+                request, variable, values, options["variables"].get(variable, {})
+            )
+
+    # Those that are left to '*' in carry are not even stored.
+    described = {v: facts for v, facts in reader.described.items() if v in reader.stored}
+    unused = (*_COLUMN_OPTIONS.values(), "unit_column", "units", "kind")
+    settings = {k: v for k, v in request.settings(described).items() if k not in unused}
+    if not request.append or _changes_settings(request, settings, reader):
+        columns = {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
+        settings |= {"kind": "readings", "version_column": "entry", **columns}
+        settings |= {"units": reader.units, "present": sorted(reader.present)}
+        call(cursor, "pgmiss_private.attach", name, table, True, Jsonb(settings))
+    call(cursor, "pgmiss_private.check_spans", name)
+    return loaded
+
+
+def _samples(
+    request: Request, table: str, names: dict[str, str], reader: Reader
+) -> dict[str, Sample]:
+    """By variable. An amount is left out, since its size depends on its interval."""
+    rows = sample(request.cursor, table, [names[role] for role in ("subject", "variable", "value")])
+    return {
+        str(variable): Sample(group["0"].to_numpy(), group["2"].to_numpy())
+        for variable, group in rows.to_pandas().groupby("1")
+        if not reader.is_amount(str(variable))
+    }
+
+
+def _check_scales(request: Request, names: dict[str, str], reader: Reader) -> None:
+    """A variable whose file states its unit has been converted."""
+    stored = _samples(request, request.known.source, names, reader)
+    for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader).items():
+        if variable in stored and variable not in reader.with_units:
+            plausibility.check_scale(request, variable, new, stored[variable], {})
+
+
+def _settled(request: Request, options: dict[str, Any]) -> Known:
+    cursor, known, append = request.cursor, request.known, request.append
+    if known is None:
+        return Known()
+    if not append and "units" in options:
+        reset = "update pgmiss_private.dataset_column set unit = null "
+        reset += "where dataset_id = %s and name = any (%s)"
+        cursor.execute(reset, [known.id, list(options["units"])])
+    variables = stored_variables(cursor, known)
+    columns = {role: name for role, name in known.reading_columns.items() if name != "entry"}
+    if append and (lost := set(columns.values()) - set(known.types)):
+        raise InputError(
+            f"Column {lost.pop()!r} of {known.source} was renamed. Run attach again, naming it."
+        )
+    types = [known.types[columns[role]] if append else None for role in ("subject", "time")]
+    return Known(columns, variables, types[0], types[1], known.timezone)
+
+
+def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loaded]:
+    """The table, its columns by role, and what was done."""
+    cursor, known, options = request.cursor, request.known, request.options
+    batches: Iterator[pa.Table] = iter(reader)
+    first = next(batches, None)
+    batches = chain([first] if first else [], batches)
+    stated = [role for role, option in _STANDS_FOR.items() if option in options]
+    cursor.execute(
+        "select pgmiss_private.check_overlooked(%s, %s, %s, %s)",
+        [known and known.id, [*reader.columns, *stated], reader.unread, options.get("carry", [])],
+    )
+    table = known and known.source
+    if request.append:
+        names = tables.column_names(
+            {r: n for r, n in known.reading_columns.items() if n != "entry"}
+        )
+        for role in ("zone", "version"):
+            if role in reader.columns and role not in names:
+                raise InputError(
+                    f"The dataset has no {ROLES[role][0]}. Load all files again with --replace."
+                )
+        check = partial(_check_scales, request, names, reader)
+        read, added, corrections = tables.append(cursor, table, names, batches, check)
+        return table, names, Loaded(read, added, corrections=corrections)
+    if first is None:
+        raise request.nothing_read("There is a header but no reading. Load a file with values.")
+
+    names, types = (
+        tables.column_names(reader.columns),
+        (str(reader.subject_type), str(reader.clock.kind)),
+    )
+    if table and tables.fits(known, names, *types):
+        # The views stay, and readers see the old rows until the commit.
+        cursor.execute(f"delete from {table}")
+        if call(cursor, "pgmiss_private.source_of", known.id):
+            call(cursor, "pgmiss_private.clear_fills", known.id)
+        read, added, _ = tables.append(cursor, table, names, batches)
+        return table, names, Loaded(read, added)
+    if table:
+        tables.reshape_table(cursor, known, names, *types)
+    else:
+        table = tables.create_table(cursor, request.name, names, *types)
+    count = tables.copy(cursor, table, names, batches)
+    tables.finish_table(cursor, table, names, count)
+    return table, names, Loaded(count, count)
+
+
+def _changes_settings(request: Request, settings: dict[str, Any], reader: Reader) -> bool:
+    """Rebuilding the views would lock out readers, and merge every subject again."""
+    stored, same = request.stored, ("direction", "estimate", "keep_fresh", "keep_models")
+    repeated = {key: getattr(request.known, key) for key in ("step", "timezone", *same)}
+    return (
+        not reader.present <= set(stored)
+        or request.changes_variables(settings)
+        or any(name in stored and stored[name].unit != unit for name, unit in reader.units.items())
+        or any(
+            any(
+                name != "*"
+                and (name not in stored or option not in (stored[name].measure, stored[name].type))
+                for name in value
+            )
+            if option in (*DECLARING, "continuous")
+            else value != repeated.get(option)
+            for option, value in settings.items()
+            if option != "variables"
+        )
+    )

@@ -1,0 +1,303 @@
+"""Loading rows that have a column for each variable, in memory that does not grow with the file.
+
+The file is read twice: for its types, and then for its rows.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from psycopg.types.json import Jsonb
+
+from pgmiss.core.results import Loaded, count
+from pgmiss.db import load as tables
+from pgmiss.db.server import call, one
+from pgmiss.errors import InputError
+from pgmiss.ingest import answers, raw
+from pgmiss.ingest.load import plausibility
+from pgmiss.ingest.load.plausibility import Sample
+from pgmiss.ingest.load.request import Request
+from pgmiss.ingest.parsing.columns import NUMBER_TYPES, convert
+from pgmiss.ingest.parsing.numbers import is_word
+from pgmiss.ingest.parsing.profile import TEXT, Profile
+from pgmiss.ingest.raw import Described, RawTable
+from pgmiss.ingest.report import LoadReport
+from pgmiss.settings.options import CODES
+
+_ROLE_OPTIONS = {
+    "categorical": "categorical",
+    "ordinal": "ordinal",
+    "continuous": "continuous",
+    "carry": "carried",
+}
+# What R and pandas call the row numbers that they write, or read back.
+_ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
+
+
+def load(request: Request) -> Loaded:
+    request.refuse("map", "device_name", "duration")
+    cursor, known, rows = request.cursor, request.known, _Rows(request)
+    if request.append and (lost := known.roles.keys() - known.types.keys()):
+        raise InputError(
+            f"Column {min(lost)!r} of {known.source} was renamed. Run attach again, naming it."
+        )
+    types = rows.study()
+    new = {name: kind for name, kind in types.items() if request.append and name not in known.types}
+    if new and not request.options.get("add_columns"):
+        request.report.object(
+            f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
+            "out of --columns, or take it in with --add-columns."
+        )
+    table = known and known.source
+    if new:
+        tables.add_columns(cursor, table, new)
+    elif table and not request.append:
+        tables.empty_table(cursor, known, types)
+    stored_in = table or tables.create_table(cursor, request.name, types)
+    staging = tables.Staging(cursor, stored_in, types)
+    for columns, numbers in rows.converted(types):
+        staging.add(columns, numbers)
+    request.report.check_skipped()
+    if not staging.rows and not request.append:
+        raise request.nothing_read(
+            "There is a header but no row that can be used. Load a file with rows."
+        )
+    request.report.on_stage("Storing")
+    staging.close()
+    _check_values(request, staging, stored_in, types, rows)
+    corrected, stored = _settle_conflicts(request, staging), staging.store()
+    if not table:
+        # After the rows, since building an index at once is faster than growing it.
+        tables.add_key(cursor, stored_in, types)
+    if not request.append:
+        tables.analyze_keys(cursor, stored_in, types)
+    if new or not request.append or _changes_settings(request, rows.settings):
+        call(cursor, "pgmiss_private.attach", request.name, stored_in, True, Jsonb(rows.settings))
+    elif known.step:
+        call(cursor, "pgmiss_private.check_spans", request.name, True)
+    if not request.append:
+        update = "update pgmiss_private.dataset set answer_columns = %s where name = %s"
+        cursor.execute(update, [rows.answer_columns, request.name])
+    absent = tuple(name for name in known.types if name not in types) if request.append else ()
+    return Loaded(
+        staging.entries if rows.answer_columns else staging.rows, stored, absent, corrected
+    )
+
+
+class _Rows:
+    """A file's batches, made wide if they are a survey's answers."""
+
+    def __init__(self, request: Request) -> None:
+        self._request, self.settings = request, request.settings({})
+        self._roles = _roles(self.settings, request.known, request.append)
+        self._keys = [
+            n for role in ("subject", "time") for n in self._roles if self._roles[n] == role
+        ]
+        self._profile = Profile(request.options, self._roles)
+        self._widener: answers.Widener | None = None
+        self.answer_columns: list[str] | None = None
+        self._left_out: list[str] = []
+        request.report.subject = self._keys[0]
+
+    def _batches(self, report: LoadReport) -> Iterator[RawTable]:
+        outcome = [self._request.options[o] for o in {"outcome"} & self._request.options.keys()]
+        for at, table in enumerate(self._request.source.batches(self._keys)):
+            report.take(table)
+            if self._request.kind == "surveys":
+                table = self._with_answer_names(table, first=not at and not self._profile.complete)
+            parts = (
+                self._widener.widened(report.sift(table, self._widener.asked))
+                if self._widener
+                else [table]
+            )
+            yield from (raw.respelled(part, [*self._roles, *outcome]) for part in parts)
+
+    def _with_answer_names(self, table: RawTable, first: bool) -> RawTable:
+        request, known = self._request, self._request.known
+        given = {
+            k: request.options[k]
+            for k in {"variable_column", "value_column"} & request.options.keys()
+        }
+        usual = [*given.values(), *((known and known.answer_columns) or ()), *answers.USUAL_NAMES]
+        table = raw.respelled(table, usual)
+        if first:
+            query = "select pgmiss_private.find_answer_columns("
+            query += "(select d from pgmiss_private.dataset d where name = %s), %s, %s)"
+            found = one(request.cursor, query, [request.name, Jsonb(given), list(table.columns)])[0]
+            if found:
+                carried = [n for n in request.options.get("carry", ()) if n in table.columns]
+                self.answer_columns, self._left_out = found, carried
+                self._widener = answers.Widener(found[0], found[1], [*carried, *_ROW_NAMES])
+        return table
+
+    def _words(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
+        """The column's codes that are no numbers, each with its setting."""
+        row, stated = self._request.stored.get(name), self.settings["variables"].get(name, {})
+        return {
+            code: setting
+            for setting in CODES
+            for listed in (
+                self.settings.get(setting),
+                stated.get(setting),
+                facts.get(setting),
+                getattr(row, setting, None),
+            )
+            for code in filter(is_word, listed or ())
+            if name not in self._keys
+        }
+
+    def study(self) -> dict[str, str]:
+        """Each column's SQL type: the subject's, the time's, then the others'."""
+        request, profile, described = self._request, self._profile, Described()
+        quiet = LoadReport({"skip_bad_rows": request.report.skipping}, request.report.dry_run)
+        with quiet.aside:
+            for table in self._batches(quiet):
+                request.report.on_stage(f"Reading ({table.done:.0%})")
+                raw.check_storable(profile.columns.keys() | table.columns.keys())
+                described |= table.described
+                profile.add(table, {n: self._words(n, described.get(n, {})) for n in table.columns})
+        profile.complete, names = True, list(dict.fromkeys([*self._keys, *profile.columns]))
+        questions = self._widener.questions if self._widener else set()
+        names.sort(key=lambda name: name if name in questions else "")
+        names = [
+            name
+            for name in names
+            if name in self._roles or name not in _ROW_NAMES or not profile.is_counter(name)
+        ]
+        self._settle(names, described)
+        stored = request.known.types if request.append else {}
+        return {name: stored.get(name) or profile.sql_type(name) for name in names}
+
+    def _settle(self, names: list[str], described: Described) -> None:
+        request, profile = self._request, self._profile
+        facts = {name: described.get(name, {}) for name in names[2:]}
+        for name in names[2:]:
+            # Neither is a category, however few their values.
+            if name in _ROW_NAMES or (profile.is_dated(name) and profile.sql_type(name) == TEXT):
+                facts[name] = {"type": "carried"} | facts[name]
+            elif name not in self._roles and profile.is_banded(name):
+                facts[name] = {"type": "categorical"} | facts[name]
+            elif profile.sql_type(name) == TEXT and (pair := profile.respellings(name)):
+                # They cannot be merged, since AA and Aa are two genotypes.
+                said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
+                request.report.remark(said)
+        self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
+        settings["carry"] = [
+            name for name in settings.get("carry", ()) if name not in self._left_out
+        ]
+        for option in ("variable_column", "value_column") if request.kind == "surveys" else ():
+            settings.pop(option, None)
+        profile.roles = self._roles = _roles(settings, request.known, request.append)
+        named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
+        present = [*names, *(request.known.types if request.append else ())]
+        raw.require((each for each in named if each != settings.get("outcome")), present)
+        if len(names) < 3:
+            raise InputError("There is no column but the subject and time. Add those to fill.")
+
+    def converted(self, types: dict[str, str]) -> Iterator[tuple[dict[str, pa.Array], pa.Array]]:
+        request, report = self._request, self._request.report
+        stand_ins = {key: call(request.cursor, "pgmiss_private.stand_in", key) for key in CODES}
+        for table in self._batches(report):
+            for name in table.columns.keys() & types.keys() - set(self._keys):
+                if types[name] != TEXT:
+                    words = self._words(name, table.described.get(name, {})).items()
+                    numeric = types[name] in NUMBER_TYPES
+                    given = {
+                        w: str(n) if numeric and (n := stand_ins[key]) else None for w, key in words
+                    }
+                    table = report.for_numbers(table, name, given)
+            yield report.sift(table, partial(self._convert, types=types))
+
+    def _convert(
+        self, table: RawTable, types: dict[str, str]
+    ) -> tuple[dict[str, pa.Array], pa.Array]:
+        stored = self._request.known.types if self._request.append else {}
+        return {
+            name: convert(table, name, self._roles.get(name), kind, self._profile, name in stored)
+            for name, kind in types.items()
+            if name in table.columns
+        }, table.numbers
+
+    def has_role(self, name: str) -> bool:
+        return name in self._roles
+
+    def is_measured(self, name: str) -> bool:
+        return self._roles.get(name) in (None, "continuous")
+
+
+def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
+    """Each column's role, as far as it is stated or was stored before."""
+    roles: dict[str, str] = dict(known.roles) if known else {}
+    for role, option in (("subject", "subject"), ("time", "time_column")):
+        before = next((column for column in roles if roles[column] == role), None)
+        column = options.get(option) or before
+        if column is None:
+            raise InputError(f"A new dataset needs its {role} column. Name it with --{role}.")
+        if before not in (None, column):
+            if append:
+                raise InputError(
+                    f"The dataset's {role} column is {before!r}. Leave --{role} out, and if the "
+                    f"file calls it otherwise, give --rename {column}={before}."
+                )
+            roles.pop(str(before))
+        if role == "time" and roles.get(column) == "subject":
+            raise InputError(f"Column {column!r} is given as both subject and time. Name two.")
+        roles[column] = role
+    for option, role in _ROLE_OPTIONS.items():
+        for column in options.get(option) or ():
+            if roles.get(column) not in ("subject", "time"):
+                roles[column] = role
+    return {column: "continuous" if role == "integer" else role for column, role in roles.items()}
+
+
+def _check_values(
+    request: Request, staging: tables.Staging, table: str, types: dict[str, str], rows: _Rows
+) -> None:
+    keys = list(types)[:2]
+    names = [name for name in types if types[name] in NUMBER_TYPES and rows.is_measured(name)]
+    new = tables.sample(
+        request.cursor, "pg_temp.pgmiss_staged", [staging.aliases[n] for n in keys + names]
+    )
+    old = tables.sample(request.cursor, table, keys + names) if request.append else new
+    subjects = [each[0].to_numpy() for each in (new, old)]
+    for at, name in enumerate(names, 2):
+        fresh, stored = (
+            Sample(s, each[at].to_numpy()) for s, each in zip(subjects, (new, old), strict=True)
+        )
+        facts = rows.settings["variables"].get(name, {})
+        plausibility.note_codes(request, name, fresh, facts)
+        if not rows.has_role(name):
+            plausibility.check_serial_column(request, name, fresh, facts)
+        if request.append:
+            plausibility.check_scale(request, name, fresh, stored, facts)
+
+
+def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
+    """Gives the number of stored rows that were corrected."""
+    if not (listed := staging.conflicts()):
+        return 0
+    if "repeats" not in request.options:
+        request.report.object(
+            f"Rows with the same subject and time disagree:\n{listed}\nNothing was loaded. Correct "
+            "them, or say which value stands with --repeats first or --repeats last."
+        )
+    overruled, corrected = staging.overrule(keep := request.options.get("repeats", "first"))
+    said = f"{count(overruled, 'row')} lost a value to the {keep} of a subject and time."
+    request.report.remark(f"{said} See pgmiss.skipped_rows.")
+    return corrected
+
+
+def _changes_settings(request: Request, settings: dict[str, Any]) -> bool:
+    """Rebuilding the views would lock out readers."""
+    known, stored = request.known, request.stored
+    same = ("kind", "direction", "estimate", "step", "timezone", "keep_fresh", "keep_models")
+
+    def differs(option: str, value: Any) -> bool:
+        if option in _ROLE_OPTIONS:
+            wanted = (_ROLE_OPTIONS[option], "integer" if option == "continuous" else None)
+            return any(name not in stored or stored[name].type not in wanted for name in value)
+        return bool(value != getattr(known, option) if option in same else value)
+
+    others = {k: v for k, v in settings.items() if k not in ("subject", "time_column", "variables")}
+    return request.changes_variables(settings) or any(differs(*each) for each in others.items())

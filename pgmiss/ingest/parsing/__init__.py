@@ -1,0 +1,1 @@
+"""Reading dates, numbers and units as people write them."""

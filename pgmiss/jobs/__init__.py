@@ -1,0 +1,1 @@
+"""The work of train, refresh and evaluate, in whichever process it runs."""

@@ -1,0 +1,1 @@
+"""Predicting an outcome from what was known at each row."""

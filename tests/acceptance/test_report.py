@@ -1,0 +1,140 @@
+"""`evaluate`, and the report in a real browser."""
+
+import base64
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+
+import pgmiss
+from tests.conftest import KEYS
+
+SURVEYS = {"kind": "surveys", "subject": "athlete", "time": "date", "outcome": "condition"}
+ODD = "<script>document.title='ran'</script>$\\x$ 心拍"
+
+
+def all_text(path):
+    page = path.read_text("utf-8")
+    return re.sub(r"base64,([^\"]+)", lambda found: base64.b64decode(found[1]).decode(), page)
+
+
+def sections(page):
+    return re.findall(r'<section id="(\w+)"', page)
+
+
+@pytest.fixture
+def wear(db):
+    rows = pgmiss.make_readings(6, 50).replace({"variable": {"heart_rate": ODD}})
+    rows.loc[(rows["person"] == 1) & (rows["device"] == "watch"), "device"] = "Patient_1's watch"
+    rows["person"] = "Patient_" + rows["person"].astype(str)
+    keys = {
+        "kind": "readings",
+        "subject": "person",
+        "time": "at",
+        "timezone": "UTC",
+        "amount": ["steps"],
+        "level": ["*"],
+    }
+    dataset = db.load("d", rows, **keys, outcome="steps", threshold=8000, horizon="1 day")
+    dataset.train("linear", predictor="logistic", force=True)
+    return dataset
+
+
+def test_evaluate_gives_train_s_scores_and_writes_nothing(db, cli, visits):
+    dataset = db.load("d", visits, **KEYS)
+    scores = dataset.evaluate(["fcs", "linear"]).scores
+    assert dataset.models().empty
+    assert db.jobs().empty
+    dataset.train("fcs", force=True)
+    both = scores.merge(dataset.scores(), on=["method", "variable", "metric"])
+    assert both["value_x"].tolist() == both["value_y"].tolist()
+    assert len(both) == len(scores)
+    said = cli("evaluate", "d", "--methods", "last,mean", "--by-variable")
+    assert re.search(r"(?s)last .*mean .*smoking +error_rate.*There is no outcome", said)
+    assert "There is no method 'best'" in cli("evaluate", "d", "--method", "best", status=1)
+
+
+@pytest.mark.parametrize("threshold", [6, None])
+@pytest.mark.parametrize("informative", [True, False])
+def test_evaluate_says_whether_missingness_predicts_the_outcome(db, threshold, informative):
+    rows = pgmiss.make_surveys(100, 6, missing=0.3 if informative else 0)
+    if not informative:
+        rows.iloc[:, 3:] = rows.iloc[:, 3:].mask(
+            np.random.default_rng(0).random((len(rows), 6)) < 0.3
+        )
+    evaluation = db.load("d", rows, **SURVEYS, threshold=threshold).evaluate("mean")
+    assert evaluation.signal.predicts == informative
+    assert evaluation.message.startswith("Missingness alone predicts" if informative else "No sign")
+
+
+def test_the_report_names_no_subject_unless_asked(wear, tmp_path, cli):
+    page = all_text(wear.report(tmp_path / "a.html"))
+    assert sections(page) == [
+        "gaps",
+        "methods",
+        "timeline",
+        "distributions",
+        "agreement",
+        "outcome",
+        "calibration",
+    ]
+    assert "Patient_" not in page
+    assert "<script" not in page
+    cli("report", "d", "-o", tmp_path / "b.html", "--subject", "Patient_2")
+    assert "Subject Patient_2, over time" in all_text(tmp_path / "b.html")
+    assert "no such subject" in cli(
+        "report", "d", "-o", tmp_path / "c.html", "--subject", "x' or '1", status=1
+    )
+
+
+def test_a_level_that_one_subject_has_is_not_shown(db, tmp_path):
+    rows = pd.DataFrame(
+        {
+            "id": np.arange(12) // 4,
+            "day": np.arange(12) % 4,
+            "carer": ["Carer_1", "Carer_1", None, "none"] + ["none"] * 8,
+        }
+    )
+    dataset = db.load("d", rows, **KEYS)
+    assert sections(all_text(dataset.report(tmp_path / "a.html"))) == ["gaps"]
+    dataset.train("last")
+    page = all_text(dataset.report(tmp_path / "a.html"))
+    assert "(rare)" in page
+    assert "Carer_1" not in page
+
+
+def test_a_browser_shows_the_page_and_runs_nothing(wear, tmp_path):
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs Chromium")
+    page, picture = wear.report(tmp_path / "a.html"), tmp_path / "a.png"
+    assert all(
+        url.startswith("data:")
+        for url in re.findall(r'(?:src|href)="([^"]*)', page.read_text("utf-8"))
+    )
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += [
+        "--disable-component-update",
+        "--disable-sync",
+        f"--user-data-dir={tmp_path / 'profile'}",
+    ]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += ["--dump-dom", f"--screenshot={picture}", "--window-size=1000,3200"]
+    shown = subprocess.run(
+        [browser, *flags, page.as_uri()], capture_output=True, text=True, check=True, timeout=120
+    ).stdout
+    assert "<title>d: missing data</title>" in shown
+    assert "&lt;script&gt;" in shown
+    # The charts' orange appears all down the page only if the browser could draw them.
+    orange = (abs(imread(picture)[..., :3] * 255 - [224, 123, 26]) < 3).all(axis=2).any(axis=1)
+    assert len(set(np.flatnonzero(orange) // 300)) >= 6

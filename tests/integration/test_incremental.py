@@ -1,0 +1,65 @@
+"""After random writes and refreshes, the views equal a rebuild with the same models."""
+
+import random
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+from tests.conftest import LONG, views_of
+
+VALUES = {
+    "visits": "bmi",
+    "own_visits": "glucose",
+    "diary": "condition",
+    "feed": "value",
+    "own_feed": "value",
+}
+
+
+def write(sql, luck, table, column):
+    def pick():
+        return f"(select ctid from {table} order by md5(ctid::text || '{luck.random()}') limit {luck.randint(1, 4)})"
+
+    value, subject = luck.choice(["null", *range(1, 10)]), luck.randint(1, 40)
+    keys = "id, day" + ", variable, device, entry" * (column == "value")
+    later = f"day + interval '{luck.randint(400, 4000) if 'visits' in table else luck.randint(1, 40)} days'"
+    fresh = f", variable, device, entry + {luck.randint(10**4, 10**9)}" * (column == "value")
+    unused = f"not exists (select from {table} other where other.id = {subject})"
+    sql(
+        luck.choice(
+            [
+                f"update {table} set {column} = {value} where ctid in {pick()}",
+                f"delete from {table} where ctid in {pick()}",
+                f"delete from {table} where id = {subject}",
+                f"insert into {table} ({keys}, {column}) select id, {later}{fresh}, {value} from {table} "
+                f"where id = {subject % 5 + 1} order by day desc limit 1",
+                f"update {table} set id = {subject} where id = {luck.randint(1, 12)} and {unused}",
+                f"begin; delete from {table}; rollback",
+            ]
+        )
+    )
+
+
+@pytest.mark.parametrize("seed", range(20 if LONG else 1))
+def test_incremental_views_equal_a_rebuild(everything, sql, seed):
+    luck = random.Random(seed)
+    for name, dataset in everything.items():
+        for _ in range(25):
+            write(sql, luck, dataset.table, VALUES[name])
+            if luck.random() < 0.25:
+                dataset.refresh()
+        dataset.refresh()
+        unfit = ("issued", "draws")[: 1 if name == "visits" else 2]
+        views = [
+            view.removeprefix(f"{name}_")
+            for view in views_of(sql, name)
+            if not view.endswith(unfit)
+        ]
+        incremental, model = [dataset.view(view) for view in views], dataset.status()["model_id"]
+        sql(
+            f"select pgmiss_private.clear_fills(id), pgmiss_private.build(id) from pgmiss_private.dataset where name = '{name}'"
+        )
+        assert not dataset.imputed().filter(like="_imputed").any(axis=None)
+        dataset.rollback(model)
+        for view, rows in zip(views, incremental, strict=True):
+            assert_frame_equal(dataset.view(view), rows, obj=f"{name}_{view}", rtol=1e-6)
