@@ -33,7 +33,7 @@ class TrainConfig:
                 f"Dataset {dataset.name!r} has no outcome to predict. "
                 f"Run: pgmiss set {dataset.name} --outcome COLUMN"
             )
-        given = call(cursor, "pgmiss_private.config", dataset.id, Jsonb(arguments))
+        given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
         step = dataset.period if dataset.kind == "readings" else None
         settings = Settings(
             dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), step

@@ -6,13 +6,13 @@ import re
 
 import psycopg
 import pytest
-import test_formats as formats
 
 import pgmiss
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.parsing import units
 from pgmiss.ingest.readings import Target
 from tests.conftest import KEYS, LONG
+from tests.integration import test_formats as formats
 
 PIECES = [
     *"\"',;\t\n\r\\/.:-+()[]{}<>=%&|*^$ \0\ufeffé",
