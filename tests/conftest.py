@@ -1,65 +1,23 @@
-"""Real PostgreSQL for every test that needs one: a server a run, and a cloned database a test.
-
-PGMISS_TEST_PROGRAMS names the bin folder of another PostgreSQL to run in place of the bundled one.
-PGMISS_TEST_POOLER=1 puts PgBouncer between pgmiss and it. PGMISS_TEST_LONG=1 runs the long forms.
-"""
+"""Real PostgreSQL for every test that needs one: one server a process, one new database a test."""
 
 import itertools
 import os
-import shutil
 import signal
-import socket
 import subprocess
-import sys
-import tempfile
-import time
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from urllib.parse import urlsplit
+from contextlib import suppress
 
-import psycopg
 import pytest
 from click.testing import CliRunner
 
 import pgmiss
-from pgmiss.api.frames import Roles
 from pgmiss.cli import main
 from pgmiss.db.embedded import EmbeddedServer
+from tests.support.data import KEYS
+from tests.support.database import Sql, pgbouncer, with_login
+from tests.support.environment import PGMISS, PROGRAMS
+from tests.support.processes import until
 
-ROOT = Path(__file__).resolve().parents[1]
-SHARED = ROOT.parent / "shared"
-PGMISS = [sys.executable, "-m", "pgmiss"]
-KEYS = {"kind": "visits", "subject": "id", "time": "day"}
-LONG = bool(os.environ.get("PGMISS_TEST_LONG"))
-PROGRAMS = Path(folder) if (folder := os.environ.get("PGMISS_TEST_PROGRAMS")) else None
 _numbers = itertools.count()
-
-
-def shared(path):
-    if not (SHARED / path).exists():
-        pytest.skip(f"{path} is not beside the checkout")
-    return SHARED / path
-
-
-def with_login(url, user=None, database=None):
-    parts = urlsplit(url)
-    login = f"{user}:secret@{parts.hostname}:{parts.port}" if user else parts.netloc
-    return parts._replace(netloc=login, path=f"/{database}" if database else parts.path).geturl()
-
-
-class Sql:
-    """Runs statements in autocommit. A call gives all the rows, and `one` a single value."""
-
-    def __init__(self, url):
-        self.url, self.connection = url, psycopg.connect(url, autocommit=True)
-
-    def __call__(self, query, *parameters):
-        cursor = self.connection.execute(query, parameters or None)
-        return cursor.fetchall() if cursor.description is not None else None
-
-    def one(self, query, *parameters):
-        [(value,)] = self(query, *parameters)
-        return value
 
 
 @pytest.fixture(autouse=True)
@@ -103,38 +61,6 @@ def new_database(admin):
     yield make
     for name in made:
         admin(f"drop database {name} with (force)")
-
-
-@contextmanager
-def pgbouncer(url):
-    """Gives a function from a URL to that through the pooler, which wipes a session after each
-    transaction, so that anything that leans on one fails at once."""
-    if not (
-        program := shutil.which("pgbouncer", path=f"{os.defpath}:/usr/sbin:{os.environ['PATH']}")
-    ):
-        pytest.skip("PgBouncer is not installed")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name)).chmod(0o755)
-        (folder / "users").write_text(
-            "".join(f'"{role}" "secret"\n' for role in ("owner", "reader", "stranger"))
-        )
-        (folder / "pgbouncer.ini").write_text(
-            f"[databases]\n* = host=127.0.0.1 port={urlsplit(url).port}\n[pgbouncer]\n"
-            f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\npool_mode = transaction\n"
-            f"auth_type = scram-sha-256\nauth_file = {folder}/users\nserver_reset_query_always = 1\n"
-        )
-        account = ["--user=nobody"] if os.geteuid() == 0 else []
-        process = subprocess.Popen([program, "--quiet", *account, folder / "pgbouncer.ini"])
-        try:
-            until(
-                lambda: f"0100007F:{port:04X} 00000000:0000 0A" in Path("/proc/net/tcp").read_text()
-            )
-            yield lambda url: url.replace(f":{urlsplit(url).port}/", f":{port}/")
-        finally:
-            process.kill()
-            process.wait()
 
 
 @pytest.fixture(scope="session")
@@ -223,26 +149,6 @@ def clinic(request, db, sql, visits):
     return dataset
 
 
-def panel_of(frame):
-    """Of a frame with the keys `id` and `day`."""
-    return Roles("id", "day", (), (), (), (), (), {}).settle(frame).read(frame)[0]
-
-
-def until(condition, seconds=90):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it did not happen in time"
-        time.sleep(0.05)
-    return result
-
-
-def job_process(worker):
-    children = Path(f"/proc/{worker.pid}/task/{worker.pid}/children").read_text().split()
-    return next(
-        int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
-    )
-
-
 @pytest.fixture
 def start(url, tmp_path):
     started = []
@@ -311,20 +217,6 @@ def everything(db, sql):
     made["own_visits"].train("auto")
     made["own_feed"].train("last")
     return made
-
-
-def views_of(sql, name):
-    return [
-        row[0]
-        for row in sql(
-            "select viewname from pg_views where schemaname = 'pgmiss' and starts_with(viewname, %s) order by 1",
-            f"{name}_",
-        )
-    ]
-
-
-def contents(sql, view, where="true"):
-    return sql(f"select t::text from pgmiss.{view} t where {where} order by 1")
 
 
 def pytest_collection_modifyitems(items):

@@ -7,7 +7,7 @@ import sqlalchemy
 
 import pgmiss
 from pgmiss.cli import main
-from tests.conftest import PGMISS, ROOT, shared
+from tests.support.environment import PGMISS, ROOT, shared
 
 KEYS = ("--kind", "visits", "--subject", "id", "--time", "day")
 

@@ -9,7 +9,9 @@ import yaml
 
 import pgmiss
 from pgmiss.db import embedded
-from tests.conftest import KEYS, ROOT, contents, pgbouncer, views_of, with_login
+from tests.support.data import KEYS
+from tests.support.database import contents, pgbouncer, views_of, with_login
+from tests.support.environment import ROOT
 
 
 def test_the_nightly_file_and_its_example_apply(db, visits, cli, csv):

@@ -9,7 +9,9 @@ import psycopg
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS, PGMISS, with_login
+from tests.support.data import KEYS
+from tests.support.database import with_login
+from tests.support.environment import PGMISS
 
 
 def test_the_server_is_private_and_changes_nothing_outside_its_folder(tmp_path):

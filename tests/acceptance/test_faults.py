@@ -18,7 +18,10 @@ import pgmiss
 from pgmiss.db import publish
 from pgmiss.db.embedded import EmbeddedServer
 from pgmiss.jobs import lease
-from tests.conftest import KEYS, LONG, PGMISS, PROGRAMS, Sql, until
+from tests.support.data import KEYS
+from tests.support.database import Sql
+from tests.support.environment import LONG, PGMISS, PROGRAMS
+from tests.support.processes import until
 
 pytestmark = pytest.mark.database
 VERSION = "select count(*), sum(hashtext(t::text)) from pgmiss.d_imputed t"

@@ -11,8 +11,9 @@ import pgmiss
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.parsing import units
 from pgmiss.ingest.readings import Target
-from tests.conftest import KEYS, LONG
-from tests.integration import test_formats as formats
+from tests.support import exports
+from tests.support.data import KEYS
+from tests.support.environment import LONG
 
 PIECES = [
     *"\"',;\t\n\r\\/.:-+()[]{}<>=%&|*^$ \0\ufeffé",
@@ -60,7 +61,7 @@ TABLE = 'id;day;x;kind\n1;13/01/2024 9:05 PM;1.234,5;"a;b"\n1;14/01/2024 10:00;<
 FEED = "id,day,end_time,variable,value,unit\n1,2024-01-13 09:00,2024-01-13 10:00,x,1.5,kg\n1,2024-01-14 09:00,,x,2,lb\n"
 ANSWERS = [
     {"linkId": "1", "answer": [{"valueCoding": {"code": "a", "display": "A"}}]},
-    {"linkId": "2", "answer": [formats.quantity(2, "m")]},
+    {"linkId": "2", "answer": [exports.quantity(2, "m")]},
 ]
 RESPONSE = {
     "resourceType": "QuestionnaireResponse",
@@ -68,18 +69,18 @@ RESPONSE = {
     "authored": "2024-01-01",
     "item": ANSWERS,
 }
-DICTIONARY = formats.DICTIONARY.format("[base_arm_1][sex] = '0'")
+DICTIONARY = exports.DICTIONARY.format("[base_arm_1][sex] = '0'")
 FILES = {
     "table.csv": (TABLE, KEYS | {"censored": "limit"}),
     "skipping.csv": (TABLE, KEYS | {"skip_bad_rows": True, "repeats": "last"}),
     "feed.csv": (FEED, KEYS | {"kind": "readings", "level": ["*"], "timezone": "Europe/Oslo"}),
     "clock.csv": ("id,day,question,answer\n1,23:10,a,1\n1,23:20,b,x\n", KEYS | {"kind": "surveys"}),
     "rows.jsonl": ('{"id": 1, "day": "2024-01-01", "a": {"b": 1.5}, "c": [1]}\n{"id": 2, "day": "2024-01-02", "d": "x"}', KEYS | {"skip_bad_rows": True}),
-    "fhir.json": (formats.bundle(formats.observation("a", "29463-7", formats.quantity(70, "kg"))), {"level": ["*"], "skip_bad_rows": True}),
+    "fhir.json": (exports.bundle(exports.observation("a", "29463-7", exports.quantity(70, "kg"))), {"level": ["*"], "skip_bad_rows": True}),
     "answers.ndjson": (json.dumps(RESPONSE), {}),
-    "export.xml": (f"<HealthData>{formats.record('StepCount', 9, 'count', '01 08:00')}{formats.record('SleepAnalysis', 'Asleep', '', '01 01:00', '01 02:00')}</HealthData>", {"timezone": "UTC"}),
-    "redcap.csv": (formats.EVENTS, {"events": formats.DAYS}),
-    "dictionary.csv": (DICTIONARY, {"events": formats.DAYS}),
+    "export.xml": (f"<HealthData>{exports.record('StepCount', 9, 'count', '01 08:00')}{exports.record('SleepAnalysis', 'Asleep', '', '01 01:00', '01 02:00')}</HealthData>", {"timezone": "UTC"}),
+    "redcap.csv": (exports.EVENTS, {"events": exports.DAYS}),
+    "dictionary.csv": (DICTIONARY, {"events": exports.DAYS}),
     "settings.toml": ('kind = "visits"\nsubject = "id"\ntime = "day"\nmax_gap = "3 days"\ncensored = "limit"\n[variables.x]\nlower = 1.5\nmissing_codes = [-1]\n', {}),
 }  # fmt: skip
 
@@ -91,7 +92,7 @@ def test_files(db, csv, name):
     for content in [text, *mutations(text, 15)]:
         file = changed = csv(content, name)
         if name in ("redcap.csv", "dictionary.csv"):
-            file = changed if name == "redcap.csv" else csv(formats.EVENTS)
+            file = changed if name == "redcap.csv" else csv(exports.EVENTS)
             options["dictionary"] = changed if name == "dictionary.csv" else csv(DICTIONARY)
         elif name == "settings.toml":
             file, options["settings"] = csv(TABLE), changed

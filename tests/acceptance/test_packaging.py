@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.conftest import PGMISS, ROOT
+from tests.support.environment import PGMISS, ROOT
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -5,7 +5,7 @@ import psycopg
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 SUMS = "select sum(glucose::numeric), count(glucose) from pgmiss.clinic_imputed"
 

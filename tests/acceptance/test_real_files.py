@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.conftest import shared
+from tests.support.environment import shared
 
 FITBIT = "--kind readings --subject Id"
 OXIMETERS = " ".join(f"--map 'SpO2 {n}=spo2@{n}' --map 'Pulse {n}=pulse@{n}'" for n in "1245")

@@ -12,7 +12,7 @@ import pytest
 from matplotlib.image import imread
 
 import pgmiss
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 SURVEYS = {"kind": "surveys", "subject": "athlete", "time": "date", "outcome": "condition"}
 ODD = "<script>document.title='ran'</script>$\\x$ 心拍"

@@ -5,7 +5,9 @@ import subprocess
 import time
 
 from pgmiss.db import embedded
-from tests.conftest import LONG, until, with_login
+from tests.support.database import with_login
+from tests.support.environment import LONG
+from tests.support.processes import until
 
 SECONDS = 600 if LONG else 8
 SIZE = """

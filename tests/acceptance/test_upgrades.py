@@ -6,7 +6,7 @@ from collections import defaultdict
 import pytest
 
 import pgmiss
-from tests.conftest import ROOT
+from tests.support.environment import ROOT
 
 DUMPS = sorted(path.name for path in (ROOT / "tests/released").glob("*.sql.gz"))
 every_release = pytest.mark.parametrize("dump", DUMPS)

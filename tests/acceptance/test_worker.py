@@ -11,7 +11,8 @@ import psycopg
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS, job_process, until
+from tests.support.data import KEYS
+from tests.support.processes import job_process, until
 
 # Options with which a train of `visits` goes on for minutes.
 SLOW = {"tolerance": 0, "max_rounds": 10_000, "restarts": 1000}

@@ -10,7 +10,8 @@ import psycopg
 import pytest
 
 import pgmiss
-from tests.conftest import LONG, ROOT, contents, views_of
+from tests.support.database import contents, views_of
+from tests.support.environment import LONG, ROOT
 
 DENIED = psycopg.errors.InsufficientPrivilege
 

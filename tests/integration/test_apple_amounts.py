@@ -3,7 +3,7 @@
 import pytest
 
 import pgmiss
-from tests.integration.test_formats import export_zip, record
+from tests.support.exports import export_zip, record
 
 ZONE = {"timezone": "America/Los_Angeles"}
 

@@ -14,7 +14,9 @@ import pgmiss
 from pgmiss.core import executors
 from pgmiss.db import publish
 from pgmiss.jobs import filling, training
-from tests.conftest import KEYS, contents, until, views_of
+from tests.support.data import KEYS
+from tests.support.database import contents, views_of
+from tests.support.processes import until
 
 
 @pytest.fixture

@@ -16,7 +16,7 @@ from scipy import stats
 
 import pgmiss
 from benchmarks import inference
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 POOLED = "select (pgmiss.pool(q, u, %s)).* from unnest(%s::float8[], %s::float8[]) t (q, u)"
 

@@ -11,8 +11,9 @@ import xlsxwriter
 
 import pgmiss
 from pgmiss.ingest.formats import statistical
-from tests.conftest import KEYS
-from tests.integration.test_formats import bundle, cells, loinc, observation, quantity
+from tests.support.data import KEYS
+from tests.support.database import cells
+from tests.support.exports import bundle, loinc, observation, quantity
 
 DAY, MOMENT = date(2024, 1, 1), datetime(2024, 1, 1, 8, 30, 0, 500_000)
 DAYS, SECONDS = 23_376, 23_376 * 86_400 + 30_600.5

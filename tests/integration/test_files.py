@@ -16,7 +16,7 @@ from pandas.testing import assert_frame_equal
 
 import pgmiss
 from pgmiss.ingest.formats import delimited, statistical
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 STORED = "select * from pgmiss_data.d order by 1, 2"
 ASIDE = """select "row", subject, action from pgmiss.skipped_rows order by 1"""

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS, contents, views_of
+from tests.support.data import KEYS
+from tests.support.database import contents, views_of
 
 WITH_SUBJECTS = """
     select attrelid::regclass::text, attname from pg_attribute join pg_class c on c.oid = attrelid

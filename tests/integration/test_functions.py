@@ -9,7 +9,7 @@ import pgmiss
 from pgmiss.db import embedded
 from pgmiss.imputation.methods import METHODS
 from pgmiss.settings import defaults
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 
 @pytest.fixture

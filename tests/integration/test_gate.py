@@ -8,7 +8,7 @@ import pgmiss
 from pgmiss.evaluation.comparison import compare
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import Settings
-from tests.conftest import KEYS, panel_of
+from tests.support.data import KEYS, panel_of
 
 FAST = {"alpha": 0.8, "half_life": 5}
 

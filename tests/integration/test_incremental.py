@@ -5,7 +5,8 @@ import random
 import pytest
 from pandas.testing import assert_frame_equal
 
-from tests.conftest import LONG, views_of
+from tests.support.database import views_of
+from tests.support.environment import LONG
 
 VALUES = {
     "visits": "bmi",

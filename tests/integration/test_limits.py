@@ -8,7 +8,9 @@ import pandas as pd
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS, PGMISS, contents, views_of
+from tests.support.data import KEYS
+from tests.support.database import contents, views_of
+from tests.support.environment import PGMISS
 
 TYPO = "id,day,x\n1,2024-01-01 08:00,1\n1,2024-01-01 08:02,2\n2,2024-01-01 08:00,3\n"
 WRONG_YEAR = "1,2204-01-01 08:01,4\n"

@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 CLEAN = "id,day,x,kind\n1,0,1.5,a\n1,2,,b\n2,0,-3.25,\n"
 ROWS = [(1, 0, 1.5, "a"), (1, 2, None, "b"), (2, 0, -3.25, None)]

@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 import pgmiss
 from pgmiss.ingest import raw
 from pgmiss.ingest.formats import delimited
-from tests.conftest import shared
+from tests.support.environment import shared
 
 KEYS = {"kind": "readings", "subject": "id", "time": "at"}
 FLAGS = ("--kind", "readings", "--subject", "id", "--time", "at")

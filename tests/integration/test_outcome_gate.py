@@ -11,7 +11,7 @@ from pgmiss.evaluation.outcome_comparison import Guesses
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.target import Target
 from pgmiss.prediction.training import prepare, train
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 NUMBER, YES_OR_NO = Target("y"), Target("y", "80")
 VISITS, OLD = 4, 150 * 4

@@ -12,7 +12,7 @@ import pgmiss
 from pgmiss.db import plan, snapshot
 from pgmiss.jobs.config import TrainConfig
 from pgmiss.settings import defaults
-from tests.conftest import shared
+from tests.support.environment import shared
 
 KEYS = {"kind": "surveys", "subject": "athlete", "time": "date"}
 GOOD = {"outcome": "condition", "threshold": 6}

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import pgmiss
-from tests.integration.test_formats import NA, cells
+from tests.support.database import NA, cells
 
 HEADER = "field_name,form_name,field_type,select_choices,text_validation_type,text_validation_max,identifier,branching_logic"
 DAYS = {"events": {"base_arm_1": 0, "m6_arm_1": 182}}

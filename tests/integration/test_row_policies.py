@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import pgmiss
-from tests.conftest import KEYS, contents
+from tests.support.data import KEYS
+from tests.support.database import contents
 
 MADE = {
     "imputed": "hiv_imputed or phq_imputed",

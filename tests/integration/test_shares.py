@@ -12,7 +12,7 @@ from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods import METHODS
 from pgmiss.imputation.methods.base import Settings
 from pgmiss.imputation.model import Model
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 PAIN = ["none", "mild", "moderate", "severe"]
 CODED = ["fell", "pregnant", "drug", "pain", "grade"]

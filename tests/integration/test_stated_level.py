@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 QUICK = {"method": "last", "predictor": "logistic"}
 PAIRS = """

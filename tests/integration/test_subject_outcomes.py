@@ -18,7 +18,7 @@ from pgmiss.jobs import assessment
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.target import Target
 from pgmiss.prediction.training import prepare, train
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 QUICK = {"method": "last", "predictor": "last"}
 UNTIL = Target("y", until=8)

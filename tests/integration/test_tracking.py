@@ -6,7 +6,10 @@ import pytest
 
 import pgmiss
 from pgmiss.db.embedded import EmbeddedServer
-from tests.conftest import KEYS, PROGRAMS, Sql, contents, until
+from tests.support.data import KEYS
+from tests.support.database import Sql, contents
+from tests.support.environment import PROGRAMS
+from tests.support.processes import until
 
 EDIT = "update {table} set {value} = 55 where id = 1; delete from {table} where id = 2"
 UNSEEN_WRITES = {

@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from tests.conftest import KEYS
+from tests.support.data import KEYS
 
 
 @pytest.fixture

@@ -27,9 +27,10 @@ from pgmiss.networks.lstm_layers import UNITS, at_once, in_turn
 from pgmiss.networks.training import Trainer
 from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.training import prepare
-from tests.conftest import KEYS, PGMISS, panel_of
-from tests.unit.test_gru import GRU, diary, error, some, trained
-from tests.unit.test_predictors import GOOD, area, fitted, surveys
+from tests.support.data import KEYS, panel_of
+from tests.support.environment import PGMISS
+from tests.support.gru import GRU, diary, error, some, trained
+from tests.support.predictors import GOOD, area, fitted, surveys
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 # Torch tells the first from plain "cpu", and it works. The second holds no values, so it fails.
@@ -264,7 +265,7 @@ def test_a_seed_gives_one_model_on_any_number_of_threads(monkeypatch):
 
 def in_new_process(code):
     """For what cannot be undone within a process. `code` can use this file's names."""
-    prelude = f"import sys; sys.path[:0] = {sys.path!r}; from test_gpu import *\n"
+    prelude = f"import sys; sys.path[:0] = {sys.path!r}; from tests.unit.test_gpu import *\n"
     done = subprocess.run([sys.executable, "-c", prelude + code], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

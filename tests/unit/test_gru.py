@@ -17,36 +17,9 @@ from pgmiss.imputation.methods.multimodal_gru import series
 from pgmiss.imputation.model import Model
 from pgmiss.kernels import windows as kernel
 from pgmiss.networks import grus
-from pgmiss.networks.training import Trainer, in_batches, tensor
-from tests.conftest import panel_of
-
-GRU = "multimodal_gru"
-
-
-def diary(subjects=30, days=90, seed=0):
-    """`slow` drifts about each subject's own level, and `twin` shares `fast`'s noise."""
-    random, shape = np.random.default_rng(seed), (subjects, days)
-    drift, noise = random.normal(size=shape), random.normal(size=shape)
-    for day in range(1, days):
-        drift[:, day] = 0.9 * drift[:, day - 1] + 0.436 * drift[:, day]
-    columns = {
-        "id": np.repeat(np.arange(subjects), days),
-        "day": np.tile(np.arange(days), subjects),
-        "slow": 50 + 3 * random.normal(size=(subjects, 1)) + drift,
-        "fast": noise,
-        "twin": noise + 0.3 * random.normal(size=shape),
-    }
-    return pd.DataFrame({name: each.ravel() for name, each in columns.items()})
-
-
-def error(truth, name, hidden, method=GRU, **options):
-    holed = truth.assign(**{name: truth[name].mask(hidden)})
-    filled = pgmiss.impute(holed, subject="id", time="day", method=method, **options)
-    return np.sqrt(((filled[name] - truth[name])[hidden] ** 2).mean())
-
-
-def some(frame, share=0.2):
-    return np.random.default_rng(1).random(len(frame)) < share
+from pgmiss.networks.training import tensor
+from tests.support.data import panel_of
+from tests.support.gru import GRU, diary, error, some, started, trained
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -69,11 +42,6 @@ def test_windows_match_their_twin(seed, backward):
         assert_allclose(window, [*slots.reindex(range(1, 8)), *context], rtol=1e-5, atol=1e-7)
 
 
-def started(count, channels=2, hidden=5):
-    starts = [grus.start(channels, hidden, np.random.default_rng(at)) for at in range(count)]
-    return {name: np.stack([each[name] for each in starts]) for name in starts[0]}
-
-
 def test_the_batched_grus_are_torchs():
     torch.manual_seed(0)
     weights = {name: tensor(each) for name, each in started(3).items()}
@@ -91,18 +59,6 @@ def test_the_batched_grus_are_torchs():
         gru.load_state_dict(parts)
         theirs = gru(steps[:, at, :-1].transpose(1, 2), state[at].T[None].contiguous())[1]
         assert_allclose(ours.T, theirs[0].detach(), atol=1e-5)
-
-
-def trained(which, device="cpu", steps=400):
-    """GRU 0 has something to learn, with half of its targets missing. GRU 1 has only noise."""
-    torch.manual_seed(0)
-    windows, targets = torch.rand(2, kernel.FIELDS, 2, 1024), 3 * torch.randn(2, 3, 2, 1024)
-    targets += windows[:, None, kernel.RECENT]
-    targets[0] = torch.where(targets[0] > 0, 2 * windows[0, :3], torch.nan)
-    data = grus.examples(windows[which].to(device), targets[which].to(device))
-    weights = {name: each[which] for name, each in started(2).items()}
-    batches = [in_batches(each[..., :512], 128) for each in data]
-    return Trainer(weights, grus.loss(None), batches, 0.01).run([d[..., 512:] for d in data], steps)
 
 
 def test_each_gru_trains_and_stops_as_it_would_alone():

@@ -9,7 +9,8 @@ import pgmiss
 from pgmiss.evaluation.hiding import hide
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import Settings
-from tests.conftest import panel_of, shared
+from tests.support.data import panel_of
+from tests.support.environment import shared
 
 nan = np.nan
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 import pgmiss
-from pgmiss.api.frames import Roles
 from pgmiss.evaluation import outcomes
 from pgmiss.kernels import history
 from pgmiss.kernels.lstm import BEGINS, MASKED
@@ -20,8 +19,8 @@ from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.target import Target
 from pgmiss.prediction.training import prepare, train
 from pgmiss.settings import defaults
+from tests.support.predictors import GOOD, area, as_panel, fitted, surveys
 
-GOOD = Target("condition", "6", dated=True)
 NEXT = replace(GOOD, ahead=True)
 CHOICES = [
     {"missingness": "indicators"},
@@ -31,27 +30,6 @@ CHOICES = [
     {"scaling": "none"},
     {"padding": "partial"},
 ]
-
-
-def as_panel(frame):
-    return Roles("athlete", "date", (), (), (), (), (), {}).settle(frame).read(frame)[0]
-
-
-def surveys(subjects=60, **options):
-    return as_panel(pgmiss.make_surveys(subjects, 5, **{"entries": 20} | options))
-
-
-def fitted(panel, name, target=GOOD, **options):
-    return train(prepare(panel, target, name, options))
-
-
-def area(trained, method, validation="unseen subjects"):
-    [value] = [
-        s.value
-        for s in trained.scores
-        if (s.method, s.metric, s.validation) == (method, "auroc", validation)
-    ]
-    return value
 
 
 @pytest.fixture
