@@ -1,0 +1,750 @@
+CREATE VIEW jobs.changed AS
+ SELECT subject,
+    live.size,
+    filled.hash IS NOT NULL AS was_filled
+   FROM ( SELECT everyone.subject,
+            everyone.hash,
+            everyone.last_time,
+            everyone.size,
+            everyone.outcome
+           FROM ( SELECT own.subject,
+                    own.hash,
+                    own.last_time,
+                    own.size,
+                    NULL::text AS outcome
+                   FROM ( SELECT r.subject,
+                            sum(hashfloat8extended(hash_record_extended(ROW(r.c3, r.c4 COLLATE "C", r.c5, r."time"), 1::bigint)::double precision, 1::bigint)) AS hash,
+                            max(r."time")::double precision AS last_time,
+                            GREATEST(LEAST((max(r."time")::double precision - min(r."time")::double precision) / 2::double precision, '2000000'::numeric::double precision) + 1::double precision, count(*)::double precision)::bigint AS size
+                           FROM pgmiss_private.source_1 r
+                          WHERE true
+                          GROUP BY r.subject) own) everyone) live
+     FULL JOIN ( SELECT subjects_1.subject,
+            subjects_1.hash,
+            subjects_1.last_time,
+            subjects_1.outcome
+           FROM pgmiss_private.subjects_1) filled USING (subject)
+  WHERE live.hash IS DISTINCT FROM filled.hash OR live.outcome IS DISTINCT FROM filled.outcome;
+
+CREATE VIEW jobs.digest AS
+ SELECT subject,
+    hash,
+    last_time,
+    size,
+    NULL::text AS outcome
+   FROM ( SELECT r.subject,
+            sum(hashfloat8extended(hash_record_extended(ROW(r.c3, r.c4 COLLATE "C", r.c5, r."time"), 1::bigint)::double precision, 1::bigint)) AS hash,
+            max(r."time")::double precision AS last_time,
+            GREATEST(LEAST((max(r."time")::double precision - min(r."time")::double precision) / 2::double precision, '2000000'::numeric::double precision) + 1::double precision, count(*)::double precision)::bigint AS size
+           FROM pgmiss_private.source_1 r
+          WHERE true
+          GROUP BY r.subject) own;
+
+CREATE VIEW jobs.input AS
+ SELECT subject AS subject_key,
+    "time" AS time_key,
+    subject::text AS subject,
+    "time"::double precision AS "time",
+    c3::double precision AS c3,
+    c4,
+    c5::double precision AS c5
+   FROM ( SELECT source_1.subject,
+            source_1."time",
+                CASE
+                    WHEN source_1.c3 = 'NaN'::numeric THEN NULL::numeric
+                    ELSE source_1.c3
+                END AS c3,
+                CASE
+                    WHEN source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+            source_1.c5
+           FROM pgmiss_private.source_1
+        UNION ALL
+         SELECT skipped.subject,
+            skipped."time",
+            NULL::numeric AS "numeric",
+            NULL::text AS text,
+            NULL::integer AS int4
+           FROM ( SELECT gaps.subject,
+                    (n.n * 2)::integer AS "time"
+                   FROM ( SELECT r_1.subject,
+                            floor(r_1."time"::numeric / 2::numeric)::bigint AS period,
+                            lead(floor(r_1."time"::numeric / 2::numeric)::bigint) OVER (PARTITION BY r_1.subject ORDER BY r_1."time") AS next
+                           FROM pgmiss_private.source_1 r_1
+                          WHERE r_1.subject IS NOT NULL AND abs(r_1."time")::numeric < '1000000000000000000'::numeric) gaps,
+                    LATERAL unnest(ARRAY( SELECT generate_series(gaps.period + 1, gaps.next - 1) AS generate_series)) n(n)
+                  WHERE (gaps.next - gaps.period) >= 2 AND (gaps.next - gaps.period) <= 100001) skipped) r;
+
+CREATE VIEW jobs.mice AS
+ SELECT k.draw AS ".imp",
+    row_number() OVER (PARTITION BY k.draw ORDER BY r.subject, r."time") AS ".id",
+    r.subject AS "{subject}",
+    r."time" AS "%s time",
+        CASE
+            WHEN NOT r.x3 THEN COALESCE(r.c3, f.f3)
+            ELSE NULL::numeric
+        END AS "it's {id}",
+        CASE
+            WHEN NOT r.x4 THEN COALESCE(r.c4, f.f4)
+            ELSE NULL::text
+        END AS "100%",
+        CASE
+            WHEN NOT r.x5 THEN COALESCE(r.c5::double precision, f.f5)
+            ELSE NULL::double precision
+        END AS draw
+   FROM pgmiss_private.rows_1 r
+     CROSS JOIN ( SELECT 0 AS draw
+        UNION ALL
+         SELECT drawn_1.draw
+           FROM pgmiss_private.drawn_1) k
+     LEFT JOIN pgmiss_private.draws_1 f ON f.subject = r.subject AND f."time" = r."time" AND f.draw = k.draw
+  ORDER BY k.draw, (row_number() OVER (PARTITION BY k.draw ORDER BY r.subject, r."time"));
+
+CREATE VIEW pgmiss.d_by_period WITH (security_invoker=true) AS
+ SELECT
+        CASE
+            WHEN abs("time")::numeric < '1000000000000000000'::numeric THEN (floor("time"::numeric / 2::numeric)::bigint * 2)::integer
+            ELSE NULL::integer
+        END AS "%s time",
+    count(DISTINCT subject) AS subject_count,
+    count(*) AS row_count,
+    count(*) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS entry_count,
+    sum((c3 IS NULL)::integer + (c5 IS NULL)::integer) AS missing_count,
+    sum((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share
+   FROM pgmiss_private.rows_1 r
+  GROUP BY (
+        CASE
+            WHEN abs("time")::numeric < '1000000000000000000'::numeric THEN (floor("time"::numeric / 2::numeric)::bigint * 2)::integer
+            ELSE NULL::integer
+        END);
+-- One row for each period: how much is missing.
+-- %s time: The start of a step. With none, the day of a timestamp, or the time.
+-- subject_count: How many subjects have a row in it.
+-- row_count: How many rows there are. With a step, skipped periods count.
+-- entry_count: How many of them have an answer.
+-- missing_count: The sum of the rows' missing_count.
+-- missing_share: That, as a share of the cells that apply.
+
+CREATE VIEW pgmiss.d_by_question WITH (security_invoker=true) AS
+ SELECT question.name AS variable,
+    counts.total - question.missing - question.skipped AS observed_count,
+    question.missing AS missing_count,
+    question.missing::double precision / NULLIF(counts.total - question.skipped, 0)::double precision AS missing_share,
+    question.refused AS refused_count,
+    question.dont_know AS dont_know_count,
+    question.skipped AS not_applicable_count
+   FROM ( SELECT count(*) AS total,
+            ARRAY[count(*) FILTER (WHERE r.c3 IS NULL), count(*) FILTER (WHERE r.c4 IS NULL), count(*) FILTER (WHERE r.c5 IS NULL)] AS m,
+            ARRAY[0::bigint, 0::bigint, 0::bigint] AS s,
+            ARRAY[0::bigint, 0::bigint, 0::bigint] AS r,
+            ARRAY[0::bigint, 0::bigint, 0::bigint] AS k
+           FROM pgmiss_private.rows_1 r) counts,
+    LATERAL UNNEST('{"it''s {id}",100%,draw}'::text[], counts.m, counts.s, counts.r, counts.k) question(name, missing, skipped, refused, dont_know);
+-- One row for each variable: how much of it is missing, and why.
+-- variable: The variable.
+-- observed_count: How many rows have it.
+-- missing_count: How many rows to which it applies lack it.
+-- missing_share: That, as a share of the rows to which it applies.
+-- refused_count: How many of the missing were refused.
+-- dont_know_count: How many of the missing were answered with don't know.
+-- not_applicable_count: To how many rows it does not apply.
+
+CREATE VIEW pgmiss.d_by_subject WITH (security_invoker=true) AS
+ SELECT subject AS "{subject}",
+    count(*) AS row_count,
+    count(*) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS entry_count,
+    sum((c3 IS NULL)::integer + (c5 IS NULL)::integer) AS missing_count,
+    sum((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share,
+    min("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS first_entry_at,
+    max("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS last_entry_at
+   FROM pgmiss_private.rows_1 r
+  GROUP BY subject;
+-- One row for each subject: how much is missing.
+-- {subject}: The subject.
+-- row_count: How many rows there are. With a step, skipped periods count.
+-- entry_count: How many of them have an answer.
+-- missing_count: The sum of the rows' missing_count.
+-- missing_share: That, as a share of the cells that apply.
+-- first_entry_at: The time of its first answer.
+-- last_entry_at: The time of its last answer.
+
+CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
+ SELECT r.subject AS "{subject}",
+    r."time" AS "%s time",
+    cell.variable,
+    cell.value,
+    cell.value_text,
+        CASE
+            WHEN cell.conflict THEN 'conflict'::text
+            WHEN NOT cell.empty THEN 'observed'::text
+            WHEN NOT cell.gap THEN 'not applicable'::text
+            WHEN cell.reason = 1 THEN 'refused'::text
+            WHEN cell.reason = 2 THEN 'don''t know'::text
+            ELSE COALESCE(origin.status, 'pending'::text)
+        END AS status,
+    origin.method,
+        CASE
+            WHEN origin.method IS NOT NULL THEN f.model_id
+            ELSE NULL::bigint
+        END AS model_id,
+        CASE
+            WHEN cell.gap THEN LEAST(cell.lower, cell.value + 0::double precision * cell.lower)
+            ELSE NULL::double precision
+        END AS lower,
+        CASE
+            WHEN cell.gap THEN GREATEST(cell.upper, cell.value + 0::double precision * cell.upper)
+            ELSE NULL::double precision
+        END AS upper,
+        CASE
+            WHEN cell.gap THEN cell.probability
+            ELSE NULL::real
+        END AS probability
+   FROM pgmiss_private.rows_1 r
+     LEFT JOIN pgmiss_private.fills_1 f ON f.subject = r.subject AND f."time" = r."time"
+     LEFT JOIN pgmiss_private.bounds_1 b ON b.subject = r.subject AND b."time" = r."time"
+     CROSS JOIN LATERAL ( VALUES ('it''s {id}'::text,
+                CASE
+                    WHEN NOT r.x3 THEN COALESCE(r.c3, f.f3)
+                    ELSE NULL::numeric
+                END::double precision,NULL::text,r.c3 IS NULL AND NOT r.x3,r.x3,f.o3,NULL::real,r.c3 IS NULL,NULL::smallint,b.l3,b.u3), ('100%'::text,NULL::double precision,
+                CASE
+                    WHEN NOT r.x4 THEN COALESCE(r.c4, f.f4)
+                    ELSE NULL::text
+                END,r.c4 IS NULL AND NOT r.x4,r.x4,f.o4,f.p4,r.c4 IS NULL,NULL::smallint,NULL::double precision,NULL::double precision), ('draw'::text,
+                CASE
+                    WHEN NOT r.x5 THEN COALESCE(r.c5::double precision, f.f5)
+                    ELSE NULL::double precision
+                END,NULL::text,r.c5 IS NULL AND NOT r.x5,r.x5,f.o5,NULL::real,r.c5 IS NULL,NULL::smallint,b.l5,b.u5)) cell(variable, value, value_text, gap, conflict, code, probability, empty, reason, lower, upper)
+     LEFT JOIN pgmiss_private.origin ON cell.gap AND origin.code = cell.code;
+-- One row for each subject, time and variable: the value, and where it came from.
+-- {subject}: The subject.
+-- %s time: The time of the row.
+-- variable: The variable.
+-- value: The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.
+-- value_text: The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.
+-- status: observed; imputed; refused or don't know, whose value is imputed too; or why there is no value: not applicable, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
+-- method: The method that made an imputed value.
+-- model_id: The model that made an imputed value. See pgmiss.models.
+-- lower: The low end of an imputed number's 90% interval, calibrated on hidden cells.
+-- upper: The high end of that interval.
+-- probability: The chance that an imputed category is right, calibrated on hidden cells.
+
+CREATE VIEW pgmiss.d_draws WITH (security_invoker=true) AS
+ SELECT k.draw AS _draw,
+    r.subject AS "{subject}",
+    r."time" AS "%s time",
+        CASE
+            WHEN NOT r.x3 THEN COALESCE(r.c3, f.f3)
+            ELSE NULL::numeric
+        END AS "it's {id}",
+    r.c3 IS NULL AND NOT r.x3 AND f.f3 IS NOT NULL AS "it's {id}_imputed",
+        CASE
+            WHEN NOT r.x4 THEN COALESCE(r.c4, f.f4)
+            ELSE NULL::text
+        END AS "100%",
+    r.c4 IS NULL AND NOT r.x4 AND f.f4 IS NOT NULL AS "100%_imputed",
+        CASE
+            WHEN NOT r.x5 THEN COALESCE(r.c5::double precision, f.f5)
+            ELSE NULL::double precision
+        END AS draw,
+    r.c5 IS NULL AND NOT r.x5 AND f.f5 IS NOT NULL AS draw_imputed
+   FROM pgmiss_private.rows_1 r
+     CROSS JOIN pgmiss_private.drawn_1 k
+     LEFT JOIN pgmiss_private.draws_1 f ON f.subject = r.subject AND f."time" = r."time" AND f.draw = k.draw;
+-- One row for each draw, subject and time. Analyse each draw, and pool the results. Empty unless trained with draws.
+-- _draw: The imputation, from 1.
+-- {subject}: The subject.
+-- %s time: The time of the row.
+-- it's {id}: Continuous. Observed, or an estimate where it's {id}_imputed is true.
+-- it's {id}_imputed: True where it's {id} is an estimate and was not observed.
+-- 100%: Categorical. Observed, or an estimate where 100%_imputed is true.
+-- 100%_imputed: True where 100% is an estimate and was not observed.
+-- draw: Integer. Observed, or an estimate where draw_imputed is true.
+-- draw_imputed: True where draw is an estimate and was not observed.
+
+CREATE VIEW pgmiss.d_forecast WITH (security_invoker=true) AS
+ SELECT subject AS "{subject}",
+    variable,
+    "time" AS as_of,
+    steps_ahead,
+    target_time,
+    value,
+    lower,
+    upper,
+    model_id,
+    probability,
+    value_text,
+    probabilities
+   FROM ( SELECT r_1.subject,
+            r_1."time",
+            '100% = {answer}'::text AS variable,
+            NULL::integer AS steps_ahead,
+            (r_1."time"::numeric + 1::numeric * NULL::numeric)::integer AS target_time,
+            r_1.value,
+            r_1.lower,
+            r_1.upper,
+            r_1.model_id,
+            r_1.probability,
+            r_1.value_text,
+            r_1.probabilities
+           FROM pgmiss_private.predictions_1 r_1
+          WHERE r_1.latest) r
+  WHERE (EXISTS ( SELECT
+           FROM pgmiss_private.source_1 source
+          WHERE source.subject = r.subject));
+-- Each subject's latest prediction of the outcome; and for readings under multimodal_gru, three steps of each variable.
+-- {subject}: The subject.
+-- variable: The variable, or the outcome with its threshold.
+-- as_of: The last row that the forecast read.
+-- steps_ahead: 1, 2 or 3 of a reading's own steps. NULL for an outcome.
+-- target_time: The time that is forecast. NULL for the next entry, and for a subject's outcome.
+-- value: The forecast. For a yes or no, 1 or 0.
+-- lower: The low end of a number's 90% interval, from held-out errors.
+-- upper: The high end of that interval.
+-- model_id: The model that made it.
+-- probability: For a yes or no, the chance of yes; for two levels, of the one in the model's summary, as probability_of; for more, of the likeliest.
+-- value_text: The forecast, if it is a level in words.
+-- probabilities: Each level's chance, unless the outcome is a yes or no, or a number.
+
+CREATE VIEW pgmiss.d_imputed WITH (security_invoker=true) AS
+ SELECT r.subject AS "{subject}",
+    r."time" AS "%s time",
+        CASE
+            WHEN NOT r.x3 THEN COALESCE(r.c3, f.f3)
+            ELSE NULL::numeric
+        END AS "it's {id}",
+    r.c3 IS NULL AND NOT r.x3 AND f.f3 IS NOT NULL AS "it's {id}_imputed",
+        CASE
+            WHEN NOT r.x4 THEN COALESCE(r.c4, f.f4)
+            ELSE NULL::text
+        END AS "100%",
+    r.c4 IS NULL AND NOT r.x4 AND f.f4 IS NOT NULL AS "100%_imputed",
+        CASE
+            WHEN NOT r.x5 THEN COALESCE(r.c5::double precision, f.f5)
+            ELSE NULL::double precision
+        END AS draw,
+    r.c5 IS NULL AND NOT r.x5 AND f.f5 IS NOT NULL AS draw_imputed
+   FROM pgmiss_private.rows_1 r
+     LEFT JOIN pgmiss_private.fills_1 f ON f.subject = r.subject AND f."time" = r."time";
+-- One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.
+-- {subject}: The subject.
+-- %s time: The time of the row.
+-- it's {id}: Continuous. Observed, or an estimate where it's {id}_imputed is true.
+-- it's {id}_imputed: True where it's {id} is an estimate and was not observed.
+-- 100%: Categorical. Observed, or an estimate where 100%_imputed is true.
+-- 100%_imputed: True where 100% is an estimate and was not observed.
+-- draw: Integer. Observed, or an estimate where draw_imputed is true.
+-- draw_imputed: True where draw is an estimate and was not observed.
+
+CREATE VIEW pgmiss.d_issued WITH (security_invoker=true) AS
+ SELECT subject AS "{subject}",
+    variable,
+    "time" AS as_of,
+    target_time,
+    value,
+    lower,
+    upper,
+    model_id,
+    probability,
+    value_text,
+    probabilities,
+    issued_at
+   FROM pgmiss_private.issued_1 r
+  WHERE retired IS DISTINCT FROM 'replaced'::text AND (EXISTS ( SELECT
+           FROM pgmiss_private.source_1 source
+          WHERE source.subject = r.subject));
+-- Every forecast of the outcome that NAME_forecast has shown for the subjects in the source.
+-- {subject}: The subject.
+-- variable: The variable, or the outcome with its threshold.
+-- as_of: The last row that the forecast read.
+-- target_time: The time that is forecast. NULL for the next entry, and for a subject's outcome.
+-- value: The forecast. For a yes or no, 1 or 0.
+-- lower: The low end of a number's 90% interval, from held-out errors.
+-- upper: The high end of that interval.
+-- model_id: The model that made it.
+-- probability: For a yes or no, the chance of yes; for two levels, of the one in the model's summary, as probability_of; for more, of the likeliest.
+-- value_text: The forecast, if it is a level in words.
+-- probabilities: Each level's chance, unless the outcome is a yes or no, or a number.
+-- issued_at: When it was published.
+
+CREATE VIEW pgmiss.d_missingness WITH (security_invoker=true) AS
+ SELECT subject AS "{subject}",
+    "time" AS "%s time",
+    (c3 IS NULL)::integer + (c5 IS NULL)::integer AS missing_count,
+    ((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(2, 0)::double precision AS missing_share,
+    "time" - lag("time") OVER (PARTITION BY subject ORDER BY "time") AS time_since_previous,
+    "time" - max("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
+    (number - 1 - max(number) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
+    c3 IS NULL AS "it's {id}_missing",
+    c4 IS NULL AS "100%_missing",
+    c5 IS NULL AS draw_missing
+   FROM ( SELECT r_1.subject,
+            r_1."time",
+            r_1.c3,
+            r_1.x3,
+            r_1.c4,
+            r_1.x4,
+            r_1.c5,
+            r_1.x5,
+            row_number() OVER w AS number,
+            (lpad(row_number() OVER w::text, 10, '0'::text) || r_1.c4) COLLATE "C" AS tagged
+           FROM pgmiss_private.rows_1 r_1
+          WINDOW w AS (PARTITION BY r_1.subject ORDER BY r_1."time")) r;
+-- One row for each subject and time: what was not observed. Needs no model.
+-- {subject}: The subject.
+-- %s time: The time of the row.
+-- missing_count: How many variables that apply were not observed, the outcome aside.
+-- missing_share: missing_count over the number of those variables, from 0 to 1.
+-- time_since_previous: The time since the subject's previous row. NULL on the first.
+-- time_since_entry: The time since the subject's last earlier row with an answer. NULL until there is one.
+-- skipped_periods: How many empty rows lie between that row and this. With a step, each skipped period has one.
+-- it's {id}_missing: True where it's {id} applies and was not observed.
+-- 100%_missing: True where 100% applies and was not observed.
+-- draw_missing: True where draw applies and was not observed.
+
+CREATE VIEW pgmiss.d_patterns WITH (security_invoker=true) AS
+ SELECT concat_ws(', '::text, VARIADIC array_remove(ARRAY[
+        CASE
+            WHEN substr(pattern, 1, 1) = '1'::text THEN 'it''s {id}'::text
+            ELSE NULL::text
+        END,
+        CASE
+            WHEN substr(pattern, 2, 1) = '1'::text THEN '100%'::text
+            ELSE NULL::text
+        END,
+        CASE
+            WHEN substr(pattern, 3, 1) = '1'::text THEN 'draw'::text
+            ELSE NULL::text
+        END], NULL::text)) AS missing,
+    length(replace(pattern, '0'::text, ''::text)) AS missing_count,
+    count(*) AS row_count,
+    count(*)::double precision / sum(count(*)) OVER ()::double precision AS row_share,
+    count(DISTINCT subject) AS subject_count
+   FROM ( SELECT r_1.subject,
+            array_to_string(ARRAY[
+                CASE
+                    WHEN r_1.c3 IS NULL THEN '1'::text
+                    ELSE '0'::text
+                END,
+                CASE
+                    WHEN r_1.c4 IS NULL THEN '1'::text
+                    ELSE '0'::text
+                END,
+                CASE
+                    WHEN r_1.c5 IS NULL THEN '1'::text
+                    ELSE '0'::text
+                END], ''::text) COLLATE "C" AS pattern
+           FROM pgmiss_private.rows_1 r_1) r
+  GROUP BY pattern
+  ORDER BY (count(*)) DESC, pattern;
+-- One row for each set of variables that are missing together, commonest first.
+-- missing: The missing variables. Empty for complete rows.
+-- missing_count: How many they are.
+-- row_count: How many rows lack just these.
+-- row_share: That, as a share of all rows.
+-- subject_count: How many subjects have such a row.
+
+CREATE VIEW pgmiss.d_predicted WITH (security_invoker=true) AS
+ SELECT r.subject AS "{subject}",
+    r."time" AS "%s time",
+    p.value AS prediction,
+    p.probability,
+    r.observed,
+    (r."time"::numeric + 1::numeric * NULL::numeric)::integer AS target_time,
+    p.trained_on,
+    p.model_id,
+        CASE
+            WHEN NOT r.entry THEN 'no entry'::text
+            WHEN p.model_id IS NULL THEN 'pending'::text
+            ELSE 'predicted'::text
+        END AS status,
+    p.lower,
+    p.upper,
+    p.probabilities
+   FROM ( SELECT r_1.subject,
+            r_1."time",
+            r_1.c3 IS NOT NULL OR r_1.c5 IS NOT NULL AS entry,
+            (known.answer = ANY ('{"{answer}"}'::text[]))::integer::double precision AS observed,
+            r_1."time"::double precision AS elapsed
+           FROM ( SELECT r_2.subject,
+                    r_2."time",
+                    r_2.c3,
+                    r_2.x3,
+                    r_2.c4,
+                    r_2.x4,
+                    r_2.c5,
+                    r_2.x5,
+                    row_number() OVER w AS number,
+                    (lpad(row_number() OVER w::text, 10, '0'::text) || r_2.c4) COLLATE "C" AS tagged
+                   FROM pgmiss_private.rows_1 r_2
+                  WINDOW w AS (PARTITION BY r_2.subject ORDER BY r_2."time")) r_1
+             LEFT JOIN pgmiss_private.outcomes_1 known ON known.subject = r_1.subject::numeric) r
+     LEFT JOIN pgmiss_private.predictions_1 p ON p.subject = r.subject AND p."time" = r."time" AND r.entry
+  WHERE r.elapsed <= 4.000000004::double precision;
+-- One row for each subject and time: the prediction of 100% = {answer}, from that row and earlier ones.
+-- {subject}: The subject.
+-- %s time: The time of the row.
+-- prediction: The number, or the likeliest level. For a yes or no, 1 or 0.
+-- probability: For a yes or no, the chance of yes; for two levels, of the one in the model's summary, as probability_of; for more, of the likeliest.
+-- observed: What the prediction is about, as it turned out. NULL while that is unknown.
+-- target_time: The time that is predicted. NULL for the next entry, and for a subject's outcome.
+-- trained_on: True if the model learned from this outcome, which flatters it. Judge by the others.
+-- model_id: The model that made it. See pgmiss.models.
+-- status: predicted; pending (until the next refresh, or for a role that cannot read all of the subject's rows); or no entry, for a row with no answer.
+-- lower: The low end of a number's 90% interval, from errors on unseen subjects.
+-- upper: The high end of that interval.
+-- probabilities: Each level's chance, unless the outcome is a yes or no, or a number.
+
+CREATE TABLE pgmiss_private.bounds_1 (
+    subject integer,
+    "time" integer,
+    l3 double precision,
+    u3 double precision,
+    l5 double precision,
+    u5 double precision
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX bounds_1_pkey ON pgmiss_private.bounds_1 USING btree (subject, "time");
+CREATE POLICY visible_in_source ON pgmiss_private.bounds_1 FOR SELECT USING
+    NOT pgmiss_private.is_restricted('source_1'::text) OR
+CASE
+    WHEN clock_timestamp() < (( SELECT clock_timestamp() + '00:00:00.03'::interval)) THEN (EXISTS ( SELECT
+       FROM pgmiss_private.may_read_1(bounds_1.subject) may_read_1(may_read_1)))
+    ELSE (subject IN ( SELECT pgmiss_private.may_read_1(NULL::integer) AS may_read_1))
+END;
+
+CREATE TABLE pgmiss_private.drawn_1 (
+    draw integer
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX drawn_1_pkey ON pgmiss_private.drawn_1 USING btree (draw);
+
+CREATE TABLE pgmiss_private.draws_1 (
+    subject integer,
+    "time" integer,
+    draw integer,
+    f3 numeric,
+    f4 text,
+    f5 double precision
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX draws_1_pkey ON pgmiss_private.draws_1 USING btree (subject, "time", draw);
+CREATE POLICY visible_in_source ON pgmiss_private.draws_1 FOR SELECT USING
+    NOT pgmiss_private.is_restricted('source_1'::text) OR
+CASE
+    WHEN clock_timestamp() < (( SELECT clock_timestamp() + '00:00:00.03'::interval)) THEN (EXISTS ( SELECT
+       FROM pgmiss_private.may_read_1(draws_1.subject) may_read_1(may_read_1)))
+    ELSE (subject IN ( SELECT pgmiss_private.may_read_1(NULL::integer) AS may_read_1))
+END;
+
+CREATE TABLE pgmiss_private.fills_1 (
+    subject integer,
+    "time" integer,
+    model_id bigint,
+    f3 numeric,
+    f4 text,
+    f5 double precision,
+    p4 real,
+    o3 smallint,
+    o4 smallint,
+    o5 smallint
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX fills_1_pkey ON pgmiss_private.fills_1 USING btree (subject, "time");
+CREATE POLICY visible_in_source ON pgmiss_private.fills_1 FOR SELECT USING
+    NOT pgmiss_private.is_restricted('source_1'::text) OR
+CASE
+    WHEN clock_timestamp() < (( SELECT clock_timestamp() + '00:00:00.03'::interval)) THEN (EXISTS ( SELECT
+       FROM pgmiss_private.may_read_1(fills_1.subject) may_read_1(may_read_1)))
+    ELSE (subject IN ( SELECT pgmiss_private.may_read_1(NULL::integer) AS may_read_1))
+END;
+
+CREATE TABLE pgmiss_private.issued_1 (
+    subject integer,
+    "time" integer,
+    target_time integer,
+    issued_at timestamp with time zone,
+    variable text,
+    model_id bigint,
+    value double precision,
+    lower double precision,
+    upper double precision,
+    probability real,
+    value_text text,
+    probabilities jsonb,
+    last_time double precision,
+    hash numeric,
+    retired text
+) WITH (vacuum_truncate=false); -- replica identity full
+CREATE INDEX issued_1_subject_issued_at_idx ON pgmiss_private.issued_1 USING btree (subject, issued_at);
+CREATE POLICY visible_in_source ON pgmiss_private.issued_1 FOR SELECT USING
+    NOT pgmiss_private.is_restricted('source_1'::text) OR retired IS NULL AND
+CASE
+    WHEN clock_timestamp() < (( SELECT clock_timestamp() + '00:00:00.03'::interval)) THEN (EXISTS ( SELECT
+       FROM pgmiss_private.may_read_1(issued_1.subject) may_read_1(may_read_1)))
+    ELSE (subject IN ( SELECT pgmiss_private.may_read_1(NULL::integer) AS may_read_1))
+END;
+
+CREATE OR REPLACE FUNCTION pgmiss_private.may_read_1(integer)
+ RETURNS SETOF integer
+ LANGUAGE sql
+ STABLE PARALLEL SAFE COST 1 ROWS 1
+ SET jit TO 'off'
+BEGIN ATOMIC
+ SELECT readable_1.subject
+    FROM pgmiss_private.readable_1
+   WHERE ($1 IS NULL)
+ UNION ALL
+  SELECT readable_1.subject
+    FROM pgmiss_private.readable_1
+   WHERE (readable_1.subject = $1);
+END;
+
+CREATE VIEW pgmiss_private.outcomes_1 WITH (security_invoker=true) AS
+ SELECT subject,
+        CASE
+            WHEN min(answer) = max(answer) THEN min(answer)
+            ELSE NULL::text
+        END AS answer,
+    min(answer) <> max(answer) AS conflict
+   FROM ( SELECT rows_1.subject::numeric AS subject,
+            rows_1.c4 AS answer
+           FROM pgmiss_private.rows_1) answers
+  WHERE answer <> ALL ('{"",NaN}'::text[])
+  GROUP BY subject;
+
+CREATE TABLE pgmiss_private.predictions_1 (
+    subject integer,
+    "time" integer,
+    model_id bigint,
+    value double precision,
+    lower double precision,
+    upper double precision,
+    probability real,
+    trained_on boolean,
+    latest boolean,
+    value_text text,
+    probabilities jsonb
+) WITH (vacuum_truncate=false);
+CREATE INDEX predictions_1_subject_idx ON pgmiss_private.predictions_1 USING btree (subject) WHERE latest;
+CREATE UNIQUE INDEX predictions_1_pkey ON pgmiss_private.predictions_1 USING btree (subject, "time");
+CREATE POLICY visible_in_source ON pgmiss_private.predictions_1 FOR SELECT USING
+    NOT pgmiss_private.is_restricted('source_1'::text) OR
+CASE
+    WHEN clock_timestamp() < (( SELECT clock_timestamp() + '00:00:00.03'::interval)) THEN (EXISTS ( SELECT
+       FROM pgmiss_private.may_read_1(predictions_1.subject) may_read_1(may_read_1)))
+    ELSE (subject IN ( SELECT pgmiss_private.may_read_1(NULL::integer) AS may_read_1))
+END;
+
+CREATE VIEW pgmiss_private.readable_1 WITH (security_invoker=true) AS
+ SELECT filled.subject
+   FROM pgmiss_private.subjects_1 filled
+     JOIN pgmiss_private.source_1 r ON r.subject = filled.subject
+  WHERE true AND (r."time"::double precision > filled.last_time) IS NOT TRUE
+  GROUP BY filled.subject, filled.hash
+ HAVING sum(hashfloat8extended(hash_record_extended(ROW(r.c3, r.c4 COLLATE "C", r.c5, r."time"), 1::bigint)::double precision, 1::bigint)) = filled.hash;
+
+CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
+ SELECT clean.subject,
+    clean."time",
+        CASE
+            WHEN NOT COALESCE(min(clean.c3) <> max(clean.c3), false) THEN min(clean.c3)
+            ELSE NULL::numeric
+        END AS c3,
+    COALESCE(min(clean.c3) <> max(clean.c3), false) AS x3,
+        CASE
+            WHEN NOT COALESCE((min(clean.c4 COLLATE "C") COLLATE "default") <> (max(clean.c4 COLLATE "C") COLLATE "default"), false) THEN min(clean.c4 COLLATE "C") COLLATE "default"
+            ELSE NULL::text
+        END AS c4,
+    COALESCE((min(clean.c4 COLLATE "C") COLLATE "default") <> (max(clean.c4 COLLATE "C") COLLATE "default"), false) AS x4,
+        CASE
+            WHEN NOT COALESCE(min(clean.c5) <> max(clean.c5), false) THEN min(clean.c5)
+            ELSE NULL::integer
+        END AS c5,
+    COALESCE(min(clean.c5) <> max(clean.c5), false) AS x5
+   FROM ( SELECT source_1.subject,
+            source_1."time",
+                CASE
+                    WHEN source_1.c3 = 'NaN'::numeric THEN NULL::numeric
+                    ELSE source_1.c3
+                END AS c3,
+                CASE
+                    WHEN source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+            source_1.c5
+           FROM pgmiss_private.source_1
+        UNION ALL
+         SELECT skipped.subject,
+            skipped."time",
+            NULL::numeric AS "numeric",
+            NULL::text AS text,
+            NULL::integer AS int4
+           FROM ( SELECT gaps.subject,
+                    (n.n * 2)::integer AS "time"
+                   FROM ( SELECT r.subject,
+                            floor(r."time"::numeric / 2::numeric)::bigint AS period,
+                            lead(floor(r."time"::numeric / 2::numeric)::bigint) OVER (PARTITION BY r.subject ORDER BY r."time") AS next
+                           FROM pgmiss_private.source_1 r
+                          WHERE r.subject IS NOT NULL AND abs(r."time")::numeric < '1000000000000000000'::numeric) gaps,
+                    LATERAL unnest(ARRAY( SELECT generate_series(gaps.period + 1, gaps.next - 1) AS generate_series)) n(n)
+                  WHERE (gaps.next - gaps.period) >= 2 AND (gaps.next - gaps.period) <= 100001) skipped) clean
+  WHERE clean.subject IS NOT NULL AND clean."time" IS NOT NULL
+  GROUP BY clean.subject, clean."time"
+UNION ALL
+ SELECT clean.subject,
+    clean."time",
+    clean.c3,
+    false AS x3,
+    clean.c4,
+    false AS x4,
+    clean.c5,
+    false AS x5
+   FROM ( SELECT source_1.subject,
+            source_1."time",
+                CASE
+                    WHEN source_1.c3 = 'NaN'::numeric THEN NULL::numeric
+                    ELSE source_1.c3
+                END AS c3,
+                CASE
+                    WHEN source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+            source_1.c5
+           FROM pgmiss_private.source_1
+        UNION ALL
+         SELECT skipped.subject,
+            skipped."time",
+            NULL::numeric AS "numeric",
+            NULL::text AS text,
+            NULL::integer AS int4
+           FROM ( SELECT gaps.subject,
+                    (n.n * 2)::integer AS "time"
+                   FROM ( SELECT r.subject,
+                            floor(r."time"::numeric / 2::numeric)::bigint AS period,
+                            lead(floor(r."time"::numeric / 2::numeric)::bigint) OVER (PARTITION BY r.subject ORDER BY r."time") AS next
+                           FROM pgmiss_private.source_1 r
+                          WHERE r.subject IS NOT NULL AND abs(r."time")::numeric < '1000000000000000000'::numeric) gaps,
+                    LATERAL unnest(ARRAY( SELECT generate_series(gaps.period + 1, gaps.next - 1) AS generate_series)) n(n)
+                  WHERE (gaps.next - gaps.period) >= 2 AND (gaps.next - gaps.period) <= 100001) skipped) clean
+  WHERE clean.subject IS NULL OR clean."time" IS NULL;
+
+CREATE VIEW pgmiss_private.source_1 WITH (security_invoker=true) AS
+ SELECT "{subject}" AS subject,
+    "%s time" AS "time",
+    "it's {id}" AS c3,
+    "100%" AS c4,
+    draw AS c5
+   FROM clinic;
+
+CREATE TABLE pgmiss_private.subjects_1 (
+    subject integer,
+    hash numeric,
+    last_time double precision,
+    outcome text
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX subjects_1_pkey ON pgmiss_private.subjects_1 USING btree (subject);
+CREATE POLICY visible_in_source ON pgmiss_private.subjects_1 FOR SELECT USING
+    true;
+
+CREATE TABLE pgmiss_private.whole_1 (
+    stands boolean
+) WITH (vacuum_truncate=false);
+CREATE UNIQUE INDEX whole_1_pkey ON pgmiss_private.whole_1 USING btree (stands);
