@@ -18,7 +18,7 @@ import pgmiss
 from benchmarks.common import DATA, table, timed
 from pgmiss.api.frames import Roles
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 
 SCORER = Path(os.environ.get("PGMISS_BENCH_SCORER", DATA.parent / "yardstick"))
 KEYS = {"subject": "subject", "time": "time"}
@@ -38,7 +38,7 @@ def trust(data, holed, hidden):
     errors, which are clustered by subject."""
     layout = Roles(*KEYS.values(), data.categorical, (), (), (), (), {}).settle(holed)
     panel, places = layout.read(holed)
-    fills = imputer_training.train(panel, "auto", Settings(), {}).model.fill(panel)
+    fills = imputer_training.train(panel, "auto", FillPolicy(), {}).model.fill(panel)
     inside, biases = [], []
     for at, name in enumerate(layout.columns):
         if name in data.continuous and (cells := hidden[name].to_numpy()).any():

@@ -12,7 +12,7 @@ from scipy import optimize, signal, special
 import pgmiss
 from benchmarks.common import table
 from pgmiss.api.frames import Roles
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.inference.draws import MultipleImputer
 
@@ -73,7 +73,7 @@ def analyse(frame, lacking):
 def imputations(frame, count, seed):
     layout = Roles("id", "day", (), (), (), (), (), {}).settle(frame)
     panel, places = layout.read(frame)
-    fills = Model.fit(panel, "linear", Settings(), {}).fill(panel)
+    fills = Model.fit(panel, "linear", FillPolicy(), {}).fill(panel)
     for cells in MultipleImputer.fit(panel, count, {}, seed, None).draw(panel, fills):
         fills.values[fills.filled] = cells
         yield layout.write(frame, fills, places)

@@ -13,7 +13,7 @@ from pandas.api import types
 from pgmiss.core.fills import Fills
 from pgmiss.core.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
 from pgmiss.errors import InputError
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.settings import defaults
@@ -53,7 +53,7 @@ def impute(
     roles = Roles(subject, time, categorical, ordinal, continuous, constant, carry, bounds or {})
     layout = roles.settle(frame)
     panel, places = layout.read(frame)
-    settings = Settings(direction, estimate, layout.length(max_gap), seed)
+    settings = FillPolicy(direction, estimate, layout.length(max_gap), seed)
     return layout.write(frame, Model.fit(panel, method, settings, options).fill(panel), places)
 
 
@@ -133,7 +133,7 @@ class Layout:
             values = line[places[gaps]]
             if not variable.levels:
                 return _with_numbers(column, gaps, values)
-            if fills.by_chance(at).any() and _holds_numbers(column, known):
+            if fills.filled_with_probability(at).any() and _holds_numbers(column, known):
                 return _with_numbers(column, gaps, fills.as_numbers(at)[places[gaps]])
             originals = {**(known or {}).get(column.name, {}), **_labels(column)[2]}
             levels = pd.Series([originals.get(each, each) for each in variable.levels])

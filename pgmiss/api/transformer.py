@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pgmiss.api.frames import Bounds, Ordinals, Roles
 from pgmiss.errors import InputError
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.settings import defaults
 from pgmiss.settings.options import Duration
@@ -60,7 +60,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             self.bounds or {},
         )
         layout = self.layout_ = roles.settle(_as_frame(X))
-        settings = Settings(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
+        settings = FillPolicy(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
         self.model_ = Model.fit(layout.read(X)[0], self.method, settings, self.options or {})
         self.levels_ = layout.levels(X)
         self.variables_ = pd.DataFrame.from_dict(self.model_.parameters(), orient="index")

@@ -15,20 +15,22 @@ from pgmiss.errors import InputError, PgmissError
 from pgmiss.kernels.runtime import Item, Result, thread_count
 
 # Each holds a batch in memory and a connection. Within a batch, kernels use every thread.
-_MOST_LANES = 4
+_MAX_CONCURRENCY = 4
 
 
 class Local:
     remote = False
 
     @property
-    def lanes(self) -> int:
-        return min(thread_count(), _MOST_LANES)
+    def concurrency(self) -> int:
+        return min(thread_count(), _MAX_CONCURRENCY)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """In order, with few results waiting at a time."""
-        with ThreadPoolExecutor(self.lanes) as pool:
-            yield from _in_order(lambda item: pool.submit(function, item), items, self.lanes + 1)
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            yield from _in_order(
+                lambda item: pool.submit(function, item), items, self.concurrency + 1
+            )
 
 
 class Cluster:
@@ -38,7 +40,7 @@ class Cluster:
         self._client = client
 
     @property
-    def lanes(self) -> int:
+    def concurrency(self) -> int:
         return max(len(self._client.nthreads()), 1)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -64,7 +66,7 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             shared = self._client.submit(_same, _Sealed(cloudpickle.dumps(function)), pure=False)
         try:
-            for result, error in _in_order(submit, items, 2 * self.lanes):
+            for result, error in _in_order(submit, items, 2 * self.concurrency):
                 if error is not None:
                     raise error
                 yield result
@@ -146,7 +148,7 @@ def using(address: str | None) -> Iterator[None]:
             _CURRENT.reset(token)
 
 
-def spread(run: Callable[[Sequence[Item]], list[Result]], folds: Iterable[Item]) -> list[Result]:
+def map_folds(run: Callable[[Sequence[Item]], list[Result]], folds: Iterable[Item]) -> list[Result]:
     """`run` takes any number of folds. Here it gets all, and on a cluster one at a time."""
     executor = current()
     if not executor.remote:

@@ -34,7 +34,7 @@ class Fills:
     bounds: Floats | None = None  # (2, variables, rows): a filled number's 90% interval
     draws: tuple[Floats, ...] = ()  # for each, the values of the `filled` cells
     # For a category of 0 and 1, by its position: on each row the chance of 1, or NaN for none.
-    chances: dict[int, Floats] = field(default_factory=dict)
+    probability_of_one: dict[int, Floats] = field(default_factory=dict)
 
     @cached_property
     def filled(self) -> Mask:
@@ -44,14 +44,16 @@ class Fills:
         """A category of numbers, with the chance of 1 in place of a level where it has one."""
         levels = np.array([*self.variables[at].levels, "nan"], np.float64)
         numbers = levels[np.nan_to_num(self.values[at], nan=-1).astype(np.int64)]
-        return np.where(self.by_chance(at), self.chances.get(at, np.nan), numbers)
+        return np.where(
+            self.filled_with_probability(at), self.probability_of_one.get(at, np.nan), numbers
+        )
 
-    def by_chance(self, at: int) -> Mask:
+    def filled_with_probability(self, at: int) -> Mask:
         """The filled cells that have a chance of 1."""
-        return np.asarray(self.filled[at] & ~np.isnan(self.chances.get(at, np.nan)))
+        return np.asarray(self.filled[at] & ~np.isnan(self.probability_of_one.get(at, np.nan)))
 
     @cached_property
-    def certain(self) -> Mask:
+    def copied(self) -> Mask:
         """The cells that are copies of their subject's one value."""
         return np.asarray(self.sources == self.origins.index(CONSTANT))
 
@@ -76,7 +78,7 @@ class Predictions:
     rows: Ints
     levels: tuple[str, ...]  # empty for a number; "0" and "1" for a yes or no
     value: Floats  # the number, or a position in `levels`
-    chances: Floats  # (rows, levels)
+    probabilities: Floats  # (rows, levels)
     lower: Floats
     upper: Floats
     trained_on: Mask

@@ -42,7 +42,7 @@ class Fingerprints:
     rows: int  # that they were picked from; 0 if there are no real cells
 
     @classmethod
-    def pick(cls, panel: Panel) -> Self:
+    def of_panel(cls, panel: Panel) -> Self:
         """By a hash of subject and time, which spreads them evenly."""
         order, cells = np.argsort(panel.row_keys)[:_ROWS_SEARCHED], {}
         for variable, column in zip(panel.variables, panel.values, strict=True):
@@ -73,11 +73,11 @@ class Fingerprints:
             arrays |= {f"witness.keys.{name}": keys, f"witness.values.{name}": values}
         return arrays
 
-    def compare(self, panel: Panel, most_rows: bool) -> Changes:
-        """Unless `panel` has `most_rows` of the data, or a sample of them, it may differ from the
+    def compare(self, panel: Panel, representative: bool) -> Changes:
+        """Unless `panel` is `representative` of the data, it may differ from the
         training rows for good reasons, and only the witnesses that are in it count."""
         rescaled, mixed, rewritten, standing = [], [], [], []
-        now, order = Fingerprints.pick(panel).cells, np.argsort(panel.row_keys)
+        now, order = Fingerprints.of_panel(panel).cells, np.argsort(panel.row_keys)
         for variable, column in zip(panel.variables, panel.values, strict=True):
             name = variable.name
             if name not in self.cells or not len(now[name].values):
@@ -88,7 +88,9 @@ class Fingerprints:
             pairs = _Pairs(
                 variable, old.values, _comparable(variable, found), panel.subject_of_row[rows]
             )
-            if pairs.lost_a_level(most_rows) or (most_rows and pairs.is_rescaled(now[name].values)):
+            if pairs.lost_a_level(representative) or (
+                representative and pairs.is_rescaled(now[name].values)
+            ):
                 rescaled.append(name)
             elif pairs.is_mixed():
                 mixed.append(name)
@@ -96,7 +98,7 @@ class Fingerprints:
                 rewritten.append(name)
             if len(old.values) >= _FEWEST_STANDING and not variable.levels:
                 standing.append(pairs.same.mean())
-        expected = min(len(panel) / self.rows, 1) if self.rows and most_rows else 0
+        expected = min(len(panel) / self.rows, 1) if self.rows and representative else 0
         return Changes(rescaled, mixed, rewritten, max(standing, default=1) < expected / 2)
 
 
@@ -142,10 +144,10 @@ class _Pairs:
         before, after = (np.median(each[self.changed]) for each in (self._before, self._after))
         return bool(abs(after - others) > abs(before - others))
 
-    def lost_a_level(self, most_rows: bool) -> bool:
+    def lost_a_level(self, representative: bool) -> bool:
         """A level's witnesses all have another now, as when it is renamed or two are swapped."""
         levels, counts = np.unique(self._before[self.changed], return_counts=True)
-        left = self._before[self.same if most_rows else ~self.changed]
+        left = self._before[self.same if representative else ~self.changed]
         return self._has_levels and any((counts >= _FEWEST_CHANGED) & ~np.isin(levels, left))
 
     def _is_conversion(self) -> bool:

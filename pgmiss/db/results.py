@@ -64,7 +64,7 @@ def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa
         return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in ends.items()})
     in_words, chances = (
         snapshot.layout.dataset.target["value_type"] == "text",
-        made.chances.astype("f4"),
+        made.probabilities.astype("f4"),
     )
     columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
         made.value.astype(int)
@@ -89,9 +89,11 @@ def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarra
     for at, variable in enumerate(fills.variables):
         column, sources = snapshot.layout.columns[variable.name], fills.sources[at, rows]
         values, probability = fills.values[at], fills.probability[at]
-        if column.takes_chances and at in fills.chances:
+        if column.takes_chances and at in fills.probability_of_one:
             variable, values = replace(variable, levels=()), fills.as_numbers(at)
-            probability = np.where(fills.by_chance(at), np.float32(np.nan), probability)
+            probability = np.where(
+                fills.filled_with_probability(at), np.float32(np.nan), probability
+            )
         values = np.where(fills.filled[at, rows] | whole, values[rows], np.nan)
         columns[f"f{column.place}"] = _typed(variable, column.filled_type, values)
         columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)

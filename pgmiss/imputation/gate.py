@@ -11,7 +11,7 @@ from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import root_mean_squares
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 
 _ANYWAY = "To publish it anyway, use --force."
@@ -62,7 +62,7 @@ def judge(
         worse = root_mean_squares(honest, truth, seen) > root_mean_squares(old, truth, seen)
         old = np.where(worse[:, None] & seen, honest, old)
     margin = _MARGIN_UNDER_ONE_RECIPE if same_recipe else _MARGIN
-    squared = model.method.settings.estimate == "mean"
+    squared = model.method.policy.estimate == "mean"
     found = compare(truth.without(spoiled), cells & ~spoiled, (new, old), squared, margin)
     if found and found.worse:
         reason = f"It is worse than the published model: {found}. {damage or ''}".rstrip()
@@ -90,12 +90,12 @@ def lost_to_baseline(
     return Verdict(False, reason, concern=f"A new model was held back. {reason}")
 
 
-def carry_over(model: Model, variables: Sequence[Variable], settings: Settings) -> Model | None:
+def carry_over(model: Model, variables: Sequence[Variable], policy: FillPolicy) -> Model | None:
     """A model that a change of settings withdrew, under today's bounds and max gap. None if
     something else has changed that it would have to learn anew."""
     now = {each.name: each for each in variables}
-    settings = replace(settings, seed=model.method.settings.seed)
-    if replace(model.method.settings, max_gap=settings.max_gap) != settings or not all(
+    policy = replace(policy, seed=model.method.policy.seed)
+    if replace(model.method.policy, max_gap=policy.max_gap) != policy or not all(
         each.name in now and _reads_alike(each, now[each.name]) for each in model.variables
     ):
         return None
@@ -108,7 +108,7 @@ def carry_over(model: Model, variables: Sequence[Variable], settings: Settings) 
         )
 
     method = copy(model.method)
-    method.settings = settings
+    method.policy = policy
     sampler = model.sampler and replace(model.sampler, variables=bounded(model.sampler.variables))
     return replace(model, method=method, variables=bounded(model.variables), sampler=sampler)
 

@@ -19,7 +19,7 @@ from pgmiss.evaluation.calibration import calibrate, probability
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputation import intervals, levels
 from pgmiss.imputation import methods as imputers
-from pgmiss.imputation.methods.base import Method, Settings
+from pgmiss.imputation.methods.base import FillPolicy, Method
 from pgmiss.imputation.methods.baselines import spread_constants, subject_means
 from pgmiss.inference.draws import MultipleImputer
 from pgmiss.kernels.runtime import parallel_map, thread_count
@@ -53,7 +53,7 @@ class Model:
         cls,
         panel: Panel,
         name: str,
-        settings: Settings,
+        policy: FillPolicy,
         options: Mapping[str, Any],
         withheld: Mask | None = None,
         parent: "Model | None" = None,
@@ -64,7 +64,7 @@ class Model:
 
         A model that is only for `scoring` need not learn to assign levels.
         """
-        method = imputers.create(name, settings, options)
+        method = imputers.create(name, policy, options)
         _check_names(method, options, panel)
         if parent:
             method.inherit(parent.method)
@@ -86,7 +86,7 @@ class Model:
             panel = panel.without(withheld)
         if model._usable.any():
             method.fit(panel := model._spread_constants(panel).only(model._usable))
-            if settings.estimate == "mean" and not scoring:
+            if policy.estimate == "mean" and not scoring:
                 model._fit_levels(panel)
         return model
 
@@ -104,7 +104,7 @@ class Model:
             np.full(panel.values.shape, np.nan, np.float32),
             self.origins,
             bounds=np.full((2, *panel.values.shape), np.nan) if self._spreads else None,
-            chances={
+            probability_of_one={
                 at: np.full(len(panel), np.nan)
                 for at, each in enumerate(self.variables)
                 if each.categorical and each.levels == ("0", "1")
@@ -139,7 +139,7 @@ class Model:
 
     def forecast(self, panel: Panel) -> Iterator[Forecasts]:
         """Each subject's next steps of each number that it has a value of within the max gap."""
-        step = self.method.settings.forecast_step
+        step = self.method.policy.forecast_step
         if step is None or not self.method.forecasts or not self._usable.any():
             return
         panel = panel.aligned(self.variables)
@@ -147,9 +147,9 @@ class Model:
             part = panel.take(rows)
             yield from self._forecast_batch(part.extended(step), rows[part.starts[1:] - 1])
 
-    def own_scores(self) -> list[Score]:
+    def forecast_scores(self) -> list[Score]:
         names = [each.name for each in compress(self.variables, self._usable)]
-        return self.method.own_scores(names) if names else []
+        return self.method.forecast_scores(names) if names else []
 
     def set_curve(self, position: int, curve: Floats) -> None:
         """Turn this category's confidences into probabilities with `curve`."""
@@ -165,7 +165,7 @@ class Model:
                 )
         holed = truth.without(hidden | self._hindsight[:, None]).aligned(self.variables)
         holed = self._spread_constants(holed)
-        errors, past = truth.values - fills.values, self.method.settings.past
+        errors, past = truth.values - fills.values, self.method.policy.past
         spreads = intervals.fit(holed, errors, fills.values, hidden & holed.gaps, past)
         self.learned |= {f"intervals.{name}": each for name, each in spreads.items()}
 
@@ -195,7 +195,7 @@ class Model:
     def to_bytes(self) -> bytes:
         description = {
             "method": self.method.name,
-            "settings": asdict(self.method.settings),
+            "settings": asdict(self.method.policy),
             "options": self.options,
             "variables": [asdict(each) for each in self.variables],
         }
@@ -211,8 +211,8 @@ class Model:
     @storage.reading()
     def from_bytes(cls, data: bytes) -> Self:
         described, tensors = storage.load(data)
-        settings, options = Settings(**described["settings"]), described["options"]
-        method = imputers.create(described["method"], settings, options)
+        policy, options = FillPolicy(**described["settings"]), described["options"]
+        method = imputers.create(described["method"], policy, options)
         method.state = section(tensors, "method.")
         variables = storage.variables(described["variables"])
         sampler = described.get("draws") and MultipleImputer.restore(
@@ -224,12 +224,12 @@ class Model:
         return model
 
     @property
-    def witnesses(self) -> Fingerprints:
+    def fingerprints(self) -> Fingerprints:
         return Fingerprints.of_model(self.variables, self.learned)
 
     @property
-    def config(self) -> tuple[str, Settings, dict[str, Any]]:
-        return self.method.name, self.method.settings, self.options
+    def config(self) -> tuple[str, FillPolicy, dict[str, Any]]:
+        return self.method.name, self.method.policy, self.options
 
     @property
     def _usable(self) -> Mask:
@@ -261,7 +261,7 @@ class Model:
         return panel.batches(max(_BATCH_CELLS // len(self.variables), 1))
 
     def _spread_constants(self, panel: Panel) -> Panel:
-        return spread_constants(panel, self.method.settings.past)
+        return spread_constants(panel, self.method.policy.past)
 
     def _fit_levels(self, usable: Panel) -> None:
         grids = [self.learned.get(f"grid_{at}") for at in np.flatnonzero(self._usable)]
@@ -280,7 +280,7 @@ class Model:
         sources[panel.gaps & self._hindsight[:, None]] = _Source.NOT_YET_KNOWN
         if self._usable.any():
             estimates = self.method.transform(usable := panel.only(self._usable))
-            state, past = section(self.learned, "levels."), self.method.settings.past
+            state, past = section(self.learned, "levels."), self.method.policy.past
             lines = {} if scoring else levels.Assigner(state, usable, estimates, past).assign()
             assigned = {int(np.flatnonzero(self._usable)[line]): lines[line] for line in lines}
             makers, origins = self.method.makers(), self.origins
@@ -306,7 +306,7 @@ class Model:
         panel, numeric = self._spread_constants(given), self._spreads["numeric"][:, None]
         bounds[:] = np.where(given.gaps & numeric, values, np.nan)
         for at, rows, ends in intervals.bounds(
-            self._spreads, panel, values, self.method.settings.past
+            self._spreads, panel, values, self.method.policy.past
         ):
             least, most = (each[rows] for each in self._range(panel, at))
             # In a short record, the next value is often the highest or lowest yet.
@@ -346,7 +346,7 @@ class Model:
         variable, gaps = self.variables[at], panel.gaps[at]
         if variable.constant:
             # One value a subject. Looking back, the first row has to settle it.
-            first = np.isinf(panel.steps) if self.method.settings.past else gaps
+            first = np.isinf(panel.steps) if self.method.policy.past else gaps
             votes = np.where(first & gaps, estimates, np.nan)
             estimates = _subject_vote(panel, votes, panel.level_counts[at])
         if variable.categorical:
@@ -361,12 +361,12 @@ class Model:
         # A mean stays fractional: rounded, the mean of a count of mostly zeros would always be 0.
         whole = self.variables[at].type == "integer" and self.learned["whole"][at]
         return (
-            np.rint(estimates) if whole and self.method.settings.estimate == "median" else estimates
+            np.rint(estimates) if whole and self.method.policy.estimate == "median" else estimates
         )
 
     def _range(self, panel: Panel, at: int) -> tuple[Floats, Floats]:
         """On each row, the least and most that were seen, in training or of its subject."""
-        column, past = panel.values[at], self.method.settings.past
+        column, past = panel.values[at], self.method.policy.past
         if past:
             own = pd.Series(column).groupby(panel.subject_of_row)
             rows = panel.before(~panel.gaps[at])
@@ -381,19 +381,19 @@ class Model:
         )
 
     def _too_far(self, panel: Panel) -> Mask:
-        settings = self.method.settings
-        if settings.max_gap is None:
+        policy = self.method.policy
+        if policy.max_gap is None:
             return np.zeros((1, 1), bool)
         varying = np.array([not each.constant for each in self.variables])
         seen = ~panel.gaps[varying].all(axis=0)
         distance = panel.distance_to(panel.before(seen))
-        if not settings.past:
+        if not policy.past:
             distance = np.minimum(distance, panel.distance_to(panel.after(seen)))
         far: Mask = varying[:, None] & self._beyond_max_gap(distance, panel.time)
         return far
 
     def _beyond_max_gap(self, distance: Floats, time: Floats) -> Mask:
-        if (max_gap := self.method.settings.max_gap) is None:
+        if (max_gap := self.method.policy.max_gap) is None:
             return np.zeros(len(distance), bool)
         # The slack is for times whose fraction of a day has no exact binary form.
         far: Mask = distance > max_gap + 4 * np.spacing(np.abs(time) + max_gap)

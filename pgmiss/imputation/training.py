@@ -16,7 +16,7 @@ from pgmiss.evaluation.metrics import Score, root_mean_squares, score
 from pgmiss.imputation import gate
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation.methods import BASELINES
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 
 _AS_IT_IS = np.array([[0.0, 1.0], [0.0, 1.0]])
@@ -35,7 +35,7 @@ class Trained:
 def train(
     panel: Panel,
     method: str,
-    settings: Settings,
+    policy: FillPolicy,
     options: Mapping[str, Any],
     incumbent: Model | None = None,
     on_stage: Callable[[str], None] = lambda stage: None,
@@ -47,25 +47,25 @@ def train(
     If the panel only has more variables than `earlier`, the method may keep parts of that.
     """
     on_stage("Fitting")
-    holdout = Holdout.of(panel, settings.seed, settings.past)
-    parent = earlier if earlier and _only_grew(earlier, panel, method, settings, options) else None
+    holdout = Holdout.of(panel, policy.seed, policy.past)
+    parent = earlier if earlier and _only_grew(earlier, panel, method, policy, options) else None
     if parent:
-        holdout = replace(holdout, hidden=holdout.hidden & ~parent.method.taught(holdout.truth))
+        holdout = replace(
+            holdout, hidden=holdout.hidden & ~parent.method.trained_cells(holdout.truth)
+        )
     truth, hidden, withheld = holdout.truth, holdout.hidden, np.zeros_like(panel.gaps)
-    if once := len(panel) >= imputers.create(method, settings, options).ample_rows:
+    if once := len(panel) >= imputers.create(method, policy, options).single_fit_rows:
         withheld[:, holdout.rows] = hidden
-    model = Model.fit(panel, method, settings, options, withheld, parent)
-    model.learned |= Fingerprints.pick(panel).arrays()
+    model = Model.fit(panel, method, policy, options, withheld, parent)
+    model.learned |= Fingerprints.of_panel(panel).arrays()
 
     on_stage("Scoring on hidden cells")
     if once:
         fills = _uncalibrated(model, truth, hidden)
     else:
-        fills = refill(truth, hidden, method, settings, options, parent)
+        fills = refill(truth, hidden, method, policy, options, parent)
     baselines = {
-        name: refill(truth, hidden, name, settings, {}).values
-        for name in BASELINES
-        if name != method
+        name: refill(truth, hidden, name, policy, {}).values for name in BASELINES if name != method
     }
     scores = [
         each
@@ -76,7 +76,7 @@ def train(
     model.learned["errors"] = root_mean_squares(fills.values, *holdout.estimated)
     # Whoever names a baseline wants just that, as a reference or for its simplicity.
     beaten_by = (
-        None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, settings)
+        None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, policy)
     )
     verdict = None
     if incumbent:
@@ -85,16 +85,16 @@ def train(
             model,
             incumbent,
             gate.Trial(holdout, fills.values, model_saw_them=not once),
-            incumbent.witnesses.compare(panel, most_rows=True),
+            incumbent.fingerprints.compare(panel, representative=True),
             lambda rows, cells: refill(rows, cells, *_on_same_device(incumbent, options)).values,
         )
-    return Trained(model, scores + model.own_scores(), verdict, beaten_by)
+    return Trained(model, scores + model.forecast_scores(), verdict, beaten_by)
 
 
 def _beaten_by(
-    baselines: Mapping[str, Floats], guesses: Floats, holdout: Holdout, settings: Settings
+    baselines: Mapping[str, Floats], guesses: Floats, holdout: Holdout, policy: FillPolicy
 ) -> tuple[str, Comparison] | None:
-    given = (settings.estimate == "mean", _BASELINE_MARGIN)
+    given = (policy.estimate == "mean", _BASELINE_MARGIN)
     lost = [
         (name, found)
         for name, others in baselines.items()
@@ -105,32 +105,32 @@ def _beaten_by(
 
 
 def _only_grew(
-    earlier: Model, panel: Panel, method: str, settings: Settings, options: Mapping[str, Any]
+    earlier: Model, panel: Panel, method: str, policy: FillPolicy, options: Mapping[str, Any]
 ) -> bool:
     before, now = ({each.name for each in side.variables} for side in (earlier, panel))
-    return before < now and earlier.config == (method, settings, options)
+    return before < now and earlier.config == (method, policy, options)
 
 
 def _on_same_device(
     incumbent: Model, options: Mapping[str, Any]
-) -> tuple[str, Settings, Mapping[str, Any]]:
+) -> tuple[str, FillPolicy, Mapping[str, Any]]:
     """Its config, on the device in `options`: the GPU that it asked for may be gone."""
-    method, settings, own = incumbent.config
+    method, policy, own = incumbent.config
     device = {"device": options.get("device", "auto")} if "device" in own else {}
-    return method, settings, {**own, **device}
+    return method, policy, {**own, **device}
 
 
 def refill(
     truth: Panel,
     hidden: Mask,
     method: str,
-    settings: Settings,
+    policy: FillPolicy,
     options: Mapping[str, Any],
     parent: Model | None = None,
 ) -> Fills:
     """Fill every hidden cell, by a model that is fitted for it."""
-    settings = replace(settings, forecast_step=None)
-    model = Model.fit(truth.without(hidden), method, settings, options, parent=parent, scoring=True)
+    policy = replace(policy, forecast_step=None)
+    model = Model.fit(truth.without(hidden), method, policy, options, parent=parent, scoring=True)
     return _uncalibrated(model, truth, hidden)
 
 

@@ -13,7 +13,7 @@ from pgmiss.core.fills import Fills
 from pgmiss.core.panel import Floats, Panel, Variable, nearest, with_constants
 from pgmiss.core.storage import Arrays, section
 from pgmiss.errors import InputError
-from pgmiss.imputation.methods.base import Settings, check_whole
+from pgmiss.imputation.methods.base import FillPolicy, check_whole
 from pgmiss.imputation.methods.baselines import spread_constants
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.inference.chains import Chain
@@ -37,12 +37,12 @@ class MultipleImputer:
 
     @staticmethod
     def check(
-        panel: Panel, count: int, shift: Mapping[str, float], settings: Settings, rows: int
+        panel: Panel, count: int, shift: Mapping[str, float], policy: FillPolicy, rows: int
     ) -> None:
         """`panel` is a sample of so many `rows`."""
         gaps = int(panel.gaps.sum() * rows / max(len(panel), 1))
         check_whole("draws", count, 2, _MOST_DRAWS)
-        if settings.past:
+        if policy.past:
             raise InputError(
                 "Draws read a subject's whole record, and this dataset's direction is past. Train "
                 "with --draws 0, or attach the source under another name with direction both."
@@ -95,7 +95,7 @@ class MultipleImputer:
                 panel = panel.with_variable(variable, np.full(len(panel), np.nan))
         panel = spread_constants(panel.aligned(self.variables), False)
         places = {each.name: at for at, each in enumerate(self.variables)}
-        certain, known = fills.certain[fills.filled], fills.values[fills.filled]
+        certain, known = fills.copied[fills.filled], fills.values[fills.filled]
 
         def one(draw: int) -> Floats:
             models, values = section(self.state, f"chain{draw}."), panel.values.copy()

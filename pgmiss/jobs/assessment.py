@@ -13,7 +13,7 @@ from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import score
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.prediction.cases import Cases
 from pgmiss.prediction.target import Coding, Target
 
@@ -58,7 +58,7 @@ class Evaluation:
         )
 
 
-def compare(panel: Panel, methods: Sequence[str], settings: Settings) -> pd.DataFrame:
+def compare(panel: Panel, methods: Sequence[str], settings: FillPolicy) -> pd.DataFrame:
     """Each method is fitted without the cells that `train` would score on, and fills them."""
     for method in methods:
         imputers.create(method, settings, {})

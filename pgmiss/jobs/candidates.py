@@ -58,7 +58,7 @@ def _facts(model: Model | OutcomeModel) -> dict[str, Any]:
             {"draws": model.sampler.count, "shift": model.sampler.shift} if model.sampler else {}
         )
         libraries = list(model.method.libraries)
-        facts |= {"method": model.method.name, "seed": model.method.settings.seed}
+        facts |= {"method": model.method.name, "seed": model.method.policy.seed}
         facts |= {"parameters": model.parameters(), "is_predictor": False}
     else:
         libraries = [name for each in model.members for name in each.libraries]

@@ -11,7 +11,7 @@ from pgmiss.db.server import Cursor, call
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import InputError
 from pgmiss.imputation import methods as imputers
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.prediction import predictors
 from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.target import Target
@@ -20,7 +20,7 @@ from pgmiss.settings import defaults
 
 @dataclass(frozen=True)
 class TrainConfig:
-    imputer: tuple[str, Settings, dict[str, Any]]
+    imputer: tuple[str, FillPolicy, dict[str, Any]]
     predictor: tuple[str, dict[str, Any]]
     draws: int
     shift: dict[str, float]
@@ -35,7 +35,7 @@ class TrainConfig:
             )
         given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
         step = dataset.period if dataset.kind == "readings" else None
-        settings = Settings(
+        settings = FillPolicy(
             dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), step
         )
         options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))

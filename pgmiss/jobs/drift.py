@@ -29,23 +29,23 @@ class Misfit:
 
 def check_fit(cursor: Cursor, plan: Plan, models: Models) -> tuple[Snapshot | None, Misfit | None]:
     """The plan's rows, if it has so few that all were read; and what is amiss, if anything."""
-    sample = plan.sample(_CHECKED_CELLS, models.model.method.settings.seed)
+    sample = plan.sample(_CHECKED_CELLS, models.model.method.policy.seed)
     rows = snapshot.read(cursor, plan.layout, sample or plan.subjects)
     return None if sample else rows, _misfit(cursor, plan, models, rows)
 
 
 def _misfit(cursor: Cursor, plan: Plan, models: Models, rows: Snapshot) -> Misfit | None:
-    changes = models.model.witnesses.compare(rows.panel, plan.most)
+    changes = models.model.fingerprints.compare(rows.panel, plan.most)
     rescaled = changes.rescaled
     if models.predictor and not rescaled:
-        rescaled = models.predictor.witnesses.compare(rows.with_outcome, plan.most).rescaled
+        rescaled = models.predictor.fingerprints.compare(rows.with_outcome, plan.most).rescaled
     if rescaled:
         return Misfit(f"{', '.join(map(repr, rescaled))} changed its unit or codes", True)
     lost_id = publish.last_held_back(cursor, plan.layout.dataset)
     if lost_id and (changes.mixed or changes.replaced):
         # If training has met these rows, pgmiss.problems says what came of it.
         lost = Model.from_bytes(publish.load_model(cursor, lost_id))
-        changes = lost.witnesses.compare(rows.panel, plan.most)
+        changes = lost.fingerprints.compare(rows.panel, plan.most)
     if changes.mixed:
         return Misfit(f"some subjects' {changes.mixed[0]!r} changed its unit", True)
     return Misfit("most of the rows were replaced", False) if changes.replaced else None

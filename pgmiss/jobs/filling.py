@@ -131,7 +131,7 @@ def fill(
         if models.predictor:
             about = (plan.layout.dataset.id, models.predictor_id, Jsonb(models.predictor.summary()))
             total.stated_level = call(cursor, "pgmiss_private.level_of", *about)
-    share = int(np.clip(plan.cells / executor.lanes, _FEWEST_CELLS, _MOST_CELLS))
+    share = int(np.clip(plan.cells / executor.concurrency, _FEWEST_CELLS, _MOST_CELLS))
     size = max(share // len(plan.layout.columns), 1)
     at_hand = rows is not None and not executor.remote
     batches: Any = rows.batches(size) if rows and at_hand else plan.batches(size)

@@ -183,7 +183,7 @@ class Training:
 
 
 def _rescaled(model: Model | OutcomeModel, panel: Panel) -> str | None:
-    names = ", ".join(map(repr, model.witnesses.compare(panel, most_rows=True).rescaled))
+    names = ", ".join(map(repr, model.fingerprints.compare(panel, representative=True).rescaled))
     return (
         f"The unit or the codes of {names} changed, so the last one could not stay."
         if names

@@ -14,7 +14,7 @@ SUMMARIES = (
 )  # fmt: skip
 _COUNT = len(SUMMARIES)
 # How many of its latest answers a subject's own model reads, and their half-life.
-MEMORY, FADING = 256, 40.0
+MEMORY, HALF_LIFE = 256, 40.0
 
 
 @kernel
@@ -58,27 +58,27 @@ def summarise(
 
 
 @kernel
-def first_doubt(size: int) -> Floats:
+def prior_variance(size: int) -> Floats:
     """The slopes' variance at first. The first feature is 1, and levels differ more than slopes."""
     return np.append(1.0, np.full(size - 1, 0.1))
 
 
 @kernel
-def drift(size: int) -> Floats:
+def drift_variance(size: int) -> Floats:
     """What each answer adds to that variance."""
-    return np.append(0.5 / FADING, np.full(size - 1, 0.025 / FADING))
+    return np.append(0.5 / HALF_LIFE, np.full(size - 1, 0.025 / HALF_LIFE))
 
 
 @kernel
-def own_regression(inputs: Floats, errors: Floats, starts: Ints) -> Floats:
+def subject_regression(inputs: Floats, errors: Floats, starts: Ints) -> Floats:
     """Each row's estimate of its error, by a ridge regression on its subject's earlier errors.
 
     `inputs` is (rows, features). It is a Kalman filter whose slopes drift, so old rows fade.
     """
     size, result = inputs.shape[1], np.zeros(len(errors))
-    gain, added = np.empty(size), drift(size)
+    gain, added = np.empty(size), drift_variance(size)
     for subject in range(len(starts) - 1):
-        slopes, doubt = np.zeros(size), np.diag(first_doubt(size))
+        slopes, doubt = np.zeros(size), np.diag(prior_variance(size))
         for row in range(starts[subject], starts[subject + 1]):
             x, noise = inputs[row], 1.0
             for i in range(size):
@@ -98,10 +98,10 @@ def own_regression(inputs: Floats, errors: Floats, starts: Ints) -> Floats:
 
 
 @kernel
-def own_neighbours(inputs: Floats, answers: Floats, starts: Ints) -> Floats:
+def subject_neighbours(inputs: Floats, answers: Floats, starts: Ints) -> Floats:
     """(2, rows): the mean answer of a subject's earlier rows by likeness and age; its weight."""
     result = np.zeros((2, len(answers)))
-    fading = 0.5 ** (np.arange(MEMORY + 1) / FADING)
+    fading = 0.5 ** (np.arange(MEMORY + 1) / HALF_LIFE)
     for subject in range(len(starts) - 1):
         for row in range(starts[subject], starts[subject + 1]):
             total = mass = 0.0

@@ -13,7 +13,7 @@ from pgmiss.kernels.runtime import kernel
 
 Reals = NDArray[Any]
 
-GOES_ON, BEGINS, MASKED = 0, 1, 2
+CONTINUES, BEGINS, MASKED = 0, 1, 2
 _HALF, _ONE, _EDGE = np.float32(0.5), np.float32(1), np.float32(4.97)
 _ABOVE = (np.float32(378), np.float32(17325), np.float32(135135))
 _BELOW = (np.float32(28), np.float32(3150), np.float32(62370), np.float32(135135))

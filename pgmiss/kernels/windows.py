@@ -9,7 +9,7 @@ from pgmiss.kernels.runtime import kernel
 STEPS = 7
 # After the steps: the mean so far, a decayed mean, the last value, how near that is (0 to 1), the
 # decayed number of values, and their plain number.
-MEAN, RECENT, LAST, NEARNESS, SUPPORT, COUNT = range(STEPS, STEPS + 6)
+MEAN, RECENT, LAST, RECENCY, SUPPORT, COUNT = range(STEPS, STEPS + 6)
 FIELDS = STEPS + 6
 # Just past half a step, so that no time on a regular grid falls on an edge.
 EDGE = 0.501
@@ -56,7 +56,7 @@ def windows(
         out[RECENT, place] = (decayed * kept + mean) / (support * kept + 1)
         out[LAST, place] = last
         # Training meets nothing nearer than a step: a weekly value's neighbour is a week away.
-        out[NEARNESS, place] = 2 / (1 + max(age, 1.0))
+        out[RECENCY, place] = 2 / (1 + max(age, 1.0))
         out[SUPPORT, place] = support * kept
         out[COUNT, place] = count
     return out

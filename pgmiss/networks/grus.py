@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pgmiss.core.storage import Arrays
-from pgmiss.kernels.windows import COUNT, LAST, MEAN, NEARNESS, RECENT, STEPS, SUPPORT
+from pgmiss.kernels.windows import COUNT, LAST, MEAN, RECENCY, RECENT, STEPS, SUPPORT
 from pgmiss.networks.training import Loss, Weights, cell_losses, uniform
 
 AHEAD = 3
@@ -35,7 +35,7 @@ def prepare(windows: Tensor) -> list[Tensor]:
 
     The context becomes the first hidden state, which carries a GRU over a gap of seven steps.
     """
-    level, near = windows[:, RECENT], windows[:, NEARNESS]
+    level, near = windows[:, RECENT], windows[:, RECENCY]
     steps = (windows[:, :STEPS] - level[:, None]).flip(1).transpose(0, 1)
     ones = torch.ones_like(steps[:, :, :1])
     last, mean = soften(windows[:, LAST] - level), soften(windows[:, MEAN] - level)

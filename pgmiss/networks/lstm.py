@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from pgmiss.core.panel import Floats, Ints
 from pgmiss.core.storage import Arrays
-from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
+from pgmiss.kernels.lstm import BEGINS, CONTINUES, MASKED
 from pgmiss.networks.lstm_layers import SIZES, UNITS, at_once, in_turn, linear
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
 
@@ -39,7 +39,7 @@ class Stream:
 
     def in_lanes(self, steps: int, firsts: Ints) -> tuple[Tensor, Tensor]:
         """Rows and marks, each (steps, lanes). `firsts` has the step that opens each lane."""
-        marks = np.where(self.rows < 0, MASKED, GOES_ON).astype(np.uint8)
+        marks = np.where(self.rows < 0, MASKED, CONTINUES).astype(np.uint8)
         # A subject's first step may be masked. The state is cleared at its first row.
         real = np.flatnonzero(self.rows >= 0)
         marks[

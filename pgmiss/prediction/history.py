@@ -10,7 +10,13 @@ import pandas as pd
 from pgmiss.core.panel import Floats, Ints, Mask, Singles, calendar, with_constants
 from pgmiss.core.storage import Arrays, section
 from pgmiss.imputation.methods.channels import Channels
-from pgmiss.kernels.history import SUMMARIES, own_neighbours, own_regression, slot_means, summarise
+from pgmiss.kernels.history import (
+    SUMMARIES,
+    slot_means,
+    subject_neighbours,
+    subject_regression,
+    summarise,
+)
 from pgmiss.prediction.cases import Cases
 
 _OWN_INPUTS = 10
@@ -143,11 +149,11 @@ def own_features(table: Table, state: Arrays) -> Singles:
     x = np.nan_to_num(table.scores[state["own_inputs"]]).clip(-5, 5).T
     x, answers = np.insert(x, 0, 1, axis=1).copy(), cases.outcome_lines[0]
     common = (x * slopes).sum(axis=1)
-    own = common + own_regression(x, answers - common, starts)
+    own = common + subject_regression(x, answers - common, starts)
     likeness = x * np.sqrt(np.abs(slopes) / max(np.abs(slopes[1:]).max(), 1e-12)) * 1.5
     features = [common, own]
     if not cases.target.ahead:
         for line in cases.outcome_lines[:2]:
-            features += [*own_neighbours(likeness, line, starts)]
+            features += [*subject_neighbours(likeness, line, starts)]
     errors = summarise(answers - own, cases.inputs.time, starts, table.rows, not cases.target.ahead)
     return np.vstack([np.array(features, np.float32)[:, table.rows], errors[[0, 3, 6]]])

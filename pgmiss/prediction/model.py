@@ -43,7 +43,7 @@ class OutcomeModel:
         return Cases.of(panel.aligned(self.variables), self.target, self.coding)
 
     @property
-    def witnesses(self) -> Fingerprints:
+    def fingerprints(self) -> Fingerprints:
         return Fingerprints.of_model(self.variables, self.learned)
 
     @property

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pgmiss.core.executors import spread
+from pgmiss.core.executors import map_folds
 from pgmiss.core.fingerprints import Fingerprints
 from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.core.storage import Arrays
@@ -103,7 +103,7 @@ def train(training_set: TrainingSet, incumbent: OutcomeModel | None = None) -> T
     scores = [each for name, found in tested.items() for each in trial.scores(name, found)]
     guesses = trial.guesses(tested[model.name][_UNSEEN])
     _finish(trial, candidates, tested[model.name][_UNSEEN])
-    model.learned |= Fingerprints.pick(training_set.panel).arrays() | {
+    model.learned |= Fingerprints.of_panel(training_set.panel).arrays() | {
         "skill": np.array(guesses.skill or ())
     }
     if loss:
@@ -284,7 +284,7 @@ def _test(model: OutcomeModel, table: Table, names: list[str], splits: list[Spli
         return _fit_one(model, table, name, split.learned).predict(table, split.tested)
 
     kinds = [predictors.create(name, model.seed, model.options) for name in names]
-    results = spread(partial(side_by_side, kinds, test), product(names, splits))
+    results = map_folds(partial(side_by_side, kinds, test), product(names, splits))
     return [np.array(results[at :: len(splits)]) for at in range(len(splits))]
 
 
@@ -311,7 +311,7 @@ def _compare(
     if len(needed):
         made = incumbent.predict(panel.take(needed))
         # By name, since a level may have come or gone.
-        said = pd.DataFrame(made.chances, columns=list(made.levels))
+        said = pd.DataFrame(made.probabilities, columns=list(made.levels))
         said = said.reindex(columns=levels, fill_value=0.0) if levels else pd.DataFrame(made.value)
         values = said.set_axis(needed[made.rows]).reindex(rows[since]).to_numpy()
         # A row that has only a new variable is no entry for it.

@@ -7,7 +7,7 @@ import pytest
 import pgmiss
 from pgmiss.evaluation.comparison import compare
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from tests.support.data import KEYS, panel_of
 
 FAST = {"alpha": 0.8, "half_life": 5}
@@ -29,7 +29,7 @@ def make(subjects=150, visits=8, seed=0):
 
 
 def train(rows, method="auto", incumbent=None):
-    return imputer_training.train(panel_of(rows), method, Settings(), {}, incumbent)
+    return imputer_training.train(panel_of(rows), method, FillPolicy(), {}, incumbent)
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_a_model_of_spoiled_rows_is_held_back_unless_it_fills_as_well(incumbent,
     rows, truth = make()
     rows = rows.assign(weight=SPOILERS[spoiler], new=rows["sbp"].shift())
     panel, gaps = panel_of(rows), rows["weight"].isna()
-    assert not incumbent.witnesses.compare(panel, most_rows=True).rescaled
+    assert not incumbent.fingerprints.compare(panel, representative=True).rescaled
     trained = train(rows, incumbent=incumbent)
     new, old = (
         np.sqrt(np.mean((each.fill(panel).values[0] - truth)[gaps] ** 2))
@@ -242,10 +242,10 @@ def test_conversions_and_new_codes_are_found_and_edits_are_not():
         smokes=lambda rows: np.where(rows["id"] % 5, "never", "daily"),
         fell=lambda rows: rows["day"] % 2,
     )
-    witnesses = train(rows, "linear").model.witnesses
+    fingerprints = train(rows, "linear").model.fingerprints
 
-    def found(rows, most_rows=True):
-        changes = witnesses.compare(panel_of(rows), most_rows)
+    def found(rows, representative=True):
+        changes = fingerprints.compare(panel_of(rows), representative)
         return {name: each for name, each in vars(changes).items() if each and name != "rewritten"}
 
     site, smokers = rows[rows["id"] < 1008], rows[rows["smokes"] == "daily"]

@@ -3,7 +3,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from tests.support import naive
 
@@ -42,7 +42,7 @@ def test_withheld_cells_do_not_reach_the_method():
     withheld = np.tile(np.arange(len(panel)) % 4 == 3, (3, 1))
     poisoned = panel.with_values(np.where(withheld, 2, panel.values))
     clean, other = (
-        Model.fit(each, "med_impute", Settings(), {}, withheld) for each in (panel, poisoned)
+        Model.fit(each, "med_impute", FillPolicy(), {}, withheld) for each in (panel, poisoned)
     )
     np.testing.assert_equal(clean.method.state, other.method.state)
 

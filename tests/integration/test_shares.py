@@ -10,7 +10,7 @@ from scipy.special import expit
 import pgmiss
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods import METHODS
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from tests.support.data import KEYS
 
@@ -147,7 +147,7 @@ def test_the_median_and_the_scores_take_the_likeliest_level():
         [each for each in trained.scores if each.metric == "error_rate"]
         for estimate in ("mean", "median")
         for trained in [
-            imputer_training.train(panel, "regression", Settings(estimate=estimate), {})
+            imputer_training.train(panel, "regression", FillPolicy(estimate=estimate), {})
         ]
     )
     assert by_mean == by_median
@@ -173,7 +173,7 @@ def test_a_probability_is_the_assigned_level_s_and_an_interval_holds_its_fill():
     truth = study()
     layout = imputer("mean").fit(truth).layout_
     panel, known = layout.read(at_random(truth))[0], layout.read(truth)[0]
-    model = imputer_training.train(panel, "med_impute", Settings(), {}).model
+    model = imputer_training.train(panel, "med_impute", FillPolicy(), {}).model
     fills = Model.from_bytes(model.to_bytes()).fill(panel)
     assert_array_equal(fills.values, model.fill(panel).values)
     for cells in (fills.probability < 0.3, fills.probability > 0.7):

@@ -13,7 +13,7 @@ import pgmiss
 from pgmiss.core.panel import Panel, Variable
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.jobs import assessment
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.target import Target
@@ -58,7 +58,7 @@ def test_a_risk_is_right_at_each_visit_and_a_score_holds_in_use(name, signal):
     options = {"epochs": 10} if name in ("auto", "lstm") else {}
     trained = train(prepare(cohort(600, signal), UNTIL, name, options))
     new = cohort(3000, signal, seed=1)
-    risk, died = trained.model.predict(new).chances[:, 1], new.values[1]
+    risk, died = trained.model.predict(new).probabilities[:, 1], new.values[1]
     assert_allclose(by_visit(new, risk), by_visit(new, died), atol=0.05)
     at = new.time == trained.model.summary()["scored_at"]
     in_use = np.mean(np.sign(risk[at & (died == 1), None] - risk[at & (died == 0)]) + 1) / 2
@@ -70,7 +70,7 @@ def test_levels_and_numbers_are_right_at_each_visit():
     levels = Variable("y", "categorical", ("2", "3", "4"))
     model = train(prepare(cohort(600, 1, levels), UNTIL, "logistic", {})).model
     new = cohort(3000, 1, levels, seed=1)
-    for level, chances in enumerate(model.predict(new).chances.T):
+    for level, chances in enumerate(model.predict(new).probabilities.T):
         assert_allclose(by_visit(new, chances), by_visit(new, new.values[1] == level), atol=0.05)
     model = train(prepare(cohort(600, 1, Variable("y")), UNTIL, "boosted", {})).model
     new = cohort(3000, 1, Variable("y"), seed=1)
@@ -83,7 +83,7 @@ def test_a_risk_is_the_same_whether_or_not_more_rows_come():
     model = train(prepare(panel := cohort(100, 2), UNTIL, "logistic", {})).model
     early = np.flatnonzero(panel.time < 3)
     assert_array_equal(
-        model.predict(panel.take(early)).chances, model.predict(panel).chances[early]
+        model.predict(panel.take(early)).probabilities, model.predict(panel).probabilities[early]
     )
 
 
@@ -145,7 +145,7 @@ def test_no_fill_or_interval_depends_on_what_is_known_in_hindsight(method, outco
     other = panel.with_values(panel.values * [[1], [0], [1]])
     options = {"multimodal_gru": {"max_steps": 3}}.get(method, {})
     one, two = (
-        imputer_training.train(each, method, Settings("past"), options).model.fill(each)
+        imputer_training.train(each, method, FillPolicy("past"), options).model.fill(each)
         for each in (panel, other)
     )
     assert_array_equal(one.values[::2], two.values[::2])

@@ -10,7 +10,7 @@ import safetensors.numpy
 import pgmiss
 from pgmiss.api.frames import Roles
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.inference.draws import MultipleImputer
 from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.target import Target
@@ -29,7 +29,7 @@ def changed(array):
 def models(panel, everything):
     for name in defaults.METHODS if everything else ("med_impute", "auto", "knn"):
         options = {"max_steps": 5} if name == "multimodal_gru" else {}
-        model = imputer_training.train(panel, name, Settings(), options).model
+        model = imputer_training.train(panel, name, FillPolicy(), options).model
         if name == "mean":
             model.sampler = MultipleImputer.fit(panel, 2, {}, 0, None)
         yield name, model

@@ -14,7 +14,7 @@ from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods import METHODS
 from pgmiss.imputation.methods.auto import PARTS, Auto, trees
 from pgmiss.imputation.methods.auto.context import Context
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.regressions import solve_subsets
 from pgmiss.imputation.model import Model
 from pgmiss.kernels import context, row_rng, smoother
@@ -173,7 +173,10 @@ def test_luck_is_uniform_and_its_streams_are_independent():
 
 def test_no_feature_reads_its_own_cell():
     panel = cohort(60)
-    state, rows = Model.fit(panel, "auto", Settings(), {}).method.state, np.arange(3, len(panel), 8)
+    state, rows = (
+        Model.fit(panel, "auto", FillPolicy(), {}).method.state,
+        np.arange(3, len(panel), 8),
+    )
     described = []
     for values in (panel.values[2, rows], 20, np.nan):
         changed = panel.values.copy()
@@ -190,7 +193,7 @@ def test_auto_is_the_default_beats_the_others_and_has_no_bias():
     holed, errors = truth.without(hidden), {}
     for method in ("auto", "med_impute", "linear"):
         errors[method] = (
-            Model.fit(holed, method, Settings(), {}).fill(holed).values - truth.values
+            Model.fit(holed, method, FillPolicy(), {}).fill(holed).values - truth.values
         ) / truth.values.std(axis=1)[:, None]
     sizes = {
         method: np.sqrt(np.mean(each[hidden & numbers[:, None]] ** 2))
@@ -256,7 +259,7 @@ def test_what_goes_missing_together_is_hidden_together():
 def test_every_method_s_intervals_cover_nine_in_ten(method):
     truth = cohort(300)
     hidden = holes(truth)
-    model = imputer_training.train(truth.without(hidden), method, Settings(), {}).model
+    model = imputer_training.train(truth.without(hidden), method, FillPolicy(), {}).model
     fills = Model.from_bytes(model.to_bytes()).fill(truth.without(hidden))
     lower, upper = fills.bounds
     assert_array_equal(~np.isnan(lower), hidden & (np.array(truth.level_counts) == 0)[:, None])
@@ -268,7 +271,7 @@ def test_every_method_s_intervals_cover_nine_in_ten(method):
 def test_a_category_s_probability_is_how_often_it_is_right():
     truth = cohort(1500)
     hidden = holes(truth)
-    fills = imputer_training.train(truth.without(hidden), "auto", Settings(), {}).model.fill(
+    fills = imputer_training.train(truth.without(hidden), "auto", FillPolicy(), {}).model.fill(
         truth.without(hidden)
     )
     cells = ~np.isnan(fills.probability)
@@ -334,10 +337,10 @@ def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypa
     def error(trained):
         return next(s.value for s in trained.scores if s.method == "auto" and s.metric == "rmse")
 
-    twice = imputer_training.train(panel, "auto", Settings(), {})
+    twice = imputer_training.train(panel, "auto", FillPolicy(), {})
     assert len(taught) == 2
-    monkeypatch.setattr(Auto, "ample_rows", len(panel))
-    once = imputer_training.train(panel, "auto", Settings(), {})
+    monkeypatch.setattr(Auto, "single_fit_rows", len(panel))
+    once = imputer_training.train(panel, "auto", FillPolicy(), {})
     [seen] = taught[2:]
     holdout = Holdout.of(panel, 0, False)
     rows, hidden = holdout.rows, holdout.hidden
@@ -346,17 +349,17 @@ def test_with_ample_rows_one_model_is_scored_on_cells_that_it_never_saw(monkeypa
     assert np.array_equal(seen.gaps[:, rows][varying], hidden[varying])
     assert error(once) == pytest.approx(error(twice), rel=0.05)
     assert once.model.learned.keys() == twice.model.learned.keys()
-    incumbent = imputer_training.train(panel, "mean", Settings(), {}).model
-    assert imputer_training.train(panel, "auto", Settings(), {}, incumbent).verdict.publish
+    incumbent = imputer_training.train(panel, "mean", FillPolicy(), {}).model
+    assert imputer_training.train(panel, "auto", FillPolicy(), {}, incumbent).verdict.publish
 
 
 def test_hidden_cells_leave_a_rare_variable_a_value(monkeypatch):
-    monkeypatch.setattr(Auto, "ample_rows", 0)
+    monkeypatch.setattr(Auto, "single_fit_rows", 0)
     panel = cohort(60).only(np.arange(13) < 3)
     rare = np.full(len(panel), np.nan)
     rare[[-20, -1]] = 3.5, 4.5
     panel = panel.with_variable(Variable("rare"), rare)
-    incumbent = imputer_training.train(panel.take(np.arange(80)), "mean", Settings(), {}).model
+    incumbent = imputer_training.train(panel.take(np.arange(80)), "mean", FillPolicy(), {}).model
     for seed in range(6):
-        model = imputer_training.train(panel, "auto", Settings(seed=seed), {}, incumbent).model
+        model = imputer_training.train(panel, "auto", FillPolicy(seed=seed), {}, incumbent).model
         assert np.isfinite(model.fill(panel).values).all()

@@ -18,9 +18,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmiss
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
-from pgmiss.kernels.lstm import BEGINS, GOES_ON, MASKED
+from pgmiss.kernels.lstm import BEGINS, CONTINUES, MASKED
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.networks import gpu, lstm, trials
 from pgmiss.networks.lstm_layers import UNITS, at_once, in_turn
@@ -43,7 +43,7 @@ def test_all_layers_at_once_give_the_outputs_state_and_gradients_of_one_at_a_tim
     random, results = np.random.default_rng(0), []
     start = lstm._start(random, 5, np.zeros(1))
     inputs, slopes = (torch.tensor(random.normal(size=(steps, n, 7))) for n in (5, 16))
-    marks = torch.tensor(random.choice([GOES_ON, GOES_ON, BEGINS, MASKED], (steps, 7))).byte()
+    marks = torch.tensor(random.choice([CONTINUES, CONTINUES, BEGINS, MASKED], (steps, 7))).byte()
     kept = torch.tensor((random.random((2, steps, UNITS, 7)) > 0.4) / 0.6)
     first = torch.tensor(random.normal(size=(2, UNITS, 7)))
     for layers in (in_turn, at_once):
@@ -73,7 +73,7 @@ def where(device):
 
 
 def small_gru(**options):
-    return Model.fit(panel_of(diary(4, 20)), GRU, Settings(), {"max_steps": 5} | options)
+    return Model.fit(panel_of(diary(4, 20)), GRU, FillPolicy(), {"max_steps": 5} | options)
 
 
 @pytest.mark.parametrize(
@@ -207,7 +207,7 @@ def test_a_model_from_a_gpu_can_be_replaced_where_there_is_none(stand_in):
     stand_in(None)
     for method, options in ((GRU, {"max_steps": 5, "device": "cpu"}), ("linear", {})):
         assert imputer_training.train(
-            panel_of(diary(4, 20)), method, Settings(), options, incumbent
+            panel_of(diary(4, 20)), method, FillPolicy(), options, incumbent
         ).verdict
 
 
@@ -252,7 +252,7 @@ def test_the_lstms_folds_score_as_the_cpus(options):
 
 @needs_gpu
 def test_a_seed_gives_one_model_on_any_number_of_threads(monkeypatch):
-    saved, config = [], (GRU, Settings(forecast_step=1), {"device": "cuda", "variant": "S"})
+    saved, config = [], (GRU, FillPolicy(forecast_step=1), {"device": "cuda", "variant": "S"})
     for threads in ("1", "6"):
         monkeypatch.setenv("PGMISS_THREADS", threads)
         models = (

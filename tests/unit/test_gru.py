@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pgmiss
 from pgmiss.core.storage import section
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.multimodal_gru import series
 from pgmiss.imputation.model import Model
 from pgmiss.kernels import windows as kernel
@@ -87,7 +87,7 @@ def test_the_joining_net_learns_from_the_other_variables(variant):
 def test_the_variants_are_smaller():
     panel = panel_of(diary(5, 30))
     full, s, d, sd = (
-        Model.fit(panel, GRU, Settings(), {"variant": each, "max_steps": 1}).summary()["weights"]
+        Model.fit(panel, GRU, FillPolicy(), {"variant": each, "max_steps": 1}).summary()["weights"]
         for each in ("full", "S", "D", "SD")
     )
     assert full > max(s, d) >= min(s, d) > sd
@@ -148,7 +148,7 @@ def test_a_rare_level_is_filled_from_its_own_subject():
 
 
 def test_a_new_variable_leaves_the_other_grus_as_they_were():
-    frame, config = diary(), (GRU, Settings(), {})
+    frame, config = diary(), (GRU, FillPolicy(), {})
     old = Model.from_bytes(Model.fit(panel_of(frame.drop(columns="fast")), *config).to_bytes())
     panel = panel_of(frame)
     new = imputer_training.train(panel, *config, earlier=old)
@@ -157,7 +157,7 @@ def test_a_new_variable_leaves_the_other_grus_as_they_were():
         for name, weights in section(old.method.state, f"gru.{before}.weights.").items():
             assert_array_equal(new.model.method.state[f"gru.{after}.weights.{name}"], weights)
     # The kept GRUs know the first half, so they are scored on the second alone.
-    assert_array_equal(old.method.taught(panel), np.outer([1, 0, 1], panel.time < 45))
+    assert_array_equal(old.method.trained_cells(panel), np.outer([1, 0, 1], panel.time < 45))
     cells = {each.variable: each.cells for each in new.scores}
     assert cells["slow"] < 0.7 * cells["fast"]
     again = imputer_training.train(panel, *config, earlier=new.model)
@@ -166,7 +166,7 @@ def test_a_new_variable_leaves_the_other_grus_as_they_were():
 
 @pytest.mark.parametrize("days", [1, 4, 60])
 def test_forecast_intervals_cover_new_subjects_with_short_or_long_histories(days):
-    model = Model.fit(panel_of(diary(100, 120)), GRU, Settings(forecast_step=1), {})
+    model = Model.fit(panel_of(diary(100, 120)), GRU, FillPolicy(forecast_step=1), {})
     fresh = diary(800, days + 3, seed=5)
     history = panel_of(fresh[fresh["day"] < days])
     for each in model.forecast(history):
@@ -194,7 +194,7 @@ def test_a_bad_option_is_named(options):
 
 def test_torchs_threads_and_random_state_are_left_alone():
     threads, state = torch.get_num_threads(), torch.get_rng_state()
-    Model.fit(panel_of(diary(3, 20)), GRU, Settings(), {"max_steps": 1})
+    Model.fit(panel_of(diary(3, 20)), GRU, FillPolicy(), {"max_steps": 1})
     assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), state)
 

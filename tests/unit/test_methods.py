@@ -8,7 +8,7 @@ from pandas.testing import assert_frame_equal
 import pgmiss
 from pgmiss.evaluation.hiding import hide
 from pgmiss.imputation import training as imputer_training
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from tests.support.data import panel_of
 from tests.support.environment import shared
 
@@ -99,7 +99,7 @@ def test_scores_do_not_flatter_on_noise():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(3000, 3))).mask(random.random((3000, 3)) < 0.2)
     frame = frame.assign(id=np.arange(3000) // 6, day=np.arange(3000) % 6)
-    scores = imputer_training.train(panel_of(frame), "med_impute", Settings(), {}).scores
+    scores = imputer_training.train(panel_of(frame), "med_impute", FillPolicy(), {}).scores
     rmse = {s.method: s.value for s in scores if s.variable is None and s.metric == "rmse"}
     assert set(rmse) == {"med_impute", "mean", "subject_mean", "last", "linear"}
     assert 0.99 < rmse["med_impute"] / rmse["mean"] < 1.15

@@ -83,8 +83,8 @@ def test_a_subject_s_own_models_match_their_twins(series):
         random.integers(0, 3, 60),
     )
     regressed, near = (
-        history.own_regression(x, column, starts),
-        history.own_neighbours(x, column, starts)[0],
+        history.subject_regression(x, column, starts),
+        history.subject_neighbours(x, column, starts)[0],
     )
     habits, keep = history.slot_means(column, slots, slots, starts, True), 0.5 ** (1 / history.SLOW)
     for row in range(60):
@@ -95,14 +95,14 @@ def test_a_subject_s_own_models_match_their_twins(series):
             continue
         # The Gaussian process whose slopes are a random walk.
         both, steps = x[[*seen, row]], np.arange(len(seen) + 1)
-        prior = both * history.first_doubt(3) @ both.T + both * history.drift(
+        prior = both * history.prior_variance(3) @ both.T + both * history.drift_variance(
             3
         ) @ both.T * np.minimum.outer(steps, steps)
         assert regressed[row] == pytest.approx(
             prior[-1, :-1] @ np.linalg.solve(prior[:-1, :-1] + np.eye(len(seen)), column[seen])
         )
         weights = (
-            0.5 ** ((row - seen) / history.FADING)
+            0.5 ** ((row - seen) / history.HALF_LIFE)
             / (1 + ((x[seen] - x[row]) ** 2).sum(axis=1)) ** 2
         )
         assert near[row] == pytest.approx(np.average(column[seen], weights=weights))
@@ -247,14 +247,14 @@ def test_a_saved_model_reads_no_later_row_and_no_other_subject(name, options, ta
     whole, first = model.predict(panel), panel.starts[panel.subject_of_row]
     some = np.flatnonzero((np.arange(len(panel)) - first < 6) & (panel.subject_of_row % 2 == 0))
     assert_array_equal(
-        OutcomeModel.from_bytes(model.to_bytes()).predict(panel.take(some)).chances,
-        whole.chances[some],
+        OutcomeModel.from_bytes(model.to_bytes()).predict(panel.take(some)).probabilities,
+        whole.probabilities[some],
     )
     if not target.ahead:
         values = panel.values.copy()
         values[0, panel.starts[1:] - 1] = np.resize([np.nan, 1, 10], 20)
         changed = model.predict(panel.with_values(values))
-        assert_array_equal(changed.chances, whole.chances[changed.rows])
+        assert_array_equal(changed.probabilities, whole.probabilities[changed.rows])
 
 
 def test_each_beats_the_last_answer_and_the_blend_is_calibrated():
@@ -263,7 +263,7 @@ def test_each_beats_the_last_answer_and_the_blend_is_calibrated():
         assert area(trained, name) > area(trained, "last") + 0.05
         assert area(trained, name, "forward in time") > area(trained, "last", "forward in time")
     fresh = surveys(600, seed=1)
-    chance, truth = trained.model.predict(fresh).chances[:, 1], fresh.values[0] >= 6
+    chance, truth = trained.model.predict(fresh).probabilities[:, 1], fresh.values[0] >= 6
     for band in np.array_split(np.argsort(chance), 5):
         assert abs(chance[band].mean() - truth[band].mean()) < 0.05
 
@@ -292,7 +292,7 @@ def test_few_subjects_and_few_rows(subjects, rows, target):
     trained = train(prepare(as_panel(frame), target, "auto", {"epochs": 1}))
     made = trained.model.predict(as_panel(frame))
     assert np.isfinite(made.value).all()
-    assert np.isfinite(made.chances).all()
+    assert np.isfinite(made.probabilities).all()
     assert any(each.validation == "unseen subjects" for each in trained.scores) == (subjects >= 5)
 
 
@@ -316,14 +316,14 @@ def test_the_l1_path_matches_scikit_learn():
 
 
 def test_fcs_draws_keep_the_spread_and_the_correlation():
-    from pgmiss.imputation.methods.base import Settings
+    from pgmiss.imputation.methods.base import FillPolicy
     from pgmiss.imputation.methods.fcs import Fcs
 
     panel = surveys(300, missing=0.001)
     holed = panel.without(
         np.outer(np.arange(6) % 3 == 1, np.random.default_rng(0).random(len(panel)) < 0.5)
     )
-    (fcs := Fcs(Settings(), 2)).fit(holed)
+    (fcs := Fcs(FillPolicy(), 2)).fit(holed)
     first, second = fcs.draw(holed, 0), fcs.draw(holed, 1)
     assert (first != second).any()
     for at in (1, 4):

@@ -47,8 +47,8 @@ class Assigned(NamedTuple):
             # A baseline's own shares are too sure, so they are held to how often it was right.
             held = np.minimum(chance, fills.probability[at, rows])
             fills.probability[at, rows] = np.where(calibrated, chance, held).clip(max=_SUREST)
-        if at in fills.chances:
-            fills.chances[at][rows] = mean
+        if at in fills.probability_of_one:
+            fills.probability_of_one[at][rows] = mean
         if fills.bounds is not None:
             lower, upper = fills.bounds[:, at, rows]
             fills.bounds[:, at, rows] = np.minimum(lower, levels), np.maximum(upper, levels)
@@ -75,7 +75,7 @@ def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
     parts = {str(at): dict(vars(each)) for at, each in choices.items()}
     if choices and not method.exact:
         parts["covariates"] = Covariates.fit(panel)
-        random = np.random.default_rng([method.settings.seed, 6])
+        random = np.random.default_rng([method.policy.seed, 6])
         panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(panel.variables)), random)
         trials = []
         for hidden in hide(panel, list(choices), random):
@@ -84,7 +84,7 @@ def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
             trials.append(_Trial(holed, hidden & ~estimates.fell_back, estimates, given))
 
         def calibrate(at: int) -> None:
-            parts[str(at)] |= _calibrate(panel, at, choices[at], trials, method.settings.past)
+            parts[str(at)] |= _calibrate(panel, at, choices[at], trials, method.policy.past)
 
         with threadpool_limits(1):
             parallel_map(calibrate, choices)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.auto import Auto
-from pgmiss.imputation.methods.base import Method, Settings, check_options
+from pgmiss.imputation.methods.base import FillPolicy, Method, check_options
 from pgmiss.imputation.methods.baselines import Last, Linear, Mean, SubjectMean
 from pgmiss.imputation.methods.fcs import Fcs
 from pgmiss.imputation.methods.med_impute import MedImpute, OptImpute
@@ -24,8 +24,8 @@ METHODS: dict[str, type[Method]] = {
 }
 
 
-def create(name: str, settings: Settings, options: Mapping[str, Any]) -> Method:
+def create(name: str, policy: FillPolicy, options: Mapping[str, Any]) -> Method:
     if name not in METHODS:
         raise InputError(f"There is no method {name!r}. Use one of: {', '.join(METHODS)}.")
     check_options(name, METHODS[name], options, METHODS)
-    return METHODS[name](settings, **options)
+    return METHODS[name](policy, **options)

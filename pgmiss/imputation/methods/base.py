@@ -17,7 +17,7 @@ MOST_LEVELS = 30
 
 
 @dataclass(frozen=True)
-class Settings:
+class FillPolicy:
     """The choices that every method honours. Lengths are in the panel's unit of time."""
 
     direction: Literal["both", "past"] = "both"
@@ -79,8 +79,8 @@ class Method(ABC):
     # Its fills follow a rule that users can work out, so its shares are taken as they are.
     exact: ClassVar[bool] = False
     # From so many rows on, it learns as well without the cells that are hidden to score it.
-    ample_rows: ClassVar[float] = np.inf
-    settings: Settings
+    single_fit_rows: ClassVar[float] = np.inf
+    policy: FillPolicy
     state: Arrays = field(default_factory=dict, init=False, repr=False)
 
     @abstractmethod
@@ -116,14 +116,14 @@ class Method(ABC):
         """For the empty `rows` and beyond, from earlier rows. Only if `forecasts` is true."""
         raise NotImplementedError
 
-    def own_scores(self, names: Sequence[str]) -> list[Score]:
+    def forecast_scores(self, names: Sequence[str]) -> list[Score]:
         """Its forecasts' errors on held-out time. `names` are those of its variables."""
         return []
 
     def inherit(self, earlier: "Method") -> None:  # noqa: B027
         """Before `fit`: keep what can be kept of the same method, fitted with fewer variables."""
 
-    def taught(self, panel: Panel) -> Mask:
+    def trained_cells(self, panel: Panel) -> Mask:
         """The cells that an heir knows through this one, and so cannot be scored on."""
         return np.zeros(panel.gaps.shape, bool)
 

@@ -18,7 +18,7 @@ class Baseline(Method):
     exact: ClassVar[bool] = True
 
     def fit(self, panel: Panel) -> None:
-        centre = np.median if self.settings.estimate == "median" else np.mean
+        centre = np.median if self.policy.estimate == "median" else np.mean
         self.state["centres"] = np.array(
             [
                 np.bincount(column[~gaps].astype(np.int64)).argmax()
@@ -59,7 +59,7 @@ class SubjectMean(Baseline):
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
         for at, variable in enumerate(panel.variables):
-            if variable.type in ("categorical", "ordinal") and self.settings.estimate == "mean":
+            if variable.type in ("categorical", "ordinal") and self.policy.estimate == "mean":
                 self.state[f"levels{at}"] = common_levels(panel.values[at, ~panel.gaps[at]])
 
     def transform(self, panel: Panel) -> Estimates:
@@ -67,16 +67,16 @@ class SubjectMean(Baseline):
         for at, (column, gaps) in enumerate(zip(panel.values, panel.gaps, strict=True)):
             if (levels := self.state.get(f"levels{at}")) is not None:
                 marks = np.where(gaps, np.nan, column == levels[:, None])
-                own = [subject_means(panel, each, 0, self.settings.past)[gaps] for each in marks]
+                own = [subject_means(panel, each, 0, self.policy.past)[gaps] for each in marks]
                 shares[at] = Shares(levels, np.array(own))
         return replace(super().transform(panel), shares=shares)
 
     def estimate(self, panel: Panel, position: int) -> Floats:
         column, levels = panel.values[position], panel.level_counts[position]
-        if levels or self.settings.estimate == "mean":
-            return subject_means(panel, column, levels, self.settings.past)
+        if levels or self.policy.estimate == "mean":
+            return subject_means(panel, column, levels, self.policy.past)
         groups = pd.Series(column).groupby(panel.subject_of_row)
-        medians = groups.expanding().median() if self.settings.past else groups.transform("median")
+        medians = groups.expanding().median() if self.policy.past else groups.transform("median")
         return medians.to_numpy(np.float64)
 
 
@@ -86,7 +86,7 @@ class Last(Baseline):
     name: ClassVar[str] = "last"
 
     def estimate(self, panel: Panel, position: int) -> Floats:
-        return last_values(panel, panel.values[position], self.settings.past)
+        return last_values(panel, panel.values[position], self.policy.past)
 
 
 class Linear(Baseline):
@@ -96,8 +96,8 @@ class Linear(Baseline):
 
     def estimate(self, panel: Panel, position: int) -> Floats:
         column, observed = panel.values[position], ~panel.gaps[position]
-        values = last_values(panel, column, self.settings.past)
-        if self.settings.past:
+        values = last_values(panel, column, self.policy.past)
+        if self.policy.past:
             return values
         before, after = panel.before(observed), panel.after(observed)
         rows = np.flatnonzero((before >= 0) & (after > before))

@@ -36,7 +36,7 @@ class Fcs(Method):
         check_whole("rounds", self.rounds, 1, 100)
 
     def fit(self, panel: Panel) -> None:
-        channels, random = Channels.of(panel), np.random.default_rng(self.settings.seed)
+        channels, random = Channels.of(panel), np.random.default_rng(self.policy.seed)
         sample = panel.sample(min(_TRAINING_ROWS, _TRAINING_CELLS // len(channels)), random)
         self.state = dict(vars(channels))
         related = channels.relatedness(sample)
@@ -46,7 +46,7 @@ class Fcs(Method):
             self.state[f"pool{at}"] = random.choice(column[~np.isnan(column)], 200)
 
         def learn(chain: int) -> Arrays:
-            random = np.random.default_rng([self.settings.seed, chain])
+            random = np.random.default_rng([self.policy.seed, chain])
             # The Bayesian bootstrap, which leaves no variable without a value.
             weights = random.exponential(size=len(sample.subjects))[sample.subject_of_row]
             models: Arrays = {}
@@ -97,7 +97,7 @@ class Fcs(Method):
         for done in range(self.rounds + 1):
             for at, gaps in enumerate(panel.gaps):
                 rows, inputs = np.flatnonzero(gaps), self.state[f"inputs{at}"]
-                luck = uniform(panel.row_keys[rows], (self.settings.seed, chain, done, at))[0]
+                luck = uniform(panel.row_keys[rows], (self.policy.seed, chain, done, at))[0]
                 if (
                     done
                     and weights is not None

@@ -47,13 +47,13 @@ class OptImpute(Method):
             raise InputError(f"tolerance is {self.tolerance!r}. Use a number from 0 up.")
 
     def fit(self, panel: Panel) -> None:
-        random = np.random.default_rng(self.settings.seed)
+        random = np.random.default_rng(self.policy.seed)
         sample = panel.sample(self.max_donors, random)
         parameters = self._tune_decay(sample, _describe(panel))
-        first = FirstGuess.fit(sample, parameters, self.settings.past)
+        first = FirstGuess.fit(sample, parameters, self.policy.past)
         parameters, guesses = self._tune_alpha(sample, parameters, first, random), first(sample)
         k = self.k or tune_k(
-            sample, partial(self._fill, parameters=parameters), first, self.settings.seed
+            sample, partial(self._fill, parameters=parameters), first, self.policy.seed
         )
         best, lowest, outcome = None, np.inf, (0, True)
         for attempt in range(self.restarts + 1):
@@ -113,7 +113,7 @@ class OptImpute(Method):
     def _shares(self, panel: Panel) -> Mapping[int, Shares]:
         """Those of the first guess. The neighbours' votes would not do: a gap's own level helps to
         choose them, so nearly all of them have it."""
-        wanted = self.settings.estimate == "mean" and any(panel.level_counts)
+        wanted = self.policy.estimate == "mean" and any(panel.level_counts)
         return first.shares(panel) if wanted and (first := self._first_guess) else {}
 
     def check(self, variables: Sequence[Variable]) -> None:
@@ -149,7 +149,7 @@ class OptImpute(Method):
     def _first_guess(self) -> FirstGuess | None:
         """A model of release 0.3.0 has none, and starts from the subjects' own means."""
         state = section(self.state, "first.")
-        return FirstGuess(self._parameters, self.settings.past, state) if state else None
+        return FirstGuess(self._parameters, self.policy.past, state) if state else None
 
     @property
     def _k(self) -> int:
@@ -168,7 +168,7 @@ class OptImpute(Method):
         self, panel: Panel, parameters: Parameters, k: int, donors: Donors | None = None
     ) -> Descent:
         pool = len(panel) if donors is None else len(donors.time)
-        return Descent(panel, parameters, min(k, max(pool - 1, 1)), self.settings.past, donors)
+        return Descent(panel, parameters, min(k, max(pool - 1, 1)), self.policy.past, donors)
 
     def _fill(self, panel: Panel, guesses: Floats, parameters: Parameters, k: int) -> Floats:
         """One trial, for tuning."""
@@ -178,7 +178,7 @@ class OptImpute(Method):
         return descent.values
 
     def _read(self, descent: Descent) -> Estimates:
-        values = descent.medians() if self.settings.estimate == "median" else descent.values
+        values = descent.medians() if self.policy.estimate == "median" else descent.values
         unsupported = descent.unsupported()
         return Estimates(
             np.where(unsupported, descent.own_means, values), descent.confidence, unsupported
@@ -199,7 +199,7 @@ class OptImpute(Method):
         wanted = owner + 1j * panel.time
         at = np.minimum(np.searchsorted(donors, wanted), len(donors) - 1)
         found = donors[at] == wanted
-        rows = np.flatnonzero(found & (not self.settings.past))
+        rows = np.flatnonzero(found & (not self.policy.past))
         same = np.zeros(len(panel), bool)
         same[rows] = np.where(
             state["gaps"][:, at[rows]],
@@ -245,13 +245,13 @@ class MedImpute(OptImpute):
             _spell_out(self.half_life, panel),
             start_alpha=alpha,
         )
-        return tune_decay(panel, given, self.settings.past)
+        return tune_decay(panel, given, self.policy.past)
 
     def _tune_alpha(
         self, panel: Panel, parameters: Parameters, first: FirstGuess, random: np.random.Generator
     ) -> Parameters:
         fill = partial(self._fill, k=self.k or USUAL_K)
-        return tune_alpha(panel, parameters, self.settings.past, fill, first, random)
+        return tune_alpha(panel, parameters, self.policy.past, fill, first, random)
 
 
 def _describe(panel: Panel) -> Parameters:

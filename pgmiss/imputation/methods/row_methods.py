@@ -33,7 +33,7 @@ class RowMethod(Mean):
         channels, rows = Channels.from_state(self.state), np.flatnonzero(panel.incomplete)
         scores = channels.encode(panel)
         scores[:, rows] = self._guess(scores[:, rows], panel.time[rows])
-        values, confidence = channels.decode(panel, np.nan_to_num(scores), self.settings.past)
+        values, confidence = channels.decode(panel, np.nan_to_num(scores), self.policy.past)
         fell_back = np.isnan(scores[channels.firsts])
         values = np.where(fell_back, self.state["centres"][:, None], values)
         return Estimates(values, confidence, fell_back, channels.shares(panel, scores))
@@ -100,13 +100,13 @@ class Knn(RowMethod):
         check_whole("max_donors", self.max_donors, 1, 4_000_000)
 
     def _learn(self, panel: Panel, channels: Channels) -> None:
-        panel = panel.sample(self.max_donors, np.random.default_rng(self.settings.seed))
+        panel = panel.sample(self.max_donors, np.random.default_rng(self.policy.seed))
         order = np.argsort(panel.time, kind="stable")
         self.state["donors"] = channels.encode(panel).take(order, axis=1)
         self.state["time"] = panel.time[order]
 
     def _guess(self, scores: Floats, time: Floats) -> Floats:
-        until = time if self.settings.past else np.full(len(time), np.inf)
+        until = time if self.policy.past else np.full(len(time), np.inf)
         usable = np.searchsorted(self.state["time"], until, side="right")
 
         def fill(first: int) -> Floats:

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from pgmiss.core.executors import spread
+from pgmiss.core.executors import map_folds
 from pgmiss.core.panel import Floats, Mask, Panel
 from pgmiss.evaluation.hiding import hide_in_runs
 from pgmiss.evaluation.metrics import cell_errors, spreads
@@ -110,7 +110,7 @@ def tune_alpha(
         guesses = fill(panel.without(hidden), start, replace(given, alpha=alpha))
         return [float(np.sum(error**2)) for error in cell_errors(panel, guesses, hidden)]
 
-    loss = np.array(spread(partial(parallel_map, losses), product(tried, starts)))
+    loss = np.array(map_folds(partial(parallel_map, losses), product(tried, starts)))
     # Errors change smoothly with the balance, so a curve through a few trials finds the best.
     finer = np.geomspace(_BALANCES[0], _BALANCES[-1], 25)
     curve = np.polyfit(np.log(_BALANCES), loss.reshape(len(tried), len(folds), -1).sum(axis=1), 3)

@@ -9,7 +9,7 @@ import numpy as np
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, Singles
 from pgmiss.core.storage import Arrays, section
 from pgmiss.errors import InputError
-from pgmiss.imputation.methods.base import Settings, check_choice, check_whole
+from pgmiss.imputation.methods.base import FillPolicy, check_choice, check_whole
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.fcs import Fcs
 from pgmiss.prediction.blend import chances
@@ -176,7 +176,7 @@ class Lstm(Predictor):
         return self.imputations if self.missingness == "fcs" else 1
 
     def _fcs(self) -> Fcs:
-        fcs = Fcs(Settings(direction="past", seed=self.seed), self.imputations)
+        fcs = Fcs(FillPolicy(direction="past", seed=self.seed), self.imputations)
         fcs.state = section(self.state, "fcs.")
         return fcs
 

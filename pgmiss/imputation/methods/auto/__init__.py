@@ -36,13 +36,13 @@ class _Examples(NamedTuple):
 class Auto(Method):
     name: ClassVar[str] = "auto"
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
-    ample_rows: ClassVar[float] = 40_000
+    single_fit_rows: ClassVar[float] = 40_000
 
     def fit(self, panel: Panel) -> None:
-        channels, random = Channels.of(panel), np.random.default_rng(self.settings.seed)
+        channels, random = Channels.of(panel), np.random.default_rng(self.policy.seed)
         panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(channels)), random)
         with threadpool_limits(1):
-            context = linear.fit(panel, channels, self.settings)
+            context = linear.fit(panel, channels, self.policy)
             examples, held = (
                 self._examples(context, random),
                 random.random(len(panel)) < _HELD_SHARE,
@@ -76,7 +76,7 @@ class Auto(Method):
             scores[line] += context.beyond(line)
 
         parallel_map(fill, range(len(scores)))
-        values, confidence = context.channels.decode(panel, scores, self.settings.past)
+        values, confidence = context.channels.decode(panel, scores, self.policy.past)
         shares = context.channels.shares(panel, scores)
         return Estimates(values, confidence, np.zeros(values.shape, bool), shares)
 
@@ -93,7 +93,7 @@ class Auto(Method):
         return np.array([lines[owner == at].mean(axis=0) for at in np.unique(owner)])
 
     def _context(self, panel: Panel, state: Arrays) -> Context:
-        return Context(panel, state, self.settings.past, self.settings.estimate == "median")
+        return Context(panel, state, self.policy.past, self.policy.estimate == "median")
 
     def _examples(self, whole: Context, random: np.random.Generator) -> dict[int, list[_Examples]]:
         """Observed cells as they stand; and as they would if they lay in others' real gaps."""
@@ -152,7 +152,7 @@ class Auto(Method):
         # A median is the same on any scale, and a mean is not.
         errors = scale.onto(truth) - base if absolute else tame - scale.back(base)
         unit = learned["unit"] = np.array([np.abs(errors).mean() + 1e-9])
-        booster = trees.grow(described.features, errors / unit, held, absolute, self.settings.seed)
+        booster = trees.grow(described.features, errors / unit, held, absolute, self.policy.seed)
         learned |= {f"trees.{name}": each for name, each in trees.as_arrays(booster).items()}
         parts = self._parts(context, line, described, learned)
         if not absolute:

@@ -7,7 +7,7 @@ from pgmiss.core.storage import Arrays
 from pgmiss.imputation.methods import state_space
 from pgmiss.imputation.methods.auto.context import COMPARED, Context
 from pgmiss.imputation.methods.auto.scales import Scale
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.regressions import rescaled_slopes, slopes_by_pattern
 from pgmiss.kernels.runtime import parallel_map
@@ -18,7 +18,7 @@ _ENOUGH_ROWS, _LONE_ROWS = 30_000, 10_000
 _SHARED_BY = 5
 
 
-def fit(panel: Panel, channels: Channels, settings: Settings) -> Context:
+def fit(panel: Panel, channels: Channels, policy: FillPolicy) -> Context:
     """The context of `panel`, whose state is all of this stage."""
     lines = range(len(channels))
     state: Arrays = dict(vars(channels))
@@ -35,7 +35,7 @@ def fit(panel: Panel, channels: Channels, settings: Settings) -> Context:
 
     fitted = map(np.array, zip(*parallel_map(own, lines), strict=True))
     state |= dict(zip(("scales", "trends", "models"), fitted, strict=True))
-    context = Context(panel, state, settings.past, settings.estimate == "median")
+    context = Context(panel, state, policy.past, policy.estimate == "median")
     _relate(context)
     _sum_by_time(context)
     state["tracking"], state["mix"] = np.zeros((len(lines), _RELATED)), np.zeros((len(lines), 3))

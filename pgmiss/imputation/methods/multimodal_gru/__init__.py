@@ -68,7 +68,7 @@ class MultimodalGru(Method):
     def inherit(self, earlier: Method) -> None:
         self._earlier = earlier.state
 
-    def taught(self, panel: Panel) -> Mask:
+    def trained_cells(self, panel: Panel) -> Mask:
         cells = np.zeros(panel.gaps.shape, bool)
         names = np.array([each.name for each in panel.variables])
         for labels, gru in _grus(self.state).items():
@@ -80,7 +80,7 @@ class MultimodalGru(Method):
         from pgmiss.imputation.methods.multimodal_gru.fitting import Lesson
         from pgmiss.networks import gpu, trials
 
-        random = np.random.default_rng(self.settings.seed)
+        random = np.random.default_rng(self.policy.seed)
         channels = Channels.of(panel)
         groups = self._groups(panel, channels)
         known = _grus(self._earlier)
@@ -97,7 +97,7 @@ class MultimodalGru(Method):
         panel = panel.sample(_TRAINING_CELLS // len(channels), random)
         whole = Series(panel, channels.encode(panel), steps)
         nested = self.split == "nested"
-        lesson = Lesson.of(whole, channels, self.settings, self.max_steps, nested, random)
+        lesson = Lesson.of(whole, channels, self.policy, self.max_steps, nested, random)
         state = {f"channels.{name}": each for name, each in vars(channels).items()}
         state |= {"steps": steps, "finest": finest[channels.owner]}
         state["inherited"] = np.array([sum(gru is not None for gru in grus)])
@@ -107,7 +107,7 @@ class MultimodalGru(Method):
             trials.of_grus,
             whole.scores.size >= _FEWEST_GPU_CELLS,
         )
-        if self.settings.forecast_step is not None:
+        if self.policy.forecast_step is not None:
             state |= lesson.test_forecasts(list(_grus(state).values()), section(state, "ahead."))
         self.state = state
 
@@ -137,7 +137,7 @@ class MultimodalGru(Method):
     def transform(self, panel: Panel) -> Estimates:
         rows, shape = np.flatnonzero(panel.incomplete), panel.values.shape
         result = Estimates(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
-        given, past = self._series(panel), self.settings.past
+        given, past = self._series(panel), self.policy.past
         scores = given.bridged(self._run("fill", given, rows)[0], rows, self.state["finest"], past)
         result.values[:, rows], result.confidence[:, rows] = self._channels.decode(
             panel, scores, past, rows
@@ -151,11 +151,11 @@ class MultimodalGru(Method):
         scores = np.concatenate([scores[None], scores + margins])
         values = scores * channels.scale[:, None] + channels.centre[:, None]
         steps = self.state["steps"][channels.firsts]
-        strides = np.maximum(np.rint(steps / self.settings.forecast_step), 1)
+        strides = np.maximum(np.rint(steps / self.policy.forecast_step), 1)
         return Outlook(values[:, :, channels.firsts], strides.astype(np.int64))
 
-    def own_scores(self, names: Sequence[str]) -> list[Score]:
-        if self.settings.forecast_step is None:
+    def forecast_scores(self, names: Sequence[str]) -> list[Score]:
+        if self.policy.forecast_step is None:
             return []
         channels, cells = self._channels, self.state["tested"]
         errors = self.state["errors"] * channels.scale
@@ -196,7 +196,7 @@ class MultimodalGru(Method):
     def _run(self, net: str, given: Series, rows: Ints) -> Floats:
         from pgmiss.imputation.methods.multimodal_gru.running import run
 
-        directions = 1 if net == "ahead" or self.settings.past else 2
+        directions = 1 if net == "ahead" or self.policy.past else 2
         weights = section(self.state, f"{net}.weights.")
         return run(list(_grus(self.state).values()), weights, given, rows, directions)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pgmiss.core.panel import Floats, Ints
 from pgmiss.core.storage import Arrays, section
-from pgmiss.imputation.methods.base import Settings
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.multimodal_gru import running
 from pgmiss.imputation.methods.multimodal_gru.series import (
@@ -50,7 +50,7 @@ class Lesson:
     channels: Channels
     copies: list[Series]  # with more gaps: inputs come from these, and targets from the whole
     stretch: np.ndarray  # (channels, rows)
-    settings: Settings
+    policy: FillPolicy
     max_steps: int
     joined_on: list[int]  # the stretches that the joining nets train on
     device: torch.device = CPU
@@ -60,7 +60,7 @@ class Lesson:
         cls,
         whole: Series,
         channels: Channels,
-        settings: Settings,
+        policy: FillPolicy,
         max_steps: int,
         nested: bool,
         random: np.random.Generator,
@@ -68,7 +68,7 @@ class Lesson:
         copies = [whole.without(each[channels.owner]) for each in holes(whole.panel, random)]
         stretch = split(whole.panel, random)[channels.owner]
         joined_on = [GRUS, JOINING] if nested else [JOINING]
-        return cls(whole, channels, copies, stretch, settings, max_steps, joined_on)
+        return cls(whole, channels, copies, stretch, policy, max_steps, joined_on)
 
     def grus(self, groups: Sequence[list[int]], hidden: int) -> list[Arrays]:
         """For each group of channels, its weights and best step, with an axis for direction."""
@@ -95,7 +95,7 @@ class Lesson:
 
     def joining(self, trained: Sequence[Arrays], variant: str) -> Arrays:
         """The net that fills and, if forecasts are wanted, the one for those."""
-        nets = ["fill"] if self.settings.forecast_step is None else ["fill", "ahead"]
+        nets = ["fill"] if self.policy.forecast_step is None else ["fill", "ahead"]
         done = on_threads(lambda net: self._fit_joining(trained, net, variant), nets)
         return {
             f"{net}.{name}": each
@@ -105,7 +105,7 @@ class Lesson:
 
     @property
     def _directions(self) -> int:
-        return 1 if self.settings.past else 2
+        return 1 if self.policy.past else 2
 
     @cached_property
     def _truths(self) -> list[Series]:
@@ -115,7 +115,7 @@ class Lesson:
     def _absolute(self, channels: Ints) -> Tensor | None:
         """Where the loss is the absolute error. A level's share is a mean in any case."""
         numbers = torch.from_numpy(self.channels.level[channels] < 0).to(self.device)
-        return numbers[..., None, :, None] if self.settings.estimate == "median" else None
+        return numbers[..., None, :, None] if self.policy.estimate == "median" else None
 
     def _counts(self, share: float, batch: int, channels: int) -> tuple[int, int]:
         """How many examples to train on and to check with, from each copy."""
@@ -129,7 +129,7 @@ class Lesson:
         counts = self._counts(1 / 2, _GRU_BATCH, width * _GRUS_AT_ONCE)
         starts, sets = [], []
         for group, backward in units:
-            random = np.random.default_rng([self.settings.seed, group[0], backward])
+            random = np.random.default_rng([self.policy.seed, group[0], backward])
             starts.append(grus.start(width, hidden, random))
             sets.append(
                 [
@@ -168,7 +168,7 @@ class Lesson:
 
     def _fit_joining(self, trained: Sequence[Arrays], net: str, variant: str) -> Arrays:
         fills, count = net == "fill", len(self.channels)
-        random = np.random.default_rng([self.settings.seed, count, fills, 1])
+        random = np.random.default_rng([self.policy.seed, count, fills, 1])
         directions = self._directions if fills else 1
         banks = running.banks(trained, directions, self.device)
         taught, checked = (
