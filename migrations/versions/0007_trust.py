@@ -25,10 +25,6 @@ alter table pgmiss_private.dataset_column
 alter table pgmiss_private.score replica identity full;
 alter table pgmiss_private.skipped_row replica identity full;
 
-drop function if exists pgmiss_private.row_hash, pgmiss_private.census_query,
-    pgmiss_private.track_changes, pgmiss_private.guard_log, pgmiss_private.guard,
-    pgmiss_private.objects;
-
 do $$
 declare
     issued regclass;

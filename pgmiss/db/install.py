@@ -1,6 +1,7 @@
 """Installing and upgrading the schema: tables by Alembic, then the functions and views of sql/."""
 
 import hashlib
+import re
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,6 @@ _SCHEMA = """
 create schema pgmiss;
 comment on schema pgmiss is 'Imputed views, their catalog, and the functions that manage them.';
 """
-_REBUILD = """
-select pgmiss_private.build(id) from pgmiss_private.dataset
-where pgmiss_private.source_of(id) is not null;
-"""
 
 
 @cache
@@ -35,20 +32,32 @@ def _revisions() -> list[str]:
     return sorted(path.name.split("_")[0] for path in (_ROOT / "migrations/versions").glob("*.py"))
 
 
+def _read(file: str) -> str:
+    return (_ROOT / "sql" / file).read_text("utf-8")
+
+
 @cache
 def _functions() -> str:
-    files = (_ROOT / "sql/order.txt").read_text("utf-8").split()
-    return "\n".join((_ROOT / "sql" / file).read_text("utf-8") for file in files)
+    return "\n".join(map(_read, _read("order.txt").split()))
 
 
 def _digest() -> str:
     return hashlib.sha256(_functions().encode()).hexdigest()
 
 
-def _finish() -> str:
+def _upgrade(installed: str | None) -> str:
+    """The SQL that brings a database from revision `installed`, or from nothing, to this release.
+
+    It drops the functions that are there and defines them anew, with their grants. So only a
+    change to a table, or the removal of a public function, needs a migration.
+    """
+    public = re.findall(r"create or replace (?:function|aggregate) pgmiss\.(\w+)", _functions())
     return (
-        f"{_functions()}{_REBUILD}insert into pgmiss_private.installation values (true, "
-        f"'{_digest()}') on conflict (only_row) do update set sql_digest = excluded.sql_digest;\n"
+        _read("install/before.sql").replace("{public_functions}", "|".join(sorted(set(public))))
+        + _migrations(installed)
+        + _functions()
+        + f"insert into pgmiss_private.installation values (true, '{_digest()}') "
+        "on conflict (only_row) do update set sql_digest = excluded.sql_digest;\n"
     )
 
 
@@ -94,7 +103,7 @@ def install(connection: psycopg.Connection[Any]) -> bool:
     found = _installed(connection)
     if found == (_revisions()[-1], _digest()):
         return False
-    connection.execute(_migrations(found[0] if found else None) + _finish())
+    connection.execute(_upgrade(found[0] if found else None))
     return True
 
 
@@ -104,7 +113,7 @@ def script(installed: str | None = None) -> str:
         raise InputError(
             f"There is no revision {installed!r}. Give the one in pgmiss.alembic_version."
         )
-    return f"begin;{_PRELUDE}{_migrations(installed)}{_finish()}commit;\n"
+    return f"begin;{_PRELUDE}{_upgrade(installed)}commit;\n"
 
 
 def _migrations(installed: str | None) -> str:

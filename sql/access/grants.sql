@@ -65,14 +65,3 @@ begin
         pgmiss_private.find_role(role));
 end $$;
 comment on function pgmiss.revoke_read is 'Undo grant_read for one dataset.';
-
--- Last, because PostgreSQL lets everyone run a new function.
-revoke all on all routines in schema pgmiss, pgmiss_private from public;
-
--- Those who were let in before get the functions that are new. A role that may read every table
--- needs no grant_read, and has only what the views and policies of any dataset call.
-do $$ begin
-    execute format('grant execute on function %s to %s', pgmiss_private.reader_functions(), (
-        select string_agg(grantee::regrole::text, ', ') from pg_proc, aclexplode(proacl) where oid = 'pgmiss_private.standing'::regproc));
-    grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked to pg_read_all_data;
-end $$;
