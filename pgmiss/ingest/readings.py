@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
+from pgmiss.ingest.arrays import true_indices, unchunked
+from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata
+from pgmiss.ingest.column_names import require_columns
 from pgmiss.ingest.parsing import units
-from pgmiss.ingest.parsing.clocks import Clock
-from pgmiss.ingest.parsing.columns import convert
+from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
-from pgmiss.ingest.parsing.profile import FLOAT, TEXT, WHOLE, ZONED, Profile, Undecided
-from pgmiss.ingest.raw import DAY_END, WITHDRAWN, Described, RawTable, rows_of
+from pgmiss.ingest.parsing.profile import BIGINT, FLOAT, TEXT, TIMESTAMPTZ, Profile, Undecided
+from pgmiss.ingest.parsing.reading_times import Clock
 from pgmiss.ingest.report import BadRows, LoadReport
 from pgmiss.ingest.sources import Input
 from pgmiss.settings.options import CODES
@@ -32,7 +33,7 @@ ROLES = {
     "zone": ("timezone_column", None),
     "version": ("version_column", None),
 }
-DECLARING = ("amount", "level", "total", "categorical", "ordinal")
+DECLARING_OPTIONS = ("amount", "level", "total", "categorical", "ordinal")
 _MAX_VARIABLES = 5000
 
 
@@ -50,12 +51,12 @@ class Target(NamedTuple):
         return cls(*(part and part.strip() for part in parts.groups()))
 
 
-class Reread(Exception):  # noqa: N818
+class RestartNeeded(Exception):  # noqa: N818
     """A later batch showed that the earlier ones were read wrongly. The reader now knows better."""
 
 
 @dataclass
-class Known:
+class StoredSchema:
     """What a dataset has already settled. A new one has settled nothing."""
 
     columns: Mapping[str, str] = field(default_factory=dict)  # by role
@@ -65,12 +66,12 @@ class Known:
     timezone: str | None = None
 
 
-class Reader:
+class ReadingsParser:
     """`options` are those of `load`. Each batch has the columns subject, time, finish, variable,
     device, value, zone, version, original and original_unit."""
 
     def __init__(
-        self, source: Input, options: Mapping[str, Any], known: Known, report: LoadReport
+        self, source: Input, options: Mapping[str, Any], known: StoredSchema, report: LoadReport
     ) -> None:
         self._source, self._options, self._known, self._report = source, options, known, report
         self.columns: dict[str, str] = {}  # the file's, by role
@@ -80,10 +81,10 @@ class Reader:
             self.columns[role] = name
         self._keys, report.subject = list(self.columns.values()), self.columns["subject"]
         self.subject_type, self._profile = known.subject_type, Profile(options, {})
-        self.described = Described()
+        self.metadata = Metadata()
         self.units = dict(options.get("units", {}))
         for variable, unit in self.units.items():
-            if not source.has_own_names:
+            if not source.has_fixed_schema:
                 units.parse(unit)
             if (stored := getattr(known.variables.get(variable), "unit", None)) not in (None, unit):
                 raise InputError(
@@ -95,7 +96,7 @@ class Reader:
         self.stored: set[str] = set()  # the variables that are present, and not carried
         self.with_units: set[str] = set()
         self.zones: set[str] = set()
-        self.unread: list[str] = []  # a long file's columns with no role
+        self.unused_columns: list[str] = []  # a long file's columns with no role
         self._targets: dict[str, Target] = {}
         self._twice: dict[tuple[Any, ...], float] = {}
         stored = (code for row in known.variables.values() for code in row.missing_codes or ())
@@ -103,18 +104,18 @@ class Reader:
 
     def __iter__(self) -> Iterator[pa.Table]:
         """The file is read once, unless it takes the whole of it to know what a value means."""
-        self._report.start_over()
+        self._report.reset()
         clock = None
         try:
             for table in self._source.batches(self._keys):
-                self._report.take(table)
+                self._report.count_batch(table)
                 table = self._cleaned(self._with_roles(table))
                 self.clock = clock = clock or self._new_clock()
-                if (readings := self._report.sift(table, self._readings)) is not None:
+                if (readings := self._report.skipping_bad_rows(table, self._readings)) is not None:
                     yield readings
         except Undecided:
             self._study()
-            raise Reread from None
+            raise RestartNeeded from None
         self._report.check_skipped()
 
     def _study(self) -> None:
@@ -123,26 +124,32 @@ class Reader:
         ]
         self._profile = Profile(self._options, dict.fromkeys(timed, "time"))
         for table in self._source.batches(self._keys):
-            self._report.on_stage(f"Reading ({table.done:.0%})")
+            self._report.on_stage(f"Reading ({table.progress:.0%})")
             table = self._with_roles(table)
             names = [*timed, *self._values]
             self._profile.add(table.select(names), dict.fromkeys(names, self._words))
         self._profile.complete = True
 
     @property
+    def time_type(self) -> str | None:
+        return self.clock.kind
+
+    @property
     def _values(self) -> list[str]:
         return list(self._targets or [self.columns["value"]])
 
-    def _cleaned(self, table: RawTable) -> RawTable:
+    def _cleaned(self, table: Batch) -> Batch:
         """Without carried variables, and the words and codes that stand for no value."""
-        self.described = table.described if self._source.has_own_names else {}
+        self.metadata = table.metadata if self._source.has_fixed_schema else {}
         if not self._targets:
-            table = self._report.sift(table, self._without_carried)
+            table = self._report.skipping_bad_rows(table, self._without_carried)
         for name in self._values:
-            facts = table.described.get(name, {})
+            facts = table.metadata.get(name, {})
             codes = [code for setting in CODES for code in facts.get(setting, ())]
-            table = raw.without(table, name, codes)
-            table = self._report.for_numbers(table, name, self._words, self.columns.get("variable"))
+            table = table.without_codes(name, codes)
+            table = self._report.replace_non_numbers(
+                table, name, self._words, self.columns.get("variable")
+            )
         return table
 
     def _new_clock(self) -> Clock:
@@ -157,11 +164,13 @@ class Reader:
             self._known.time_type,
         )
 
-    def _with_roles(self, table: RawTable) -> RawTable:
+    def _with_roles(self, table: Batch) -> Batch:
         """Find the file's columns, and drop the others."""
         options, known = self._options, self._known
         mapped = {column: Target.parse(each) for column, each in options.get("map", {}).items()}
-        declared = [name for option in DECLARING for name in options.get(option, ()) if name != "*"]
+        declared = [
+            name for option in DECLARING_OPTIONS for name in options.get(option, ()) if name != "*"
+        ]
         choices = {
             role: [options[option]] if option in options else [known.columns.get(role), usual]
             for role, (option, usual) in ROLES.items()
@@ -172,8 +181,8 @@ class Reader:
             *known.variables,
             *(n for ns in choices.values() for n in ns if n),
         ]
-        table = raw.respelled(table, wanted)
-        raw.require(
+        table = table.respelled(wanted)
+        require_columns(
             [*mapped, *(options[o] for o, _ in ROLES.values() if o in options)], table.columns
         )
         for role, names in choices.items():
@@ -193,24 +202,28 @@ class Reader:
             for role in ("variable", "value", "unit"):
                 self.columns.pop(role, None)
         used = {*self.columns.values(), *self._targets, *({DAY_END, WITHDRAWN} & {*table.columns})}
-        self.unread = [] if self._targets else [name for name in table.columns if name not in used]
-        return table.select(name for name in table.columns if name in used or self._report.skipping)
+        self.unused_columns = (
+            [] if self._targets else [name for name in table.columns if name not in used]
+        )
+        return table.select(
+            name for name in table.columns if name in used or self._report.skip_bad_rows
+        )
 
-    def _readings(self, table: RawTable) -> pa.Table | None:
+    def _readings(self, table: Batch) -> pa.Table | None:
         """A row with no value, such as a trailer, is no reading. Its keys are read only so that
         it can be set aside."""
         values = {
             name: convert(table, name, "continuous", FLOAT, self._profile) for name in self._values
         }
         used = reduce(pc.or_, map(pc.is_valid, values.values()))
-        if self._report.skipping and used.false_count and used.true_count:
+        if self._report.skip_bad_rows and used.false_count and used.true_count:
             self._subjects(table), self.clock.read(table)
         if not used.true_count:
             return None
         table = table.filter(used)
         shared = {"subject": self._subjects(table), **self.clock.read(table)}
         if DAY_END in table.columns:
-            shared["day_end"] = convert(table, DAY_END, None, ZONED, self._profile)
+            shared["day_end"] = convert(table, DAY_END, None, TIMESTAMPTZ, self._profile)
         shared |= {role: self._text(table, role) for role in ("variable", "device", "unit", "zone")}
         shared["version"], shared["row"] = self._versions(table), pa.array(np.arange(len(table)))
         self.zones.update(shared["zone"].drop_null().unique().to_pylist())
@@ -225,11 +238,11 @@ class Reader:
         readings = self._finished(table, pa.concat_tables(parts).combine_chunks())
         return readings if len(readings) else None
 
-    def _without_carried(self, table: RawTable) -> RawTable:
+    def _without_carried(self, table: Batch) -> Batch:
         """Their values may be anything, text included."""
         variables, options = self._text(table, "variable"), self._options
         names = variables.drop_null().unique().to_pylist()
-        declared = {name for option in DECLARING for name in options.get(option, ())}
+        declared = {name for option in DECLARING_OPTIONS for name in options.get(option, ())}
         carried = {name for name, row in self._known.variables.items() if row.type == "carried"}
         if "*" in options.get("carry", ()):
             carried |= set(names) - set(self._known.variables)
@@ -252,23 +265,23 @@ class Reader:
             )
         return table.filter(pc.invert(pc.is_in(variables, pa.array(carried, pa.string()))))
 
-    def _subjects(self, table: RawTable) -> pa.Array:
+    def _subjects(self, table: Batch) -> pa.Array:
         name = self.columns["subject"]
         if self._known.subject_type is None and self.subject_type != TEXT:
             before = self.subject_type
             ids = Profile({}, {name: "subject"})
             ids.add(table.select([name]))
             self.subject_type = ids.sql_type(name)
-            if (before, self.subject_type) == (WHOLE, TEXT):
-                raise Reread
+            if (before, self.subject_type) == (BIGINT, TEXT):
+                raise RestartNeeded
         return convert(table, name, "subject", self.subject_type or TEXT, self._profile)
 
-    def _text(self, table: RawTable, role: str) -> pa.Array:
+    def _text(self, table: Batch, role: str) -> pa.Array:
         if role not in self.columns:
             return pa.nulls(len(table), pa.string())
         return convert(table, self.columns[role], "name", TEXT, self._profile)
 
-    def _versions(self, table: RawTable) -> pa.Array:
+    def _versions(self, table: Batch) -> pa.Array:
         if "version" not in self.columns:
             return pa.nulls(len(table), pa.float64())
         sample = Profile({}, {(name := self.columns["version"]): "time"})
@@ -280,7 +293,7 @@ class Reader:
             versions = versions.cast(pa.int64())
         return versions.cast(pa.float64(), safe=False)
 
-    def _finished(self, table: RawTable, rows: pa.Table) -> pa.Table:
+    def _finished(self, table: Batch, rows: pa.Table) -> pa.Table:
         """The column `row` has each reading's place in `table`."""
         if rows["variable"].null_count:
             unnamed = rows["row"].filter(rows["variable"].is_null()).to_numpy()
@@ -311,14 +324,14 @@ class Reader:
         )
 
     def is_amount(self, variable: str) -> bool:
-        named = [each for each in DECLARING if variable in self._options.get(each, ())]
-        if not named and "measure" in self.described.get(variable, {}):
-            return bool(self.described[variable]["measure"] == "amount")
+        named = [each for each in DECLARING_OPTIONS if variable in self._options.get(each, ())]
+        if not named and "measure" in self.metadata.get(variable, {}):
+            return bool(self.metadata[variable]["measure"] == "amount")
         if named or variable not in self._known.variables:
             return "amount" in named or (not named and "*" in self._options.get("amount", ()))
         return bool(self._known.variables[variable].measure == "amount")
 
-    def _check_repeated_hour(self, table: RawTable, rows: pa.Table) -> None:
+    def _check_repeated_hour(self, table: Batch, rows: pa.Table) -> None:
         """When clocks go back, two real readings share a local time. Neither is a correction."""
         for row in rows.to_pylist():
             key = tuple(row[role] for role in ("subject", "variable", "device", "start", "finish"))
@@ -327,7 +340,7 @@ class Reader:
                 problem += "with their offsets, or load them as they are, with no time zone."
                 raise BadRows(table, self.columns["time"], np.array([row["row"]]), problem)
 
-    def _converted(self, table: RawTable, rows: pa.Table) -> dict[str, Any]:
+    def _converted(self, table: Batch, rows: pa.Table) -> dict[str, Any]:
         """A variable with no declared unit takes the first that it is seen in."""
         given = rows["value"].to_numpy()
         values, changed = given.copy(), np.zeros(len(given), bool)
@@ -343,7 +356,7 @@ class Reader:
             at = np.flatnonzero(these.fill_null(False))
             try:
                 # A format's own units are sound, even those that Pint does not know.
-                if unit != wanted or not self._source.has_own_names:
+                if unit != wanted or not self._source.has_fixed_schema:
                     values[at], changed[at] = units.convert(given[at], unit, wanted), unit != wanted
             except InputError as error:
                 column, places = self.columns.get("unit", variable), rows["row"].to_numpy()[at]
@@ -352,9 +365,9 @@ class Reader:
             self.units[variable] = wanted
             self.with_units.add(variable)
         if WITHDRAWN in table.columns:
-            values[rows_of(table.columns[WITHDRAWN].take(raw.whole(rows["row"])).is_valid())] = (
-                np.nan
-            )
+            values[
+                true_indices(table.columns[WITHDRAWN].take(unchunked(rows["row"])).is_valid())
+            ] = np.nan
         return {
             "value": values,
             "original": pa.array(given, mask=~changed),

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 import pgmiss
-from pgmiss.ingest.formats import apple
+from pgmiss.ingest.formats import apple_health
 from tests.support.database import NA, cells
 from tests.support.exports import (
     DAYS,
@@ -87,7 +87,7 @@ def test_redcap_says_what_it_needs(db, csv, export, options, message):
 
 
 def test_apple_health(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(apple, "_CHUNK", 500)
+    monkeypatch.setattr(apple_health, "_CHUNK", 500)
     pressure = record("BloodPressureSystolic", 120, "mmHg", "01 09:00")
     body = [
         record("StepCount", 4000, "count", "01 08:00", "01 12:00"),

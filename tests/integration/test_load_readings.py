@@ -6,8 +6,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats import delimited
+from pgmiss.ingest.formats import columnar, delimited
 from tests.support.environment import shared
 
 KEYS = {"kind": "readings", "subject": "id", "time": "at"}
@@ -180,7 +179,7 @@ def test_batches_change_nothing(db, csv, monkeypatch, tmp_path):
     frame = pd.read_csv(file, sep=";", decimal=",", dtype={"id": str}, parse_dates=["at"])
     frame.to_parquet(tmp_path / "d.parquet")
     monkeypatch.setattr(delimited, "_BATCH_CHARACTERS", 100)
-    monkeypatch.setattr(raw, "BATCH_CELLS", 100)
+    monkeypatch.setattr(columnar, "BATCH_CELLS", 100)
     for name, source in (("csv", file), ("frame", frame), ("parquet", tmp_path / "d.parquet")):
         assert_frame_equal(db.load(name, source, level=["x"], **KEYS).dedup(), whole)
     with pytest.raises(pgmiss.InputError, match="row 304"):

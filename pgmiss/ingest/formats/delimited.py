@@ -14,32 +14,35 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.raw import Broken, RawTable
+from pgmiss.ingest.arrays import trimmed, true_indices, unchunked
+from pgmiss.ingest.batch import Batch, MalformedRow
+from pgmiss.ingest.column_names import check_width, match_names, require_columns
+from pgmiss.ingest.formats.headers import TITLE_ROWS, find_header, under_header
+from pgmiss.ingest.formats.text_files import open_text
 
 _DELIMITERS = ",;\t|"
 _BATCH_CHARACTERS = 1 << 22
 _MAX_ROW_CHARACTERS = 1 << 24
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
-    with raw.open_text(path, options.get("encoding", "utf-8")) as opened:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+    with open_text(path, options.get("encoding", "utf-8")) as opened:
         text = _whole_rows(opened.file).removeprefix("\ufeff")
         delimiter, above, header, offset = _find_header(text, keys)
         text, done = text[offset:], above + 1
         header = _widened(header, text, delimiter)
-        raw.check_width(len(header), raw.MAX_FILE_COLUMNS)
+        check_width(len(header))
         # As R writes them: a bare NA is missing, and a quoted one is text.
         missing = [""] if options.get("keeps_na") else ["NA", ""]
         while True:
             cells, numbers, broken, done = _parse_rows(text, delimiter, len(header), done, missing)
-            table = RawTable(
-                raw.under_header(header, cells),
+            table = Batch(
+                under_header(header, cells),
                 pa.array(numbers),
                 untyped=True,
                 delimiter=delimiter,
-                broken=broken,
-                done=opened.done,
+                malformed=broken,
+                progress=opened.done,
             )
             yield _without_headers(table, header, cells)
             if not (text := _whole_rows(opened.file)):
@@ -63,17 +66,17 @@ def _whole_rows(file: IO[str]) -> str:
 
 def _parse_rows(
     text: str, delimiter: str, width: int, done: int, missing: list[str]
-) -> tuple[list[pa.Array], np.ndarray, list[Broken], int]:
+) -> tuple[list[pa.Array], np.ndarray, list[MalformedRow], int]:
     """The columns, each row's number, the rows that do not fit, and the last row's number.
     `done` rows came before `text`."""
     passed: list[int] = []
-    broken: list[Broken] = []
+    broken: list[MalformedRow] = []
 
     def note(row: Any) -> str:
         if row.text.strip(f"{delimiter} \t\xa0\x1a"):
             problem = f"has {row.actual_columns} fields, and the header has {width}. Correct or "
             problem += "remove the row, and check its quotes."
-            broken.append(Broken(row.number + done, row.text, problem))
+            broken.append(MalformedRow(row.number + done, row.text, problem))
         passed.append(row.number)
         return "skip"
 
@@ -98,15 +101,15 @@ def _parse_rows(
     )
     last = len(table) + len(passed)
     numbers = np.delete(np.arange(last + 1), [0, *passed]) + done
-    cells = [raw.trimmed(raw.whole(column)) for column in table.columns]
+    cells = [trimmed(unchunked(column)) for column in table.columns]
     used = reduce(pc.or_, map(pc.is_valid, cells))
     if last in passed[-1:] or used[-1].as_py():
         raise InputError(f"Row {last + done} opens a quote that never closes. Close it.")
-    kept = numbers[raw.rows_of(used)]
+    kept = numbers[true_indices(used)]
     return [column.filter(used) for column in cells], kept, broken, last + done - 1
 
 
-def _without_headers(table: RawTable, header: list[str], cells: list[pa.Array]) -> RawTable:
+def _without_headers(table: Batch, header: list[str], cells: list[pa.Array]) -> Batch:
     """Files that were joined end to end have their header again."""
     again = pa.repeat(True, len(table))
     for name, column in reversed(list(zip(header, cells, strict=True))):
@@ -120,7 +123,7 @@ def _first_rows(text: str, delimiter: str) -> Iterator[tuple[list[str], int]]:
     stream = io.StringIO(text[: 1 << 22], newline="")
     rows = text_csv.reader(iter(stream.readline, ""), delimiter=delimiter, skipinitialspace=True)
     try:
-        for row in islice(rows, raw.TITLE_ROWS + 1):
+        for row in islice(rows, TITLE_ROWS + 1):
             yield [name.strip() for name in row], stream.tell()
     except text_csv.Error:
         return  # A field too long to be a name.
@@ -132,14 +135,14 @@ def _find_header(text: str, keys: Collection[str]) -> tuple[str, int, list[str],
     for delimiter in _DELIMITERS:
         rows = list(_first_rows(text, delimiter))
         names = [row for row, _ in rows]
-        if (above := raw.find_header(names, keys)) is not None:
+        if (above := find_header(names, keys)) is not None:
             found.append((delimiter, above, *rows[above]))
-        if (above := raw.find_header(names, ())) is not None:
+        if (above := find_header(names, ())) is not None:
             likeliest = max(likeliest, names[above], key=len)
     if not any(likeliest):
         raise InputError("The file is empty. It needs a header, and rows under it.")
     if not found:
-        raw.require(keys, raw.spelled(likeliest, keys))
+        require_columns(keys, match_names(likeliest, keys))
     return max(found, key=lambda each: (len(each[2]) > 1, -each[1], len(each[2])))
 
 

@@ -12,7 +12,7 @@ from pgmiss.core.results import Loaded, Preview, count
 from pgmiss.db import load as tables
 from pgmiss.db.server import Cursor, Server, call, one, qualified
 from pgmiss.errors import InputError
-from pgmiss.ingest import answers
+from pgmiss.ingest import pivot
 from pgmiss.ingest.formats import redcap
 from pgmiss.ingest.load import outcomes, plausibility, preview, readings, spellings, wide
 from pgmiss.ingest.load.request import Request
@@ -39,14 +39,14 @@ class Load:
     def run(self) -> Loaded:
         """All in one transaction."""
         report = LoadReport(self.options, False, self.on_stage)
-        with report.aside, self.server.transaction() as cursor:
+        with report.skipped_file, self.server.transaction() as cursor:
             return self._store(cursor, report)
 
     def dry_run(self) -> Preview:
         """The load itself, past every problem that it can pass, and then undone."""
         report = LoadReport(self.options, True, self.on_stage)
         try:
-            with report.aside, self.server.transaction() as cursor:
+            with report.skipped_file, self.server.transaction() as cursor:
                 loaded = self._store(cursor, report)
                 columns = preview.of_dataset(cursor, self.name)
                 raise psycopg.Rollback
@@ -71,8 +71,8 @@ class Load:
         if known and not request.append:
             call(cursor, "pgmiss_private.remember_subjects", name)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
-        if clash := spellings.clash(cursor, name, report.unusual_ids):
-            report.object(clash)
+        if clash := spellings.clash(cursor, name, report.non_ascii_ids):
+            report.fail(clash)
         if unmatched := outcomes.match(cursor, name, file_ids):
             report.remark(unmatched)
         if not request.append:
@@ -81,8 +81,8 @@ class Load:
             _start_record(cursor, name, options | asked)
             _settle_strangers(request, has_outcomes="outcome_file" in options)
         _keep_identifiers_out(request)
-        tables.keep_aside(cursor, name, request.source.name, report.aside)
-        return replaced(loaded, skipped=report.skipped, remarks=report.said)
+        tables.keep_aside(cursor, name, request.source.name, report.skipped_file)
+        return replaced(loaded, skipped=report.skipped, remarks=report.messages)
 
 
 def _settle_strangers(request: Request, has_outcomes: bool) -> None:
@@ -93,7 +93,7 @@ def _settle_strangers(request: Request, has_outcomes: bool) -> None:
     said = f"This file lacks the earlier rows of {count(strangers, 'subject')}, who may be others"
     query = "select pgmiss_private.loaded_outcomes(d) is not null from pgmiss_private.find(%s) d"
     if not has_outcomes and one(cursor, query, [name])[0]:
-        request.report.object(f"{said} under the same ids. Give their outcomes in --outcome-file.")
+        request.report.fail(f"{said} under the same ids. Give their outcomes in --outcome-file.")
     request.report.remark(f"{said}, so {name}_issued no longer shows their forecasts.")
 
 
@@ -101,11 +101,13 @@ def _keep_identifiers_out(request: Request) -> None:
     """What a dictionary marked stays out of later files too, which may come without it."""
     if request.source.format == "redcap":
         query = "update pgmiss_private.dataset set identifiers = %s where name = %s"
-        request.cursor.execute(query, [redcap.unasked(request.source.options), request.name])
+        request.cursor.execute(
+            query, [redcap.excluded_identifiers(request.source.options), request.name]
+        )
     elif request.known:
         new = tables.variables(request.cursor, request.known).keys() - request.stored.keys()
         if marked := sorted(new & set(request.known.identifiers)):
-            request.report.object(
+            request.report.fail(
                 f"The dictionary of an earlier load marks {', '.join(marked)} as identifiers, and "
                 "whoever reads the dataset would see them. Give --dictionary again."
             )
@@ -143,13 +145,13 @@ def _request(
             options.get("value_column"),
             *((known and known.answer_columns) or ()),
         ]
-        source = answers.as_text(source, [*filter(None, named), *answers.USUAL_NAMES])
+        source = pivot.answers_as_text(source, [*filter(None, named), *pivot.DEFAULT_COLUMNS])
     opened = Input(source, context)
     if append and opened.format == "redcap":
         keys = {"subject": "subject", "time": "time_column"}
         opened.options = {keys[r]: c for c, r in known.roles.items() if r in keys} | opened.options
         opened.options["stored_identifiers"] = known.file_options.get("identifiers", ())
-    options = options | opened.settled(append)
+    options = options | opened.apply_defaults(append)
     kind = known.kind if known else options.get("kind")
     return Request(cursor, name, kind, opened, options, known, stored, append, report)
 

@@ -9,9 +9,8 @@ from pgmiss.db import load as tables
 from pgmiss.db.server import Cursor, one
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
 from pgmiss.ingest.load import spellings
-from pgmiss.ingest.parsing.columns import convert
+from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.profile import TEXT, Profile
 from pgmiss.ingest.sources import Input
 from pgmiss.settings.options import CODES
@@ -38,10 +37,10 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     about = {key: options[key] for key in {"encoding", "decimal"} & options.keys()}
     profile, parts = Profile(about, {subject: "subject"}), []
     for part in Input(source, about).batches([subject, outcome]):
-        if part.broken:
-            raise InputError(f"Row {part.broken[0].number} {part.broken[0].problem}")
-        facts = part.described.get(outcome, {})
-        part = raw.without(part, outcome, [code for key in CODES for code in facts.get(key, ())])
+        if part.malformed:
+            raise InputError(f"Row {part.malformed[0].number} {part.malformed[0].problem}")
+        facts = part.metadata.get(outcome, {})
+        part = part.without_codes(outcome, [code for key in CODES for code in facts.get(key, ())])
         parts.append(part.select([subject, outcome]))
         profile.add(parts[-1])
     profile.complete = True
@@ -56,7 +55,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
         )
         for part in parts
     )
-    _check_one_each(rows, pa.concat_arrays([part.numbers for part in parts]))
+    _check_one_each(rows, pa.concat_arrays([part.row_numbers for part in parts]))
     ids: list[str] = rows[subject].to_pylist()
 
     if not stored:

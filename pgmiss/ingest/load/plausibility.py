@@ -10,7 +10,7 @@ from pgmiss.core.panel import Floats
 from pgmiss.db.load import source_view
 from pgmiss.db.server import one
 from pgmiss.ingest.load.request import Request
-from pgmiss.ingest.parsing.dates import PLAIN, SERIAL
+from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.settings.options import CODES
 
@@ -62,9 +62,10 @@ def check_serial_times(request: Request) -> None:
     # Not all, since a formula gives 0 for an empty date.
     query = f'select avg(("time" between %s and %s)::integer) > 0.75 from {source}'
     if one(request.cursor, query, list(_SERIALS))[0]:
-        request.report.object(
+        request.report.fail(
             "The times are numbers that look like a spreadsheet's dates, as 45322 is 2024-01-31. "
-            f"If they are, give --time-format {SERIAL}; if they are not, --time-format {PLAIN}."
+            f"If they are, give --time-format {SERIAL_FORMAT}; if they are not, "
+            f"--time-format {NUMBER_FORMAT}."
         )
 
 
@@ -74,11 +75,11 @@ def check_serial_column(
     """Another column is suspect if its name says date, or the file's times are such numbers."""
     values = _usable(request, name, sample, facts).values
     is_named = re.search(_DATE_NAME, name)
-    if not len(values) or not (is_named or request.options.get("time_format") == SERIAL):
+    if not len(values) or not (is_named or request.options.get("time_format") == SERIAL_FORMAT):
         return
     first = _FIRST_BIRTH if is_named else _SERIALS[0]
     if np.mean((values >= first) & (values <= _SERIALS[1])) > 0.75:
-        request.report.object(
+        request.report.fail(
             f"Column {name!r} looks like dates that are written as numbers of days, such as 45322. "
             "If it is, give it a date's format, or name it in --carry; if not, in --continuous."
         )
@@ -118,7 +119,7 @@ def check_scale(
         and min(len(new.values), len(stored.values)) >= 20
         and large[1] > small[4]
     ):
-        request.report.object(
+        request.report.fail(
             f"{said} Nothing was loaded. Convert it; or if the values are right, give "
             f"--same-scale {name!r}."
         )

@@ -33,7 +33,7 @@ def of_file(source: Source, options: Mapping[str, Any]) -> tuple[ColumnFacts, ..
     profile = Profile(options, roles)
     try:
         opened = Input(source, options)
-        opened.settled(False)
+        opened.apply_defaults(False)
         for table in opened.batches(()):
             profile.add(table)
     except InputError:

@@ -17,7 +17,13 @@ from pgmiss.errors import InputError
 from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
-from pgmiss.ingest.readings import DECLARING, ROLES, Known, Reader, Reread
+from pgmiss.ingest.readings import (
+    DECLARING_OPTIONS,
+    ROLES,
+    ReadingsParser,
+    RestartNeeded,
+    StoredSchema,
+)
 
 _STANDS_FOR = {"finish": "duration", "device": "device_name"}
 _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role != "unit"} | {
@@ -31,13 +37,13 @@ def load(request: Request) -> Loaded:
     request.refuse("repeats", "add_columns")
     cursor, name, options = request.cursor, request.name, request.options | request.settings({})
     settled = _settled(request, options)
-    reader = Reader(request.source, options, settled, request.report)
+    reader = ReadingsParser(request.source, options, settled, request.report)
     while True:
         try:
             with cursor.connection.transaction():
                 table, names, loaded = _store(request, reader)
             break
-        except Reread:
+        except RestartNeeded:
             continue
     for zone in reader.zones:
         call(cursor, "pgmiss_private.check_timezone", zone)
@@ -48,7 +54,7 @@ def load(request: Request) -> Loaded:
             )
 
     # Those that are left to '*' in carry are not even stored.
-    described = {v: facts for v, facts in reader.described.items() if v in reader.stored}
+    described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}
     unused = (*_COLUMN_OPTIONS.values(), "unit_column", "units", "kind")
     settings = {k: v for k, v in request.settings(described).items() if k not in unused}
     if not request.append or _changes_settings(request, settings, reader):
@@ -61,7 +67,7 @@ def load(request: Request) -> Loaded:
 
 
 def _samples(
-    request: Request, table: str, names: dict[str, str], reader: Reader
+    request: Request, table: str, names: dict[str, str], reader: ReadingsParser
 ) -> dict[str, Sample]:
     """By variable. An amount is left out, since its size depends on its interval."""
     rows = sample(request.cursor, table, [names[role] for role in ("subject", "variable", "value")])
@@ -72,7 +78,7 @@ def _samples(
     }
 
 
-def _check_scales(request: Request, names: dict[str, str], reader: Reader) -> None:
+def _check_scales(request: Request, names: dict[str, str], reader: ReadingsParser) -> None:
     """A variable whose file states its unit has been converted."""
     stored = _samples(request, request.known.source, names, reader)
     for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader).items():
@@ -80,10 +86,10 @@ def _check_scales(request: Request, names: dict[str, str], reader: Reader) -> No
             plausibility.check_scale(request, variable, new, stored[variable], {})
 
 
-def _settled(request: Request, options: dict[str, Any]) -> Known:
+def _settled(request: Request, options: dict[str, Any]) -> StoredSchema:
     cursor, known, append = request.cursor, request.known, request.append
     if known is None:
-        return Known()
+        return StoredSchema()
     if not append and "units" in options:
         reset = "update pgmiss_private.dataset_column set unit = null "
         reset += "where dataset_id = %s and name = any (%s)"
@@ -95,10 +101,10 @@ def _settled(request: Request, options: dict[str, Any]) -> Known:
             f"Column {lost.pop()!r} of {known.source} was renamed. Run attach again, naming it."
         )
     types = [known.types[columns[role]] if append else None for role in ("subject", "time")]
-    return Known(columns, variables, types[0], types[1], known.timezone)
+    return StoredSchema(columns, variables, types[0], types[1], known.timezone)
 
 
-def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loaded]:
+def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str], Loaded]:
     """The table, its columns by role, and what was done."""
     cursor, known, options = request.cursor, request.known, request.options
     batches: Iterator[pa.Table] = iter(reader)
@@ -107,7 +113,12 @@ def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loade
     stated = [role for role, option in _STANDS_FOR.items() if option in options]
     cursor.execute(
         "select pgmiss_private.check_overlooked(%s, %s, %s, %s)",
-        [known and known.id, [*reader.columns, *stated], reader.unread, options.get("carry", [])],
+        [
+            known and known.id,
+            [*reader.columns, *stated],
+            reader.unused_columns,
+            options.get("carry", []),
+        ],
     )
     table = known and known.source
     if request.append:
@@ -127,7 +138,7 @@ def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loade
 
     names, types = (
         tables.column_names(reader.columns),
-        (str(reader.subject_type), str(reader.clock.kind)),
+        (str(reader.subject_type), str(reader.time_type)),
     )
     if table and tables.fits(known, names, *types):
         # The views stay, and readers see the old rows until the commit.
@@ -145,7 +156,7 @@ def _store(request: Request, reader: Reader) -> tuple[str, dict[str, str], Loade
     return table, names, Loaded(count, count)
 
 
-def _changes_settings(request: Request, settings: dict[str, Any], reader: Reader) -> bool:
+def _changes_settings(request: Request, settings: dict[str, Any], reader: ReadingsParser) -> bool:
     """Rebuilding the views would lock out readers, and merge every subject again."""
     stored, same = request.stored, ("direction", "estimate", "keep_fresh", "keep_models")
     repeated = {key: getattr(request.known, key) for key in ("step", "timezone", *same)}
@@ -159,7 +170,7 @@ def _changes_settings(request: Request, settings: dict[str, Any], reader: Reader
                 and (name not in stored or option not in (stored[name].measure, stored[name].type))
                 for name in value
             )
-            if option in (*DECLARING, "continuous")
+            if option in (*DECLARING_OPTIONS, "continuous")
             else value != repeated.get(option)
             for option, value in settings.items()
             if option != "variables"

@@ -6,7 +6,7 @@ from typing import Any
 
 from pgmiss.db.server import Cursor
 from pgmiss.errors import InputError
-from pgmiss.ingest.raw import Described
+from pgmiss.ingest.batch import Metadata
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input
 from pgmiss.settings.options import ABOUT_THE_FILE, CODES
@@ -31,9 +31,9 @@ class Request:
 
     def nothing_read(self, problem: str) -> InputError:
         """With the remarks, since what was left out may be the cause."""
-        return InputError(" ".join([problem, *self.report.said]))
+        return InputError(" ".join([problem, *self.report.messages]))
 
-    def settings(self, described: Described) -> dict[str, Any]:
+    def settings(self, described: Metadata) -> dict[str, Any]:
         """The options for SQL, with what the file says of its variables. Of one that is stored
         already, a file may add codes, labels and a rule, and if it replaces the rows, its skip_if.
         """

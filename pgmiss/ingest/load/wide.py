@@ -14,14 +14,15 @@ from pgmiss.core.results import Loaded, count
 from pgmiss.db import load as tables
 from pgmiss.db.server import call, one
 from pgmiss.errors import InputError
-from pgmiss.ingest import answers, raw
+from pgmiss.ingest import pivot
+from pgmiss.ingest.batch import Batch, Metadata
+from pgmiss.ingest.column_names import check_storable, require_columns
 from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
-from pgmiss.ingest.parsing.columns import NUMBER_TYPES, convert
+from pgmiss.ingest.parsing.conversion import NUMBER_TYPES, convert
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import TEXT, Profile
-from pgmiss.ingest.raw import Described, RawTable
 from pgmiss.ingest.report import LoadReport
 from pgmiss.settings.options import CODES
 
@@ -45,7 +46,7 @@ def load(request: Request) -> Loaded:
     types = rows.study()
     new = {name: kind for name, kind in types.items() if request.append and name not in known.types}
     if new and not request.options.get("add_columns"):
-        request.report.object(
+        request.report.fail(
             f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
             "out of --columns, or take it in with --add-columns."
         )
@@ -95,32 +96,32 @@ class _Rows:
             n for role in ("subject", "time") for n in self._roles if self._roles[n] == role
         ]
         self._profile = Profile(request.options, self._roles)
-        self._widener: answers.Widener | None = None
+        self._pivot: pivot.AnswerPivot | None = None
         self.answer_columns: list[str] | None = None
         self._left_out: list[str] = []
         request.report.subject = self._keys[0]
 
-    def _batches(self, report: LoadReport) -> Iterator[RawTable]:
+    def _batches(self, report: LoadReport) -> Iterator[Batch]:
         outcome = [self._request.options[o] for o in {"outcome"} & self._request.options.keys()]
         for at, table in enumerate(self._request.source.batches(self._keys)):
-            report.take(table)
+            report.count_batch(table)
             if self._request.kind == "surveys":
                 table = self._with_answer_names(table, first=not at and not self._profile.complete)
             parts = (
-                self._widener.widened(report.sift(table, self._widener.asked))
-                if self._widener
+                self._pivot.to_wide(report.skipping_bad_rows(table, self._pivot.check_questions))
+                if self._pivot
                 else [table]
             )
-            yield from (raw.respelled(part, [*self._roles, *outcome]) for part in parts)
+            yield from (part.respelled([*self._roles, *outcome]) for part in parts)
 
-    def _with_answer_names(self, table: RawTable, first: bool) -> RawTable:
+    def _with_answer_names(self, table: Batch, first: bool) -> Batch:
         request, known = self._request, self._request.known
         given = {
             k: request.options[k]
             for k in {"variable_column", "value_column"} & request.options.keys()
         }
-        usual = [*given.values(), *((known and known.answer_columns) or ()), *answers.USUAL_NAMES]
-        table = raw.respelled(table, usual)
+        usual = [*given.values(), *((known and known.answer_columns) or ()), *pivot.DEFAULT_COLUMNS]
+        table = table.respelled(usual)
         if first:
             query = "select pgmiss_private.find_answer_columns("
             query += "(select d from pgmiss_private.dataset d where name = %s), %s, %s)"
@@ -128,7 +129,7 @@ class _Rows:
             if found:
                 carried = [n for n in request.options.get("carry", ()) if n in table.columns]
                 self.answer_columns, self._left_out = found, carried
-                self._widener = answers.Widener(found[0], found[1], [*carried, *_ROW_NAMES])
+                self._pivot = pivot.AnswerPivot(found[0], found[1], [*carried, *_ROW_NAMES])
         return table
 
     def _words(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
@@ -149,36 +150,38 @@ class _Rows:
 
     def study(self) -> dict[str, str]:
         """Each column's SQL type: the subject's, the time's, then the others'."""
-        request, profile, described = self._request, self._profile, Described()
-        quiet = LoadReport({"skip_bad_rows": request.report.skipping}, request.report.dry_run)
-        with quiet.aside:
+        request, profile, described = self._request, self._profile, Metadata()
+        quiet = LoadReport({"skip_bad_rows": request.report.skip_bad_rows}, request.report.dry_run)
+        with quiet.skipped_file:
             for table in self._batches(quiet):
-                request.report.on_stage(f"Reading ({table.done:.0%})")
-                raw.check_storable(profile.columns.keys() | table.columns.keys())
-                described |= table.described
+                request.report.on_stage(f"Reading ({table.progress:.0%})")
+                check_storable(profile.columns.keys() | table.columns.keys())
+                described |= table.metadata
                 profile.add(table, {n: self._words(n, described.get(n, {})) for n in table.columns})
         profile.complete, names = True, list(dict.fromkeys([*self._keys, *profile.columns]))
-        questions = self._widener.questions if self._widener else set()
+        questions = self._pivot.questions if self._pivot else set()
         names.sort(key=lambda name: name if name in questions else "")
         names = [
             name
             for name in names
-            if name in self._roles or name not in _ROW_NAMES or not profile.is_counter(name)
+            if name in self._roles or name not in _ROW_NAMES or not profile.is_all_integers(name)
         ]
         self._settle(names, described)
         stored = request.known.types if request.append else {}
         return {name: stored.get(name) or profile.sql_type(name) for name in names}
 
-    def _settle(self, names: list[str], described: Described) -> None:
+    def _settle(self, names: list[str], described: Metadata) -> None:
         request, profile = self._request, self._profile
         facts = {name: described.get(name, {}) for name in names[2:]}
         for name in names[2:]:
             # Neither is a category, however few their values.
-            if name in _ROW_NAMES or (profile.is_dated(name) and profile.sql_type(name) == TEXT):
+            if name in _ROW_NAMES or (
+                profile.is_mostly_dates(name) and profile.sql_type(name) == TEXT
+            ):
                 facts[name] = {"type": "carried"} | facts[name]
-            elif name not in self._roles and profile.is_banded(name):
+            elif name not in self._roles and profile.has_bands(name):
                 facts[name] = {"type": "categorical"} | facts[name]
-            elif profile.sql_type(name) == TEXT and (pair := profile.respellings(name)):
+            elif profile.sql_type(name) == TEXT and (pair := profile.near_duplicate_levels(name)):
                 # They cannot be merged, since AA and Aa are two genotypes.
                 said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
                 request.report.remark(said)
@@ -191,7 +194,7 @@ class _Rows:
         profile.roles = self._roles = _roles(settings, request.known, request.append)
         named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
         present = [*names, *(request.known.types if request.append else ())]
-        raw.require((each for each in named if each != settings.get("outcome")), present)
+        require_columns((each for each in named if each != settings.get("outcome")), present)
         if len(names) < 3:
             raise InputError("There is no column but the subject and time. Add those to fill.")
 
@@ -201,23 +204,21 @@ class _Rows:
         for table in self._batches(report):
             for name in table.columns.keys() & types.keys() - set(self._keys):
                 if types[name] != TEXT:
-                    words = self._words(name, table.described.get(name, {})).items()
+                    words = self._words(name, table.metadata.get(name, {})).items()
                     numeric = types[name] in NUMBER_TYPES
                     given = {
                         w: str(n) if numeric and (n := stand_ins[key]) else None for w, key in words
                     }
-                    table = report.for_numbers(table, name, given)
-            yield report.sift(table, partial(self._convert, types=types))
+                    table = report.replace_non_numbers(table, name, given)
+            yield report.skipping_bad_rows(table, partial(self._convert, types=types))
 
-    def _convert(
-        self, table: RawTable, types: dict[str, str]
-    ) -> tuple[dict[str, pa.Array], pa.Array]:
+    def _convert(self, table: Batch, types: dict[str, str]) -> tuple[dict[str, pa.Array], pa.Array]:
         stored = self._request.known.types if self._request.append else {}
         return {
             name: convert(table, name, self._roles.get(name), kind, self._profile, name in stored)
             for name, kind in types.items()
             if name in table.columns
-        }, table.numbers
+        }, table.row_numbers
 
     def has_role(self, name: str) -> bool:
         return name in self._roles
@@ -278,7 +279,7 @@ def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
     if not (listed := staging.conflicts()):
         return 0
     if "repeats" not in request.options:
-        request.report.object(
+        request.report.fail(
             f"Rows with the same subject and time disagree:\n{listed}\nNothing was loaded. Correct "
             "them, or say which value stands with --repeats first or --repeats last."
         )

@@ -10,14 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.raw import matches
+from pgmiss.ingest.arrays import matches
 
 ORDERS = ("dmy", "mdy", "ymd")
 # The time format of days since 1899-12-30, which a spreadsheet writes if a cell is not styled
 # a date.
-SERIAL = "spreadsheet"
+SERIAL_FORMAT = "spreadsheet"
 # The time format of numbers that only look like those.
-PLAIN = "number"
+NUMBER_FORMAT = "number"
 ISO_DATE = r"\d{4}-\d\d-\d\d"
 ISO_CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 ISO_ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgmiss.ingest.raw import is_text, matches
+from pgmiss.ingest.arrays import is_text, matches
 
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Meant as a number, but not safely read as one: <19, 1,234, 5% and the like.

@@ -12,12 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.arrays import as_text, is_text, matches, true_indices
+from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.column_names import near_duplicates
 from pgmiss.ingest.parsing import bands, dates, numbers
 from pgmiss.ingest.parsing.numbers import Marks
-from pgmiss.ingest.raw import RawTable, is_text, matches, rows_of, same_but_spelling
 
-FLOAT, WHOLE, EXACT, TEXT = "double precision", "bigint", "numeric", "text"
-NAIVE, ZONED = "timestamp without time zone", "timestamp with time zone"
+FLOAT, BIGINT, NUMERIC, TEXT = "double precision", "bigint", "numeric", "text"
+TIMESTAMP, TIMESTAMPTZ = "timestamp without time zone", "timestamp with time zone"
 
 ELAPSED = (
     r"(?i)^(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?"
@@ -30,8 +32,8 @@ _MOST_LEVELS = 50
 _SORTS = {
     "boolean": r"(?i)^(true|false)$",
     "date": f"^{dates.ISO_DATE}$",
-    NAIVE: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}$",
-    ZONED: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}{dates.ISO_ZONE}$",
+    TIMESTAMP: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}$",
+    TIMESTAMPTZ: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}{dates.ISO_ZONE}$",
     "interval": r"^-?\d+ microseconds$",
 }
 
@@ -43,7 +45,7 @@ class Undecided(Exception):  # noqa: N818
 class Distinct:
     """A column as its distinct values, in text. Checks run on these, which are mostly few."""
 
-    def __init__(self, table: RawTable, name: str) -> None:
+    def __init__(self, table: Batch, name: str) -> None:
         self.table, self.name, column = table, name, table.columns[name]
         if pa.types.is_floating(column.type):
             column = pc.if_else(pc.is_nan(column), None, column)
@@ -61,7 +63,7 @@ class Distinct:
 
     def blanked(self, text: pa.Array, missing: pa.BooleanArray) -> pa.Array:
         """A code that has a label is an answer, as NA is for North America."""
-        labelled = list(self.table.described.get(self.name, {}).get("value_labels", ()))
+        labelled = list(self.table.metadata.get(self.name, {}).get("value_labels", ()))
         return pc.if_else(
             pc.and_not(missing, pc.is_in(text, pa.array(labelled, pa.string()))), None, text
         )
@@ -71,7 +73,7 @@ class Distinct:
         return np.bincount(self.picks.drop_null().to_numpy(), minlength=len(self.text))
 
     def rows(self, chosen: Any) -> int:
-        return int(self._counts[rows_of(pa.array(chosen))].sum())
+        return int(self._counts[true_indices(pa.array(chosen))].sum())
 
     def show(self, pick: int) -> str:
         row = pc.index(self.picks, pick).as_py()
@@ -98,13 +100,13 @@ class Profile:
         self.columns: dict[str, _Evidence] = defaultdict(_Evidence)
         self._delimiter = ","
 
-    def add(self, table: RawTable, codes: Mapping[str, Collection[str]] | None = None) -> None:
+    def add(self, table: Batch, codes: Mapping[str, Collection[str]] | None = None) -> None:
         """`codes` are each column's words for no answer."""
         self.rows, self._delimiter = self.rows + len(table), table.delimiter
         for name, column in table.columns.items():
             seen, words = self.columns[name], (codes or {}).get(name, ())
             seen.text |= is_text(column.type) and not table.untyped
-            seen.coded |= bool(words) or name in table.origins
+            seen.coded |= bool(words) or name in table.cell_row_numbers
             seen.stamped |= pa.types.is_timestamp(column.type)
             keyed = self.roles.get(name) in ("subject", "time")
             if keyed or (floats := numbers.as_floats(column)) is None:
@@ -188,12 +190,12 @@ class Profile:
         seen.orders.add(written, column.show)
         loose = written.found & others.is_valid().to_numpy(zero_copy_only=False)
         seen.rows["date"] += column.rows(loose & ~written.clocked)
-        seen.rows[NAIVE] += column.rows(loose & written.clocked & ~written.zoned)
+        seen.rows[TIMESTAMP] += column.rows(loose & written.clocked & ~written.zoned)
         # Elsewhere a zone's name stays as it was written, since the moment alone would lose it.
-        seen.rows[ZONED if timed else "named zone"] += column.rows(loose & written.zoned)
+        seen.rows[TIMESTAMPTZ if timed else "named zone"] += column.rows(loose & written.zoned)
         return pc.if_else(loose, None, others)
 
-    def marks(self, name: str, table: RawTable) -> Marks:
+    def marks(self, name: str, table: Batch) -> Marks:
         if stated := self.options.get("decimal"):
             return Marks(stated == ",", "." if stated == "," else ",")
         column = table.columns[name]
@@ -248,22 +250,25 @@ class Profile:
         quoted = any(s.rows["quoted NA"] and self._mostly(s) for s in self.columns.values())
         return pa.concat_arrays([BLANKS, pa.array(["NA"] * quoted, pa.string())])
 
-    def is_dated(self, name: str) -> bool:
+    def is_mostly_dates(self, name: str) -> bool:
         rows = self.columns[name].rows
-        return 2 * sum(rows[k] for k in ("date", NAIVE, ZONED, "named zone")) > rows["present"]
+        return (
+            2 * sum(rows[k] for k in ("date", TIMESTAMP, TIMESTAMPTZ, "named zone"))
+            > rows["present"]
+        )
 
-    def is_banded(self, name: str) -> bool:
+    def has_bands(self, name: str) -> bool:
         """Whether it would pass for numbers, and holds bands."""
         seen = self.columns[name]
         few = len(seen.bands) <= _MOST_LEVELS and len(seen.figures) <= 20
         return few and self._mostly(seen) and bands.are_bands(seen.bands, len(seen.figures))
 
-    def respellings(self, name: str) -> tuple[str, str] | None:
+    def near_duplicate_levels(self, name: str) -> tuple[str, str] | None:
         """Two of a category's levels that look like one."""
         levels = self.columns[name].words
-        return same_but_spelling(sorted(levels)) if len(levels) <= _MOST_LEVELS else None
+        return near_duplicates(sorted(levels)) if len(levels) <= _MOST_LEVELS else None
 
-    def is_counter(self, name: str) -> bool:
+    def is_all_integers(self, name: str) -> bool:
         rows = self.columns[name].rows
         return rows["number"] == rows["present"] and not rows["fraction"] + rows["padded"]
 
@@ -274,7 +279,7 @@ class Profile:
         seen, role = self.columns[name], self.roles.get(name)
         rows, present = seen.rows, seen.rows["present"]
         if role == "subject":
-            return TEXT if seen.text or rows["not an id"] else WHOLE
+            return TEXT if seen.text or rows["not an id"] else BIGINT
         if role == "time":
             return self._time_type(seen)
         if (
@@ -292,14 +297,14 @@ class Profile:
             if role in (None, "categorical", "carried") and rows["padded"]:
                 return TEXT
             if role in ("categorical", "ordinal", "carried") and not rows["fraction"] + commas:
-                return WHOLE
+                return BIGINT
             # Not bigint for a measurement, in which an INSERT of 70.5 would silently become 71.
-            return EXACT if rows["long"] else FLOAT
-        for kind in ("boolean", "interval", ZONED):
+            return NUMERIC if rows["long"] else FLOAT
+        for kind in ("boolean", "interval", TIMESTAMPTZ):
             if rows[kind] == present and not (kind == "boolean" and rows["code"]):
                 return kind
-        if rows["date"] + rows[NAIVE] == present and self._has_sure_dates(name):
-            return NAIVE if rows[NAIVE] or seen.stamped else "date"
+        if rows["date"] + rows[TIMESTAMP] == present and self._has_sure_dates(name):
+            return TIMESTAMP if rows[TIMESTAMP] or seen.stamped else "date"
         return FLOAT if role == "continuous" or (role is None and self._mostly(seen)) else TEXT
 
     def _mostly(self, seen: _Evidence) -> bool:
@@ -319,18 +324,19 @@ class Profile:
 
     def _time_type(self, seen: _Evidence) -> str:
         rows = seen.rows
-        if (form := self.options.get("time_format")) == dates.SERIAL:
-            clocked = rows["fraction"] + rows["with comma"] + rows[NAIVE] + seen.stamped
-            return NAIVE if clocked else "date"
-        if form and form != dates.PLAIN and not seen.stamped:
-            return ZONED if "%z" in form else NAIVE if has_clock(form) else "date"
+        if (form := self.options.get("time_format")) == dates.SERIAL_FORMAT:
+            clocked = rows["fraction"] + rows["with comma"] + rows[TIMESTAMP] + seen.stamped
+            return TIMESTAMP if clocked else "date"
+        if form and form != dates.NUMBER_FORMAT and not seen.stamped:
+            return TIMESTAMPTZ if "%z" in form else TIMESTAMP if has_clock(form) else "date"
         if rows["compact"] == rows["present"] > 0 and not form:
             return "date"
         shares = {
-            FLOAT if rows["fraction"] + rows["with comma"] else WHOLE: rows["number"]
+            FLOAT if rows["fraction"] + rows["with comma"] else BIGINT: rows["number"]
             + rows["with comma"],
-            NAIVE if rows[NAIVE] or seen.stamped else "date": rows["date"] + rows[NAIVE],
-            ZONED: rows[ZONED],
+            TIMESTAMP if rows[TIMESTAMP] or seen.stamped else "date": rows["date"]
+            + rows[TIMESTAMP],
+            TIMESTAMPTZ: rows[TIMESTAMPTZ],
             "interval": rows["interval"] + rows["elapsed"],
         }
         return max(shares, key=lambda kind: shares[kind])
@@ -338,19 +344,3 @@ class Profile:
 
 def has_clock(time_format: str) -> bool:
     return any(f"%{code}" in time_format for code in "HIXc")
-
-
-def as_text(values: pa.Array) -> Any:
-    kind = values.type
-    if pa.types.is_duration(kind):
-        count = values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.string())
-        return pc.binary_join_element_wise(count, "microseconds", " ")
-    if pa.types.is_timestamp(kind) and kind.tz:
-        values = values.cast(pa.timestamp(kind.unit, "UTC"))
-    if pa.types.is_floating(kind) and pc.all(pc.equal(values, pc.trunc(values))).as_py():
-        # A gap turns pandas' integers to floats, and Arrow would write a large one as 1e+10.
-        try:
-            values = values.cast(pa.int64())
-        except pa.ArrowInvalid:
-            pass
-    return values.cast(pa.string())

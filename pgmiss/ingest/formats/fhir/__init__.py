@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats import records
+from pgmiss.ingest.batch import Batch, MalformedRow
+from pgmiss.ingest.formats import json_records
 from pgmiss.ingest.formats.fhir.rows import Answers, BadResourceError, Readings
-from pgmiss.ingest.formats.records import Record
-from pgmiss.ingest.raw import Broken, RawTable
+from pgmiss.ingest.formats.json_records import Record
+from pgmiss.ingest.formats.text_files import ending
 
 _BATCH_ROWS = 50_000
 
@@ -29,10 +29,10 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     return {"kind": kind, "subject": "subject", "time_column": "time"}
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     found = (Readings if options["kind"] == "readings" else Answers)(options)
     for place, resource, done in _resources(path, options):
-        if isinstance(resource, Broken):
+        if isinstance(resource, MalformedRow):
             found.broken.append(resource)
             continue
         number = (
@@ -44,11 +44,11 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         try:
             found.add(number, resource)
         except BadResourceError as error:
-            found.broken.append(Broken(number, json.dumps(resource), str(error)))
+            found.broken.append(MalformedRow(number, json.dumps(resource), str(error)))
         except (AttributeError, TypeError, KeyError, IndexError, OverflowError):
             del found.rows[rows:]
             problem = f"is no valid {resource['resourceType'][:40]} of FHIR R4. Correct it."
-            found.broken.append(Broken(number, json.dumps(resource), problem))
+            found.broken.append(MalformedRow(number, json.dumps(resource), problem))
         if len(found.rows) + len(found.broken) >= _BATCH_ROWS:
             yield found.batch(done)
     yield found.batch(1)
@@ -56,27 +56,25 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
 
 def _resources(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
     """Numbered in the order in which they come."""
-    endings = (".json", *records.LINE_ENDINGS)
-    files = (
-        sorted(f for f in path.iterdir() if raw.ending(f) in endings) if path.is_dir() else [path]
-    )
+    endings = (".json", *json_records.LINE_ENDINGS)
+    files = sorted(f for f in path.iterdir() if ending(f) in endings) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} is a folder, with no FHIR files in it. Name a file.")
     number = 0
     for at, file in enumerate(files):
-        for record in records.read(file, options.get("encoding", "utf-8")):
+        for record in json_records.read(file, options.get("encoding", "utf-8")):
             for resource in _unbundled(record.content, record.number, {}, 0):
                 number += 1
                 yield Record(number, resource, (at + record.done) / len(files))
 
 
 def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> Iterator[Any]:
-    if depth > records.MAX_DEPTH:
-        raise records.too_deep(number)
-    if isinstance(resource, Broken):
+    if depth > json_records.MAX_DEPTH:
+        raise json_records.too_deep(number)
+    if isinstance(resource, MalformedRow):
         yield resource
     elif not isinstance(resource, dict) or not isinstance(resource.get("resourceType"), str):
-        yield Broken(number, json.dumps(resource), "is no FHIR resource. Remove it.")
+        yield MalformedRow(number, json.dumps(resource), "is no FHIR resource. Remove it.")
     elif resource["resourceType"] == "Bundle" and isinstance(resource.get("entry", []), list):
         entries = [entry for entry in _current_entries(resource) if "resource" in entry]
         ids = ids | {

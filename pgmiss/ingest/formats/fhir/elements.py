@@ -5,8 +5,8 @@ import zlib
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Any
 
+from pgmiss.ingest.column_names import MAX_NAME_BYTES
 from pgmiss.ingest.parsing import units
-from pgmiss.ingest.raw import MAX_NAME_BYTES
 
 _LOINC = "http://loinc.org"
 _ABSENT = "data-absent-reason"

@@ -8,11 +8,10 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats import records
+from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, MalformedRow, Metadata, Remark
+from pgmiss.ingest.formats import json_records
 from pgmiss.ingest.formats.fhir import elements, modifiers
 from pgmiss.ingest.parsing import units
-from pgmiss.ingest.raw import DAY_END, WITHDRAWN, Broken, Described, RawTable, Remark
 
 _VOID = ("entered-in-error", "cancelled")
 _OTHERS = "neither Observation nor QuestionnaireResponse"
@@ -31,17 +30,17 @@ class _Rows:
         self._zone = ZoneInfo(options.get("timezone") or "UTC")
         stored = options["stored"] if options.get("appending") else {}
         self._units = {name: row.unit for name, row in stored.items() if row.unit}
-        self._described = Described()
+        self._described = Metadata()
         self._start()
 
     def _start(self) -> None:
         self.rows: list[tuple[Any, ...]] = []
-        self.broken: list[Broken] = []
+        self.broken: list[MalformedRow] = []
         self._remarks: Counter[Remark] = Counter()
 
-    def batch(self, done: float) -> RawTable:
-        facts = {"described": self._described, "broken": self.broken, "remarks": self._remarks}
-        table = raw.from_rows(self.columns, self.rows, done=done, **facts)
+    def batch(self, done: float) -> Batch:
+        facts = {"metadata": self._described, "malformed": self.broken, "remarks": self._remarks}
+        table = Batch.from_rows(self.columns, self.rows, progress=done, **facts)
         self._start()
         return table
 
@@ -180,8 +179,8 @@ class Answers(_Rows):
         self, parent: dict[str, Any], form: str, repeat: str, number: str, depth: int
     ) -> Iterator[tuple[str, str | None]]:
         """Questionnaires share linkIds such as 1, so a question's name has its questionnaire's."""
-        if depth > records.MAX_DEPTH:
-            raise records.too_deep(number)
+        if depth > json_records.MAX_DEPTH:
+            raise json_records.too_deep(number)
         times = Counter[str]()
         for item in parent.get("item", ()):
             times[link := item["linkId"]] += 1

@@ -8,12 +8,11 @@ from typing import Any
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
+from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.formats.redcap import dictionary, identifiers
 from pgmiss.ingest.formats.redcap.dictionary import Field
 from pgmiss.ingest.formats.redcap.export import STRUCTURE
 from pgmiss.ingest.formats.redcap.project import Project
-from pgmiss.ingest.raw import RawTable
 
 _MAX_CELLS = 50_000_000
 
@@ -38,14 +37,14 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     } | ({"identifiers": asked} if asked else {})
 
 
-def unasked(options: Mapping[str, Any]) -> list[str]:
+def excluded_identifiers(options: Mapping[str, Any]) -> list[str]:
     """The columns of the identifiers that are not in `options`, as `defaults` has settled them."""
     marked = identifiers.marked(_fields(options))
     asked = options.get("identifiers", ())
     return [name for field in marked if field.name not in asked for name in field.columns]
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     """The export is held whole, since a row's meaning depends on its record's other rows."""
     fields = _fields(options)
     names = {*keys, *STRUCTURE, *(n for f in fields for n in (*f.columns, f"{f.form}_complete"))}
@@ -62,16 +61,16 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
     yield Project(parts, fields, options).table()
 
 
-def _parts(path: Path, names: Collection[str], options: Mapping[str, Any]) -> list[RawTable]:
+def _parts(path: Path, names: Collection[str], options: Mapping[str, Any]) -> list[Batch]:
     parts, cells = [], 0
     for part in dictionary.table_reader(path).batches(path, (), options):
-        parts.append(raw.respelled(part, names))
+        parts.append(part.respelled(names))
         if (cells := cells + len(part) * len(part.columns)) > _MAX_CELLS:
             raise InputError(f"The export has over {_MAX_CELLS:,} cells. Export fewer instruments.")
     return parts
 
 
-def _was_saved_by_r(parts: list[RawTable], fields: list[Field]) -> bool:
+def _was_saved_by_r(parts: list[Batch], fields: list[Field]) -> bool:
     """REDCap leaves a blank empty. R writes NA for it, and puts the choice NA in quotes."""
     columns = [each for part in parts for each in part.columns.items()]
     with_na = {name for name, column in columns if pc.equal(column, "NA").true_count}

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from pgmiss.ingest.formats.records import MAX_DEPTH
+from pgmiss.ingest.formats.json_records import MAX_DEPTH
 from pgmiss.ingest.formats.redcap.dictionary import box
 
 EVENT = "redcap_event_name"

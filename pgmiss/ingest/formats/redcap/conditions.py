@@ -6,11 +6,12 @@ from contextlib import suppress
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.formats.records import MAX_DEPTH
+from pgmiss.ingest.batch import Metadata
+from pgmiss.ingest.column_names import MAX_NAME_BYTES
+from pgmiss.ingest.formats.json_records import MAX_DEPTH
 from pgmiss.ingest.formats.redcap.branching import EVENT, Comparison, Logic, UnsupportedError
 from pgmiss.ingest.formats.redcap.dictionary import Field
 from pgmiss.ingest.formats.redcap.export import Column, Export, Rows
-from pgmiss.ingest.raw import MAX_NAME_BYTES, Described
 
 _MAX_LENGTH = 1500
 # One with a leading zero is stored as text.
@@ -28,7 +29,7 @@ class Conditions:
     def __init__(
         self,
         export: Export,
-        described: Described,
+        described: Metadata,
         held: Collection[str],
         options: Mapping[str, Any],
     ) -> None:

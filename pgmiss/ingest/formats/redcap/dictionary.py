@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats import delimited, spreadsheets
+from pgmiss.ingest.column_names import check_width
+from pgmiss.ingest.formats import delimited, excel
 
 # Each of a field's traits, and how its column's name begins in the two layouts.
 _HEADERS = {
@@ -103,7 +103,7 @@ def plain(label: str) -> str:
 
 
 def table_reader(path: Path) -> Any:
-    return spreadsheets if path.suffix.lower() == ".xlsx" else delimited
+    return excel if path.suffix.lower() == ".xlsx" else delimited
 
 
 def read(path: Path, encoding: str) -> list[Field]:
@@ -115,8 +115,10 @@ def read(path: Path, encoding: str) -> list[Field]:
             for trait, starts in _HEADERS.items()
             if name.casefold().replace("_", " ").startswith(starts)
         }
-        if table.broken:
-            raise InputError(f"{path}, row {table.broken[0].number} {table.broken[0].problem}")
+        if table.malformed:
+            raise InputError(
+                f"{path}, row {table.malformed[0].number} {table.malformed[0].problem}"
+            )
         if not {"name", "form", "type", "listed", "logic"} <= found.keys():
             raise InputError(f"{path} is no REDCap data dictionary. Download it from the project.")
         cells = {
@@ -125,7 +127,7 @@ def read(path: Path, encoding: str) -> list[Field]:
         fields += [
             Field(**{trait: cells[trait][at] for trait in cells}) for at in range(len(table))
         ]
-        raw.check_width(len(fields), raw.MAX_FILE_COLUMNS)
+        check_width(len(fields))
     if not fields:
         raise InputError(f"{path} has no field. Download it from the project again.")
     return [field for field in fields if field.name and field.type != "descriptive"] or fields

@@ -8,10 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.column_names import fold_name
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.formats.redcap.branching import EVENT, Gate, Logic, UnsupportedError
 from pgmiss.ingest.formats.redcap.dictionary import Field, box
-from pgmiss.ingest.raw import RawTable, plain_name
 from pgmiss.settings.options import CODES
 
 Column: TypeAlias = "pd.Series[Any]"
@@ -29,10 +30,10 @@ class Export:
     """`cells` has each column as text, by its name. `options` are those of `load`."""
 
     def __init__(
-        self, parts: Sequence[RawTable], fields: list[Field], options: Mapping[str, Any]
+        self, parts: Sequence[Batch], fields: list[Field], options: Mapping[str, Any]
     ) -> None:
         self._options, subject = options, options["subject"]
-        index = pd.Index(pa.concat_arrays([part.numbers for part in parts]).to_numpy())
+        index = pd.Index(pa.concat_arrays([part.row_numbers for part in parts]).to_numpy())
         # A dictionary, since a DataFrame is slow to change a column at a time.
         self.cells: dict[str, Column] = {
             name: pd.Series(pa.chunked_array([p.columns[name] for p in parts]), index, dtype="str")
@@ -114,13 +115,13 @@ class Export:
     def _code_boxes(self) -> dict[str, str]:
         """The columns that are no choice of their checkbox field, each with that field. REDCap
         writes one for each missing data code."""
-        boxed = {plain_name(f.name): f.name for f in self.fields if f.type == "checkbox"}
+        boxed = {fold_name(f.name): f.name for f in self.fields if f.type == "checkbox"}
         statuses = {f"{field.form}_complete" for field in self.fields}
         # Other programs change the case of a name, and run its underscores together.
         owners = {
-            name: plain_name(name.partition("___")[0])
+            name: fold_name(name.partition("___")[0])
             if "___" in name
-            else plain_name(name).rpartition(" ")[0]
+            else fold_name(name).rpartition(" ")[0]
             for name in self.cells.keys() - self.field_of.keys() - statuses
         }
         return {name: boxed[owner] for name, owner in owners.items() if owner in boxed}

@@ -9,21 +9,21 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
+from pgmiss.ingest.arrays import unchunked
+from pgmiss.ingest.batch import Batch, Metadata, Remark
 from pgmiss.ingest.formats.redcap import branching, times
 from pgmiss.ingest.formats.redcap.branching import EVENT, UnsupportedError
 from pgmiss.ingest.formats.redcap.conditions import Conditions
 from pgmiss.ingest.formats.redcap.dictionary import Field
 from pgmiss.ingest.formats.redcap.export import INSTANCE, INSTRUMENT, Column, Export, Rows
 from pgmiss.ingest.formats.redcap.identifiers import Identifiers
-from pgmiss.ingest.raw import Described, RawTable, Remark
 
 _TYPE_OPTIONS = ("categorical", "ordinal", "continuous", "carry")
 
 
 class Project:
     def __init__(
-        self, parts: Sequence[RawTable], fields: list[Field], options: Mapping[str, Any]
+        self, parts: Sequence[Batch], fields: list[Field], options: Mapping[str, Any]
     ) -> None:
         self._parts, self._options = parts, options
         self._export = export = Export(parts, fields, options)
@@ -35,13 +35,13 @@ class Project:
         self._forms = set(options.get("forms", forms))
         self._answered = {form: export.answered(form) for form in forms}
         self._identifiers = Identifiers(fields, export.cells, options)
-        self._described, self._skip_if = Described(), dict[str, list[str]]()
+        self._described, self._skip_if = Metadata(), dict[str, list[str]]()
         self._remarks = Counter(map(Remark, self._identifiers.remarks()))
         held = {*options.get("variables", ())}
         held |= {*options["stored"]} if options.get("appending") else set()
         self._conditions = Conditions(export, self._described, held, options)
 
-    def table(self) -> RawTable:
+    def table(self) -> Batch:
         export = self._export
         for field in export.fields:
             if field.form in self._forms:
@@ -73,20 +73,20 @@ class Project:
                 columns.setdefault(name, column)
         return columns | self._conditions.columns()
 
-    def _finished(self, columns: dict[str, Column], used: Rows) -> RawTable:
-        broken = [row for part in self._parts for row in part.broken]
+    def _finished(self, columns: dict[str, Column], used: Rows) -> Batch:
+        broken = [row for part in self._parts for row in part.malformed]
         if self._identifiers.left_out:
             # Nothing tells which of its cells are the identifiers.
             broken = [row._replace(text="") for row in broken]
         return replace(
             self._parts[0],
-            columns={n: raw.whole(pa.array(c[used])).cast(pa.string()) for n, c in columns.items()},
-            numbers=pa.array(used.index[used]),
-            described={n: self._described.get(n, {"type": "carried"}) for n in list(columns)[2:]},
-            broken=broken,
+            columns={n: unchunked(pa.array(c[used])).cast(pa.string()) for n, c in columns.items()},
+            row_numbers=pa.array(used.index[used]),
+            metadata={n: self._described.get(n, {"type": "carried"}) for n in list(columns)[2:]},
+            malformed=broken,
             remarks=self._remarks,
-            done=1,
-            kept=None,
+            progress=1,
+            filtered_positions=None,
         )
 
     def _read(self, field: Field) -> None:

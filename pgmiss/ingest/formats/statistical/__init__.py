@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyreadstat
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats import typed
+from pgmiss.ingest.batch import Batch, Metadata
+from pgmiss.ingest.column_names import clean_names
+from pgmiss.ingest.formats import columnar
 from pgmiss.ingest.formats.statistical import date_formats
-from pgmiss.ingest.raw import Described, RawTable
 
 _CHUNK_CELLS = 5_000_000
 _READERS: dict[str, Any] = {
@@ -35,7 +35,7 @@ _NO_ANSWER = {
 }
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     path.stat()
     try:
         yield from _batches(path, options)
@@ -46,7 +46,7 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         ) from None
 
 
-def _batches(path: Path, options: Mapping[str, Any]) -> Iterator[RawTable]:
+def _batches(path: Path, options: Mapping[str, Any]) -> Iterator[Batch]:
     # The library knows only some of the formats for dates.
     suffix, given = path.suffix.lower(), dict[str, Any](disable_datetime_conversion=True)
     if "encoding" in options and suffix != ".por":
@@ -54,7 +54,7 @@ def _batches(path: Path, options: Mapping[str, Any]) -> Iterator[RawTable]:
     if suffix not in (".por", ".xpt"):
         given["user_missing"] = True
     about = _READERS[suffix](path, metadataonly=True, **given)[1]
-    raw.check_names(about.column_names)
+    clean_names(about.column_names)
     labels = dict(about.variable_value_labels)
     if "dictionary" in options:
         formats = pyreadstat.read_sas7bcat(options["dictionary"])[1].value_labels
@@ -68,10 +68,10 @@ def _batches(path: Path, options: Mapping[str, Any]) -> Iterator[RawTable]:
         frame.index = pd.RangeIndex(first + 1, first + len(frame) + 1)
         for each in variables:
             frame[each.name] = each.read(frame[each.name], chunk.missing_user_values)
-        described: Described = {each.name: each.described() for each in variables}
-        for table in typed.frame_batches(frame):
-            done = (first + table.done * len(frame)) / (about.number_rows or float("inf"))
-            yield replace(table, described=described, done=done)
+        described: Metadata = {each.name: each.described() for each in variables}
+        for table in columnar.frame_batches(frame):
+            done = (first + table.progress * len(frame)) / (about.number_rows or float("inf"))
+            yield replace(table, metadata=described, progress=done)
         if len(frame) < size or first + size == about.number_rows:
             return
 

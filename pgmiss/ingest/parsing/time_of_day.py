@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.parsing.profile import as_text
-from pgmiss.ingest.raw import RawTable, is_text, matches
+from pgmiss.ingest.arrays import as_text, is_text, matches
+from pgmiss.ingest.batch import Batch
 
 
-def with_time_of_day(table: RawTable, day: str, clock: str) -> RawTable:
+def with_time_of_day(table: Batch, day: str, clock: str) -> Batch:
     """With the column `clock` joined to the dates in `day`."""
     dates = pc.replace_substring_regex(as_text(table.columns[day]), r"[T ]00:00(:00(\.0+)?)?$", "")
     joined = pc.binary_join_element_wise(dates, as_text(table.columns[clock]), " ")
@@ -28,7 +28,7 @@ class Midnight:
         self._first_hours: dict[object, int] = {}
         self._last: tuple[object, int] = (None, 0)
 
-    def check(self, table: RawTable, subject: str, time: str) -> None:
+    def check(self, table: Batch, subject: str, time: str) -> None:
         times = table.columns[time]
         times = as_text(times) if pa.types.is_time(times.type) else times
         if (

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.raw import Broken, RawTable
+from pgmiss.ingest.batch import BATCH_CELLS, Batch, MalformedRow
+from pgmiss.ingest.column_names import check_width, clean_names
+from pgmiss.ingest.formats.text_files import ending, open_text
 
 LINE_ENDINGS = (".jsonl", ".ndjson")
 MAX_DEPTH = 32
@@ -19,7 +20,7 @@ _PLAIN = frozenset((str, type(None)))
 
 class Record(NamedTuple):
     number: int
-    content: Any  # a Broken, if the line is not JSON
+    content: Any  # a MalformedRow, if the line is not JSON
     done: float
 
 
@@ -37,8 +38,8 @@ _DECODER = json.JSONDecoder(
 
 def read(path: Path, encoding: str) -> Iterator[Record]:
     """Each line, or else the whole document. A list gives its items."""
-    with raw.open_text(path, encoding) as opened:
-        if raw.ending(path) in LINE_ENDINGS:
+    with open_text(path, encoding) as opened:
+        if ending(path) in LINE_ENDINGS:
             done = 0.0
             for number, line in enumerate(iter(lambda: _within(opened.file.readline), ""), 1):
                 done = opened.done if number % 1000 == 1 else done
@@ -50,7 +51,7 @@ def read(path: Path, encoding: str) -> Iterator[Record]:
         if opened.size > _MAX_DOCUMENT:
             raise _too_long()
         document = _parsed(1, _within(opened.file.read).removeprefix("\ufeff"))
-    if isinstance(document, Broken):
+    if isinstance(document, MalformedRow):
         raise InputError(f"{path} {document.problem} With a record on each line, name it .jsonl.")
     items = document if isinstance(document, list) else [document]
     yield from (Record(at, item, at / len(items)) for at, item in enumerate(items, 1))
@@ -71,7 +72,7 @@ def _parsed(number: int, text: str) -> Any:
     try:
         return _DECODER.decode(text)
     except ValueError as error:
-        return Broken(number, text, f"is not JSON: {error}. Correct it.")
+        return MalformedRow(number, text, f"is not JSON: {error}. Correct it.")
     except RecursionError:
         raise too_deep(number) from None
 
@@ -80,31 +81,31 @@ def too_deep(number: int | str) -> InputError:
     return InputError(f"Record {number} is nested over {MAX_DEPTH} deep. Flatten it.")
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     """A nested object gives columns such as vitals.pulse. A list stays text."""
     encoding, found, kept = options.get("encoding", "utf-8"), dict[str, Any](), list[Record]()
     # Any record may be the first to have a column.
     for at, record in enumerate(_flattened(path, encoding)):
         if isinstance(record.content, dict) and not record.content.keys() <= found.keys():
             found |= record.content
-            raw.check_width(len(found), raw.MAX_FILE_COLUMNS)
+            check_width(len(found))
         kept.append(record)
         if not (small := at * max(len(found), 10) < _KEPT_CELLS):
             kept.clear()
     if not found:
         raise InputError(f"{path} has no JSON object. It needs one for each row.")
-    names = raw.check_names(list(found))
+    names = clean_names(list(found))
     records = iter(kept) if small else _flattened(path, encoding)
-    while part := list(islice(records, raw.BATCH_CELLS // max(len(names), 10))):
+    while part := list(islice(records, BATCH_CELLS // max(len(names), 10))):
         rows, broken = [], []
         for number, content, _ in part:
             if isinstance(content, dict):
                 rows.append([number, *map(content.get, found)])
-            elif isinstance(content, Broken):
+            elif isinstance(content, MalformedRow):
                 broken.append(content)
             else:
-                broken.append(Broken(number, json.dumps(content), "is no object. Remove it."))
-        yield raw.from_rows(names, rows, broken=broken, done=part[-1].done)
+                broken.append(MalformedRow(number, json.dumps(content), "is no object. Remove it."))
+        yield Batch.from_rows(names, rows, malformed=broken, progress=part[-1].done)
 
 
 def _flattened(path: Path, encoding: str) -> Iterator[Record]:

@@ -11,21 +11,21 @@ import pyarrow.compute as pc
 
 from pgmiss.core.panel import MAX_MAGNITUDE
 from pgmiss.errors import InputError
+from pgmiss.ingest.arrays import as_text, matches, true_indices
+from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.parsing import dates, numbers
 from pgmiss.ingest.parsing.numbers import NUMBER, Marks
 from pgmiss.ingest.parsing.profile import (
+    BIGINT,
     ELAPSED,
-    EXACT,
     FLOAT,
-    NAIVE,
-    WHOLE,
-    ZONED,
+    NUMERIC,
+    TIMESTAMP,
+    TIMESTAMPTZ,
     Distinct,
     Profile,
-    as_text,
     has_clock,
 )
-from pgmiss.ingest.raw import RawTable, matches, rows_of
 from pgmiss.ingest.report import BadRows
 
 
@@ -40,38 +40,40 @@ _STAMP = dates.ISO_DATE + dates.ISO_CLOCK
 _FORMS = {
     "smallint": _Form(r"^-?\d{1,5}$", pa.int16(), "a small whole number"),
     "integer": _Form(r"^-?\d{1,10}$", pa.int32(), "a whole number"),
-    WHOLE: _Form(r"^-?\d{1,19}$", pa.int64(), "a whole number"),
+    BIGINT: _Form(r"^-?\d{1,19}$", pa.int64(), "a whole number"),
     FLOAT: _Form(NUMBER, pa.float64(), "a number"),
     "real": _Form(NUMBER, pa.float32(), "a number"),
-    EXACT: _Form(NUMBER, pa.float64(), "a number"),
+    NUMERIC: _Form(NUMBER, pa.float64(), "a number"),
     "boolean": _Form(r"(?i)^(true|false)$", pa.bool_(), "true or false"),
     "date": _Form(f"^{dates.ISO_DATE}$", pa.date32(), "a date such as 2024-01-31"),
-    NAIVE: _Form(
+    TIMESTAMP: _Form(
         f"^({dates.ISO_DATE}|{_STAMP})$", pa.timestamp("us"), "a time such as 2024-01-31 08:30"
     ),
-    ZONED: _Form(
+    TIMESTAMPTZ: _Form(
         f"^{_STAMP}{dates.ISO_ZONE}$",
         pa.timestamp("us", "UTC"),
         "a time with an offset, such as +01:00",
     ),
     "interval": _Form(r"^-?\d{1,18} microseconds$", None, "a length of time, such as 47:59"),
 }
-NUMBER_TYPES = ("smallint", "integer", WHOLE, FLOAT, "real", EXACT)
+NUMBER_TYPES = ("smallint", "integer", BIGINT, FLOAT, "real", NUMERIC)
 _KEYS = ("subject", "time")
 # The years 1927 to 2173, and so no day of a study. A mark after five digits is a decimal one.
 _SERIAL = r"^[1-9]\d{4}([.,]\d+)?$"
 
 
 def convert(
-    table: RawTable, name: str, role: str | None, kind: str, profile: Profile, stored: bool = False
+    table: Batch, name: str, role: str | None, kind: str, profile: Profile, stored: bool = False
 ) -> pa.Array:
     """The column in Arrow's type for `kind`, or as text where there is none. With `stored`, `kind`
     is that of an existing table. Raises BadRows."""
     column = table.columns[name]
     if not column.null_count or role not in _KEYS:
-        if pa.types.is_timestamp(column.type) and kind == (ZONED if column.type.tz else NAIVE):
+        if pa.types.is_timestamp(column.type) and kind == (
+            TIMESTAMPTZ if column.type.tz else TIMESTAMP
+        ):
             return column.cast(_FORMS[kind].arrow, safe=False)
-        if kind == WHOLE and column.type == pa.int64():
+        if kind == BIGINT and column.type == pa.int64():
             return column
         if kind == FLOAT and role not in _KEYS:
             marks = profile.marks(name, table)
@@ -87,7 +89,7 @@ def convert(
 
 class _Column(Distinct):
     def __init__(
-        self, table: RawTable, name: str, role: str | None, profile: Profile, stored: bool
+        self, table: Batch, name: str, role: str | None, profile: Profile, stored: bool
     ) -> None:
         super().__init__(table, name)
         self._role, self._profile, self._stored = role, profile, stored
@@ -97,7 +99,7 @@ class _Column(Distinct):
         rows = distinct.take(self.picks)
         if self._role in _KEYS and rows.null_count:
             problem = "is empty. Every row needs a subject and a time: fill it in."
-            raise BadRows(self.table, self.name, rows_of(rows.is_null()), problem)
+            raise BadRows(self.table, self.name, true_indices(rows.is_null()), problem)
         return rows
 
     def _as_text(self) -> pa.Array:
@@ -137,7 +139,7 @@ class _Column(Distinct):
                 pc.greater(pc.abs(parsed), MAX_MAGNITUDE),
                 f"is infinite, or beyond {MAX_MAGNITUDE:g}. Correct it, or leave it empty.",
             )
-        return text if kind == EXACT else parsed
+        return text if kind == NUMERIC else parsed
 
     def _normalised(self, kind: str) -> pa.Array:
         if kind in NUMBER_TYPES:
@@ -151,7 +153,7 @@ class _Column(Distinct):
                     "another subject. Load all rows with --replace, which keeps such ids as text.",
                 )
             plain = marks.plain(self.values)
-            if kind in (FLOAT, "real", EXACT):
+            if kind in (FLOAT, "real", NUMERIC):
                 return plain
             return pc.replace_substring_regex(plain, r"^\+?(-?\d+)(\.0*)?$", r"\1")
         if kind == "interval":
@@ -165,9 +167,11 @@ class _Column(Distinct):
 
     def _in_iso(self) -> pa.Array:
         form, given = self._profile.options.get("time_format"), self.table.columns[self.name]
-        is_formatted = form and form != dates.PLAIN and not pa.types.is_temporal(given.type)
+        is_formatted = form and form != dates.NUMBER_FORMAT and not pa.types.is_temporal(given.type)
         if is_formatted and self._role in ("time", "end"):
-            return self._from_serials() if form == dates.SERIAL else self._by_format(str(form))
+            return (
+                self._from_serials() if form == dates.SERIAL_FORMAT else self._by_format(str(form))
+            )
         if not matches(self.values, dates.ISO).false_count:
             return self.values
         return dates.Written(self.values).in_iso(self._profile.date_order(self.name))
@@ -217,16 +221,15 @@ class _Column(Distinct):
                 f"{problem}Its marks could be for decimals or for thousands: give the decimal "
                 "one, with --decimal , or --decimal . as the case is.",
             )
-        if kind in ("date", NAIVE) and self._role in ("time", "end"):
+        if kind in ("date", TIMESTAMP) and self._role in ("time", "end"):
             self._refuse_any(
                 pc.and_(wrong, matches(self.text, _SERIAL)),
                 f"{problem}If it is a spreadsheet's number for one, give --time-format "
-                f"{dates.SERIAL}.",
+                f"{dates.SERIAL_FORMAT}.",
             )
         elif self._role in ("time", "end") and matches(self.text, _SERIAL).true_count:
-            problem += (
-                f"If the numbers are a spreadsheet's dates, give --time-format {dates.SERIAL}. "
-            )
+            problem += f"If the numbers are a spreadsheet's dates, give "
+            problem += f"--time-format {dates.SERIAL_FORMAT}. "
         if self._stored:
             problem += "Correct it, or load all rows with --replace, which chooses the types anew."
         elif self._role in ("time", "end"):
@@ -241,7 +244,7 @@ class _Column(Distinct):
 
     def _refuse_any(self, wrong: pa.BooleanArray, problem: str) -> None:
         if wrong.true_count:
-            raise BadRows(self.table, self.name, rows_of(wrong.take(self.picks)), problem)
+            raise BadRows(self.table, self.name, true_indices(wrong.take(self.picks)), problem)
 
 
 def _unparsable(text: pa.Array, kind: pa.DataType) -> np.ndarray:

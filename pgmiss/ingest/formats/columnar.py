@@ -9,14 +9,15 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.raw import Described, RawTable
+from pgmiss.ingest.arrays import is_text, unchunked
+from pgmiss.ingest.batch import BATCH_CELLS, Batch, Metadata
+from pgmiss.ingest.column_names import clean_names
 
 
-def frame_batches(frame: pd.DataFrame) -> Iterator[RawTable]:
+def frame_batches(frame: pd.DataFrame) -> Iterator[Batch]:
     frame = frame.reset_index([name for name in frame.index.names if name and name not in frame])
-    names = raw.check_names([str(name) for name in frame.columns])
-    size = max(raw.BATCH_CELLS // max(len(names), 1), 1)
+    names = clean_names([str(name) for name in frame.columns])
+    size = max(BATCH_CELLS // max(len(names), 1), 1)
     for first in range(0, max(len(frame), 1), size):
         part = frame.iloc[first : first + size]
         columns = [_from_series(each) for _, each in part.items()]
@@ -24,28 +25,28 @@ def frame_batches(frame: pd.DataFrame) -> Iterator[RawTable]:
         yield _table(names, columns, np.asarray(index), (first + len(part)) / max(len(frame), 1))
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     from pyarrow import parquet
 
     with parquet.ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
-        checked, done, rows = raw.check_names(names), 0, file.metadata.num_rows
-        parts = file.iter_batches(raw.BATCH_CELLS // max(len(names), 1), columns=names)
+        checked, done, rows = clean_names(names), 0, file.metadata.num_rows
+        parts = file.iter_batches(BATCH_CELLS // max(len(names), 1), columns=names)
         for part in parts if rows else [file.read(names)]:
             first, done = done + 1, done + len(part)
             yield _table(checked, part.columns, np.arange(first, done + 1), done / max(rows, 1))
 
 
-def _table(names: list[str], given: list[Any], numbers: np.ndarray, done: float) -> RawTable:
-    columns, described = {}, Described()
-    for name, column in zip(names, map(raw.whole, given), strict=True):
+def _table(names: list[str], given: list[Any], numbers: np.ndarray, done: float) -> Batch:
+    columns, described = {}, Metadata()
+    for name, column in zip(names, map(unchunked, given), strict=True):
         if pa.types.is_dictionary(column.type):
-            if column.type.ordered and raw.is_text(column.type.value_type):
+            if column.type.ordered and is_text(column.type.value_type):
                 described[name] = {"type": "ordinal", "levels": column.dictionary.to_pylist()}
             column = column.dictionary_decode()
-        plain = raw.is_text(column.type) or column.type == pa.null()
+        plain = is_text(column.type) or column.type == pa.null()
         columns[name] = column.cast(pa.string()) if plain else column
-    return RawTable(columns, pa.array(numbers), described=described, done=done)
+    return Batch(columns, pa.array(numbers), metadata=described, progress=done)
 
 
 def _from_series(column: "pd.Series[Any]") -> pa.Array:

@@ -13,9 +13,10 @@ from typing import Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.parsing.dates import SERIAL
-from pgmiss.ingest.raw import RawTable
+from pgmiss.ingest.batch import BATCH_CELLS, Batch
+from pgmiss.ingest.column_names import match_names, require_columns
+from pgmiss.ingest.formats.headers import TITLE_ROWS, find_header, under_header
+from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
 
 _MAX_BYTES = 4 << 30
 _MAX_CELLS = 100_000_000
@@ -24,10 +25,10 @@ _EXTENT = re.compile(rb'<(?:\w+:)?dimension ref="(?:\w+:)?([A-Z]{1,3})(\d{1,7})"
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     if path.suffix.lower() != ".xls":
         _check_archive(path)
-        if options.get("time_format") == SERIAL:
+        if options.get("time_format") == SERIAL_FORMAT:
             _check_origin(path)
     try:
         with CalamineWorkbook.from_filelike(file := path.open("rb")) as book, file:
@@ -69,8 +70,8 @@ def _check_origin(path: Path) -> None:
     with zipfile.ZipFile(path) as archive, archive.open("xl/workbook.xml") as part:
         if re.search(rb'date1904="(1|true)"', part.read(1 << 22)):
             raise InputError(
-                f"{path} counts its days from 1904, and --time-format {SERIAL} from 1900. Give the "
-                "cells a date's format, and leave the option out."
+                f"{path} counts its days from 1904, and --time-format {SERIAL_FORMAT} from 1900. "
+                "Give the cells a date's format, and leave the option out."
             )
 
 
@@ -84,18 +85,16 @@ def _choose(
     found, likeliest = [], list[str]()
     for name in [wanted] if wanted else book.sheet_names:
         sheet = book.get_sheet_by_name(name, load_merged_cells=True)
-        rows = [
-            [(_text(c) or "").strip() for c in row] for row in _cells(sheet, raw.TITLE_ROWS + 1)
-        ]
-        if (above := raw.find_header(rows, keys)) is not None:
+        rows = [[(_text(c) or "").strip() for c in row] for row in _cells(sheet, TITLE_ROWS + 1)]
+        if (above := find_header(rows, keys)) is not None:
             found.append((sheet, above, rows[above]))
-        elif (above := raw.find_header(rows, ())) is not None:
+        elif (above := find_header(rows, ())) is not None:
             likeliest = max(likeliest, rows[above], key=len)
     if len(found) > 1:
         names = ", ".join(sheet.name for sheet, _, _ in found)
         raise InputError(f"Several sheets have data: {names}. Name one with --sheet.")
     if not found:
-        raw.require(keys if likeliest else (), raw.spelled(likeliest, keys))
+        require_columns(keys if likeliest else (), match_names(likeliest, keys))
         raise InputError("The workbook is empty. It needs a header, and rows under it.")
     return found[0]
 
@@ -107,7 +106,7 @@ def _cells(sheet: CalamineSheet, most: int | None = None) -> Iterator[list[Any]]
 
 def _rows(
     sheet: CalamineSheet, above: int, header: list[str], missing: str | None
-) -> Iterator[RawTable]:
+) -> Iterator[Batch]:
     assert sheet.start
     assert sheet.end
     # A cell that is merged down several rows holds for each of them.
@@ -119,7 +118,7 @@ def _rows(
     remembered = lru_cache(1 << 16)(_text)
     places = [str(at) for at in range(len(header))]
     cells, before, first = islice(enumerate(_cells(sheet)), above + 1, None), list[Any](), True
-    while (part := list(islice(cells, raw.BATCH_CELLS // len(header) + 1))) or first:
+    while (part := list(islice(cells, BATCH_CELLS // len(header) + 1))) or first:
         rows, first = [], False
         for at, row in part:
             texts = [
@@ -131,8 +130,8 @@ def _rows(
             if any(text and not text.isspace() for text in texts):
                 rows.append([at + 1, *texts])
             before = texts
-        table = raw.from_rows(places, rows, done=part[-1][0] / sheet.end[0] if part else 1)
-        yield replace(table, columns=raw.under_header(header, list(table.columns.values())))
+        table = Batch.from_rows(places, rows, progress=part[-1][0] / sheet.end[0] if part else 1)
+        yield replace(table, columns=under_header(header, list(table.columns.values())))
 
 
 def _text(cell: Any, missing: str | None = "NA") -> str | None:

@@ -10,10 +10,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.parsing.columns import convert
-from pgmiss.ingest.parsing.dates import SERIAL
-from pgmiss.ingest.parsing.profile import FLOAT, NAIVE, ZONED, Profile
-from pgmiss.ingest.raw import RawTable, matches, rows_of
+from pgmiss.ingest.arrays import matches, true_indices
+from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.parsing.conversion import convert
+from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
+from pgmiss.ingest.parsing.profile import FLOAT, TIMESTAMP, TIMESTAMPTZ, Profile
 from pgmiss.ingest.report import BadRows
 
 _UTC = pa.timestamp("us", "UTC")
@@ -34,14 +35,14 @@ class Clock:
     kind: str | None = None
     _written: dict[str, str] = field(default_factory=dict)
 
-    def read(self, table: RawTable) -> dict[str, pa.Array]:
+    def read(self, table: Batch) -> dict[str, pa.Array]:
         """For each row: `start`, `finish`, `day_end` if it has only a date, and whether its
         local time comes `twice` or is `skipped` as the clocks change."""
         start = self._column(table, self.column, "time")
         finish = day_end = pa.nulls(len(table), start.type)
         if self.end_column:
             finish = self._column(table, self.end_column, "end")
-        if self.kind in (NAIVE, ZONED) and self._written[self.column] == "date":
+        if self.kind in (TIMESTAMP, TIMESTAMPTZ) and self._written[self.column] == "date":
             day_end = pc.add(start, _DAY)
         changes = self._clock_changes(table, start)
         start, finish, day_end = (self._placed(table, each) for each in (start, finish, day_end))
@@ -49,10 +50,10 @@ class Clock:
             finish = pc.coalesce(finish, self._end_after(table, start))
         if (backwards := pc.less(finish, start)).true_count:
             problem = "ends before it starts. Correct it."
-            raise BadRows(table, str(self.end_column), rows_of(backwards), problem)
+            raise BadRows(table, str(self.end_column), true_indices(backwards), problem)
         return {"start": start, "finish": finish, "day_end": day_end, **changes}
 
-    def _column(self, table: RawTable, name: str, role: str) -> pa.Array:
+    def _column(self, table: Batch, name: str, role: str) -> pa.Array:
         given = table.columns[name]
         if role == "end" and given.null_count == len(given):
             return pa.nulls(len(given))
@@ -69,37 +70,37 @@ class Clock:
                 profile.add(sample.select([name]))
             written = profile.sql_type(name)
             self._written[name] = (
-                written if written in ("date", NAIVE, ZONED, "interval") else FLOAT
+                written if written in ("date", TIMESTAMP, TIMESTAMPTZ, "interval") else FLOAT
             )
             self._settle(name)
         self._check_offsets(name, given)
         # A later batch may have times of day.
-        kind = NAIVE if self._written[name] == "date" else self._written[name]
+        kind = TIMESTAMP if self._written[name] == "date" else self._written[name]
         times = convert(table, name, role, kind, self.profile)
         if (
             self._written[name] == "date"
             and pc.not_equal(times, pc.floor_temporal(times, unit="day")).true_count
         ):
-            self._written[name] = NAIVE
+            self._written[name] = TIMESTAMP
         return times
 
     def _settle(self, name: str) -> None:
-        written = NAIVE if self._written[name] == "date" else self._written[name]
+        written = TIMESTAMP if self._written[name] == "date" else self._written[name]
         local = self.zone or self.zone_column
-        self.kind = self.kind or (ZONED if written == NAIVE and local else written)
-        if written == FLOAT and self.kind in (NAIVE, ZONED):
+        self.kind = self.kind or (TIMESTAMPTZ if written == TIMESTAMP and local else written)
+        if written == FLOAT and self.kind in (TIMESTAMP, TIMESTAMPTZ):
             raise InputError(
                 f"Column {name!r} holds numbers, and the dataset's times are dates. Write them "
-                f"alike; or if they are a spreadsheet's dates, give --time-format {SERIAL}."
+                f"alike; or if they are a spreadsheet's dates, give --time-format {SERIAL_FORMAT}."
             )
-        if written != self.kind and (written, self.kind) != (NAIVE, ZONED):
+        if written != self.kind and (written, self.kind) != (TIMESTAMP, TIMESTAMPTZ):
             raise InputError(
                 f"Column {name!r} holds {written}, and the dataset's times are {self.kind}. Write "
                 "them alike, or load all files again with --replace and --timezone."
             )
 
     def _check_offsets(self, name: str, given: pa.Array) -> None:
-        unplaced = self.kind == ZONED and not (self.zone or self.zone_column)
+        unplaced = self.kind == TIMESTAMPTZ and not (self.zone or self.zone_column)
         in_utc = getattr(given.type, "tz", None) == "UTC"
         if unplaced and not in_utc and matches(given.cast(pa.string()), _NONZERO_OFFSET).true_count:
             raise InputError(
@@ -107,7 +108,7 @@ class Clock:
                 "--timezone, as in Europe/Oslo or UTC, or with --timezone-column."
             )
 
-    def _end_after(self, table: RawTable, start: pa.Array) -> pa.Array:
+    def _end_after(self, table: Batch, start: pa.Array) -> pa.Array:
         try:
             if self.kind == FLOAT:
                 length: Any = float(str(self.duration))
@@ -122,7 +123,7 @@ class Clock:
                 f"duration is {self.duration!r}. Give a length such as '1 hour', or a number if "
                 "the time is one."
             ) from None
-        if self.kind == ZONED and not length % timedelta(days=1):
+        if self.kind == TIMESTAMPTZ and not length % timedelta(days=1):
             # Whole days follow the wall clock.
             wall = self._by_zone(
                 table,
@@ -132,9 +133,9 @@ class Clock:
             return self._placed(table, pc.add(wall, length))
         return pc.add(start, length)
 
-    def _placed(self, table: RawTable, times: pa.Array, side: str = "latest") -> pa.Array:
+    def _placed(self, table: Batch, times: pa.Array, side: str = "latest") -> pa.Array:
         """Local times as moments. `side` settles one that comes twice or never."""
-        if self.kind != ZONED or times.type == _UTC:
+        if self.kind != TIMESTAMPTZ or times.type == _UTC:
             return times
         if times.null_count == len(times):
             return pa.nulls(len(times), _UTC)
@@ -146,9 +147,9 @@ class Clock:
             ).cast(_UTC),
         )
 
-    def _clock_changes(self, table: RawTable, start: pa.Array) -> dict[str, pa.Array]:
+    def _clock_changes(self, table: Batch, start: pa.Array) -> dict[str, pa.Array]:
         twice = skipped = pa.repeat(False, len(start))
-        if self.kind == ZONED and start.type != _UTC:
+        if self.kind == TIMESTAMPTZ and start.type != _UTC:
             apart = pc.subtract(self._placed(table, start), self._placed(table, start, "earliest"))
             # A skipped time lies between two neighbouring microseconds. A day still starts there.
             twice = pc.greater(apart.cast(pa.int64()), 1)
@@ -156,7 +157,7 @@ class Clock:
             skipped = pc.and_not(pc.equal(apart.cast(pa.int64()), 1), midnight)
         return {"twice": twice, "skipped": skipped}
 
-    def _by_zone(self, table: RawTable, times: pa.Array, convert: Any) -> pa.Array:
+    def _by_zone(self, table: Batch, times: pa.Array, convert: Any) -> pa.Array:
         if self.zone_column is None:
             return convert(times, self.zone or "UTC")
         zones = table.columns[self.zone_column].cast(pa.string()).fill_null(self.zone or "UTC")

@@ -9,21 +9,16 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.raw import (
-    BATCH_CELLS,
-    MAX_COLUMNS,
-    RawTable,
-    check_names,
-    rows_of,
-    same_but_spelling,
-)
+from pgmiss.ingest.arrays import true_indices
+from pgmiss.ingest.batch import BATCH_CELLS, Batch
+from pgmiss.ingest.column_names import MAX_COLUMNS, clean_names, near_duplicates
 from pgmiss.ingest.report import BadRows
 from pgmiss.ingest.sources import Source
 
-USUAL_NAMES = ("question", "answer", "variable", "value")
+DEFAULT_COLUMNS = ("question", "answer", "variable", "value")
 
 
-def as_text(source: Source, names: Collection[str]) -> Source:
+def answers_as_text(source: Source, names: Collection[str]) -> Source:
     """A frame's column of answers may well mix numbers and words."""
     if not isinstance(source, pd.DataFrame):
         return source
@@ -31,7 +26,7 @@ def as_text(source: Source, names: Collection[str]) -> Source:
     return source.astype(dict.fromkeys(mixed, "string"))
 
 
-class Widener:
+class AnswerPivot:
     """Gives each question a column. A second answer to one goes in a row of its own, and so does
     an answer in another batch: they are merged or refused as any repeated rows are."""
 
@@ -39,12 +34,14 @@ class Widener:
         self._question, self._answer, self._left_out = question, answer, left_out
         self.questions: set[str] = set()
 
-    def asked(self, table: RawTable) -> RawTable:
+    def check_questions(self, table: Batch) -> Batch:
         if (unnamed := table.columns[self._question].is_null()).true_count:
-            raise BadRows(table, self._question, rows_of(unnamed), "is empty. Name the question.")
+            raise BadRows(
+                table, self._question, true_indices(unnamed), "is empty. Name the question."
+            )
         return table
 
-    def widened(self, table: RawTable) -> Iterator[RawTable]:
+    def to_wide(self, table: Batch) -> Iterator[Batch]:
         question = self._question
         asked = table.columns[question].cast(pa.string()).dictionary_encode()
         kept = [n for n in table.columns if n not in (question, self._answer, *self._left_out)]
@@ -56,7 +53,7 @@ class Widener:
                 f"Column {question!r} names over {MAX_COLUMNS} questions, which is the limit. "
                 "Check that it is the column of questions, or keep those you need."
             )
-        questions = check_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
+        questions = clean_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
         _check_spelling(question, sorted(self.questions))
         picks = asked.indices.to_numpy()
         keys = pd.DataFrame({name: _codes(table.columns[name]) for name in kept})
@@ -72,14 +69,20 @@ class Widener:
             taken = {n: pa.array(c, mask=c < 0) for n, c in zip(questions, cells, strict=True)}
             columns = {name: table.columns[name].take(rows) for name in kept}
             columns |= {n: table.columns[self._answer].take(at) for n, at in taken.items()}
-            origins = {name: table.numbers.take(at) for name, at in taken.items()}
-            numbers = table.numbers.take(rows)
-            yield replace(table, columns=columns, numbers=numbers, origins=origins, kept=None)
+            origins = {name: table.row_numbers.take(at) for name, at in taken.items()}
+            numbers = table.row_numbers.take(rows)
+            yield replace(
+                table,
+                columns=columns,
+                row_numbers=numbers,
+                cell_row_numbers=origins,
+                filtered_positions=None,
+            )
 
 
 def _check_spelling(column: str, questions: list[str]) -> None:
     """Two spellings would be two questions, each missing where the other was answered."""
-    if pair := same_but_spelling(questions):
+    if pair := near_duplicates(questions):
         raise InputError(
             f"Column {column!r} has both {pair[0]!r} and {pair[1]!r}. If they are one question, "
             "spell it one way, or use --rename; if not, rename one."

@@ -9,8 +9,8 @@ from typing import IO, Any
 from xml.parsers import expat
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.formats.apple.samples import Samples
-from pgmiss.ingest.raw import RawTable
+from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.formats.apple_health.records import Samples
 
 _CHUNK = 1 << 22
 _MAX_BYTES = 100 << 30
@@ -29,7 +29,7 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     return implied | {"subject_id": options.get("subject_id", "me")}
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[RawTable]:
+def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
     asked = {name for option in ("level", "amount", "total") for name in options.get(option, ())}
     found, parser = Samples(asked), expat.ParserCreate("utf-8")
     parser.StartElementHandler, parser.EndElementHandler = found.start, found.end

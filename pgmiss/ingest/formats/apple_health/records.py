@@ -8,9 +8,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from pgmiss.errors import InputError
-from pgmiss.ingest import raw
-from pgmiss.ingest.formats.records import MAX_DEPTH
-from pgmiss.ingest.raw import WITHDRAWN, Broken, Described, RawTable, Remark
+from pgmiss.ingest.batch import WITHDRAWN, Batch, MalformedRow, Metadata, Remark
+from pgmiss.ingest.formats.json_records import MAX_DEPTH
 
 _COLUMNS = ("time", "end_time", "variable", "device", "value", "unit", WITHDRAWN)
 _QUANTITY = "HKQuantityTypeIdentifier"
@@ -49,7 +48,7 @@ class Samples:
     """Takes an XML parser's calls. `asked` are the variables that the user has given a measure."""
 
     def __init__(self, asked: Collection[str]) -> None:
-        self._asked, self._described = asked, Described()
+        self._asked, self._described = asked, Metadata()
         self._names: dict[str, str | None] = {}
         # These keep hashes, since an export may have millions of foods and doses.
         self._unmatched: dict[int, int] = {}
@@ -61,12 +60,12 @@ class Samples:
 
     def _start_batch(self) -> None:
         self._rows: list[tuple[Any, ...]] = []
-        self._broken: list[Broken] = []
+        self._broken: list[MalformedRow] = []
         self._remarks: Counter[Remark] = Counter()
 
-    def batch(self, done: float) -> RawTable:
-        facts = {"described": dict(self._described), "remarks": self._remarks, "done": done}
-        table = raw.from_rows(_COLUMNS, self._rows, broken=self._broken, **facts)
+    def batch(self, done: float) -> Batch:
+        facts = {"metadata": dict(self._described), "remarks": self._remarks, "progress": done}
+        table = Batch.from_rows(_COLUMNS, self._rows, malformed=self._broken, **facts)
         self._start_batch()
         return table
 
@@ -148,7 +147,7 @@ class Samples:
             self._remarks[Remark(said, "value")] += 1
             return value
         problem = f"has a {name} outside 0 to 1, where HealthKit's percentages lie. Correct it."
-        self._broken.append(Broken(self.count, f"{name} {value}", problem))
+        self._broken.append(MalformedRow(self.count, f"{name} {value}", problem))
         return None
 
     def _is_copy(self, sample: Sample, source: str | None) -> bool:

@@ -1,0 +1,47 @@
+"""Small helpers for Arrow arrays."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def is_text(arrow_type: pa.DataType) -> bool:
+    return arrow_type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def matches(text: pa.Array, pattern: str) -> pa.BooleanArray:
+    return pc.match_substring_regex(text, pattern)
+
+
+def true_indices(mask: pa.Array) -> np.ndarray:
+    """Null counts as false."""
+    return np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False))
+
+
+def unchunked(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def trimmed(text: pa.Array) -> pa.Array:
+    """Strip whitespace, and turn empty strings into nulls."""
+    text = pc.utf8_trim_whitespace(text)
+    empty = pc.equal(text, "")
+    return pc.if_else(empty, None, text) if empty.true_count else text
+
+
+def as_text(values: pa.Array) -> Any:
+    """Values of any type as strings that the parsers read back exactly."""
+    kind = values.type
+    if pa.types.is_duration(kind):
+        count = values.cast(pa.duration("us"), safe=False).cast(pa.int64()).cast(pa.string())
+        return pc.binary_join_element_wise(count, "microseconds", " ")
+    if pa.types.is_timestamp(kind) and kind.tz:
+        values = values.cast(pa.timestamp(kind.unit, "UTC"))
+    if pa.types.is_floating(kind) and pc.all(pc.equal(values, pc.trunc(values))).as_py():
+        # A gap turns pandas' integers to floats, and Arrow would write a large one as 1e+10.
+        with suppress(pa.ArrowInvalid):
+            values = values.cast(pa.int64())
+    return values.cast(pa.string())
