@@ -228,7 +228,7 @@ class _Column(Distinct):
                 f"{dates.SERIAL_FORMAT}.",
             )
         elif self._role in ("time", "end") and matches(self.text, _SERIAL).true_count:
-            problem += f"If the numbers are a spreadsheet's dates, give "
+            problem += "If the numbers are a spreadsheet's dates, give "
             problem += f"--time-format {dates.SERIAL_FORMAT}. "
         if self._stored:
             problem += "Correct it, or load all rows with --replace, which chooses the types anew."
