@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from psycopg.types.json import Jsonb
 
 from pgmiss.api.dataset import Dataset, OnStage, set_schedule
 from pgmiss.core.results import Preview
-from pgmiss.db import embedded, install
-from pgmiss.db.server import Server, call, qualified
+from pgmiss.db import catalog, datasets, embedded, install
+from pgmiss.db.query import call
+from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError, InputError
 from pgmiss.settings import saved as settings
 from pgmiss.settings.options import FileOptions, TableOptions
@@ -92,17 +92,15 @@ class Database:
         omop = {key: given.pop(key) for key in {"concepts", "censored"} & given.keys()}
         with self.server.transaction() as cursor:
             if given.pop("format", None) == "omop":
-                table = call(cursor, "pgmiss.omop_readings", name, table, **omop)
+                table = str(call(cursor, "pgmiss.omop_readings", name, table, **omop))
                 given |= {"kind": "readings", "subject": "person_id", "time_column": "time"}
             elif not options.get("settings") and (omop or options.get("format")):
                 raise InputError("concepts and censored need --format omop, a table's only format.")
-            call(
-                cursor, "pgmiss_private.attach", name, table, False, Jsonb(qualified(cursor, given))
-            )
+            datasets.attach(cursor, name, table, datasets.qualified(cursor, given))
         return Dataset(self, name)
 
     def dataset(self, name: str) -> Dataset:
-        self.call("pgmiss_private.find", name)
+        self.server.run(catalog.require, name)
         return Dataset(self, name)
 
     def status(self) -> "pd.DataFrame":
@@ -143,7 +141,7 @@ class Database:
 
         entries = schedules.read(Path(path))
         with self.server.transaction() as cursor:
-            everyone = [row.name for row in cursor.execute("select name from pgmiss.datasets")]
+            everyone = [str(name) for (name,) in cursor.execute("select name from pgmiss.datasets")]
             # Those for all go first, so that a named dataset's own schedule wins.
             for entry in sorted(entries, key=lambda entry: entry["dataset"] != "*"):
                 dataset = entry.pop("dataset")
@@ -169,8 +167,7 @@ class Database:
             return read_frame(cursor, query)
 
     def call(self, function: str, *arguments: Any, **named: Any) -> Any:
-        with self.server.transaction() as cursor:
-            return call(cursor, function, *arguments, **named)
+        return self.server.run(call, function, *arguments, **named)
 
     def psql(self, *arguments: str) -> int:
         """Run psql on this database, and give its exit status."""

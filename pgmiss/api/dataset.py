@@ -10,7 +10,9 @@ from psycopg import sql
 from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import JobResult, Loaded
-from pgmiss.db.server import Cursor, as_json, call, qualified
+from pgmiss.db import catalog, datasets
+from pgmiss.db.query import Cursor, call, expect, records
+from pgmiss.db.server import as_json
 from pgmiss.errors import InputError
 from pgmiss.settings import defaults
 from pgmiss.settings import saved as settings
@@ -74,8 +76,7 @@ class Dataset:
     def unmatched_outcomes(self) -> str | None:
         """How many outcomes of a file or table have no subject, and how many subjects no outcome.
         None if all match."""
-        said: str | None = self.database.call("pgmiss_private.match_outcomes", self.name, False)
-        return said
+        return self.database.server.run(datasets.match_outcomes, self.name, required=False)
 
     def settings(self) -> str:
         """As TOML, for `apply_settings` or for the `settings` of `load` and `attach`."""
@@ -87,12 +88,8 @@ class Dataset:
         given = settings.with_variables(settings.arguments({"settings": path}, Options), {})
         # Which columns are the keys is settled by load or attach.
         given = {k: v for k, v in given.items() if k != "subject" and not k.endswith("_column")}
-        query = """
-            select pgmiss_private.check_attached(d), pgmiss_private.attach(d.name,
-                pgmiss_private.source_of(d.id), d.loaded, %s) from pgmiss_private.lock(%s) d
-        """
         with self.database.server.transaction() as cursor:
-            cursor.execute(query, [Jsonb(qualified(cursor, given)), self.name])
+            datasets.reattach(cursor, self.name, datasets.qualified(cursor, given))
 
     def train(
         self,
@@ -235,9 +232,8 @@ class Dataset:
     def status(self) -> dict[str, Any]:
         """This dataset's row of pgmiss.datasets."""
         with self.database.server.transaction(snapshot=True) as cursor:
-            call(cursor, "pgmiss_private.find", self.name)
-            row = cursor.execute("select * from pgmiss.datasets where name = %s", [self.name])
-            return dict(row.fetchall()[0]._asdict())
+            catalog.require(cursor, self.name)
+            return records(cursor, "select * from pgmiss.datasets where name = %s", [self.name])[0]
 
     def variables(self) -> "pd.DataFrame":
         return self._catalog("variables", "position")
@@ -297,8 +293,7 @@ def set_schedule(
     predictor_options: dict[str, Any] | None = None,
 ) -> datetime:
     config = (method, _json(options), predictor, _json(predictor_options))
-    next_run: datetime = call(cursor, "pgmiss.schedule", name, task, cron, timezone, *config)
-    return next_run
+    return expect(datetime, call(cursor, "pgmiss.schedule", name, task, cron, timezone, *config))
 
 
 def _json(options: dict[str, Any] | None) -> Jsonb | None:

@@ -215,7 +215,7 @@ class Roles:
 
 
 def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "categorical"] | None:
-    """The rules of `pgmiss_private.infer_type`, for a frame. None is a column to carry."""
+    """The rules of the SQL function `infer_type`, for a frame. None is a column to carry."""
     kind = _kind(column)
     if kind in _NUMBERS:
         seen = _as_numbers(column.dropna())

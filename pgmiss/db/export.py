@@ -12,7 +12,7 @@ import pyarrow as pa
 from psycopg import sql
 
 from pgmiss.db import transfer
-from pgmiss.db.server import Cursor, one
+from pgmiss.db.query import Cursor, expect, scalar
 from pgmiss.errors import InputError
 
 _TYPED = frozenset(
@@ -28,8 +28,7 @@ _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
 
 def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
     """All of one view, by subject and time."""
-    found = one(
-        cursor,
+    [(_, names, draws)] = cursor.execute(
         """
         select pgmiss_private.check_attached(d), array(
             select substr(relname, length(d.name) + 2)
@@ -40,13 +39,13 @@ def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
         """,
         [name],
     )
-    if view not in (views := [*found.views, "mice"]):
+    if view not in (views := [*expect(list[str], names), "mice"]):
         raise InputError(f"There is no view {view!r}. Use one of: {', '.join(views)}.")
-    if view in ("draws", "mice") and not found.draws:
+    if view in ("draws", "mice") and not draws:
         raise InputError(f"Dataset {name!r} has no draws. Run: pgmiss train {name} --draws 20")
     if view == "mice":
         query = "select pgmiss_private.mice_query(pgmiss_private.find(%s))"
-        return sql.SQL(one(cursor, query, [name])[0])
+        return sql.SQL(expect(str, scalar(cursor, query, [name])))
     order = sql.SQL(_ORDERS.get(view, "1, 2"))
     return sql.SQL("select * from {} order by {}").format(
         sql.Identifier("pgmiss", f"{name}_{view}"), order

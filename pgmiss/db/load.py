@@ -1,54 +1,31 @@
 """Putting a file's rows in a table of pgmiss_data, in the caller's transaction."""
 
 from collections.abc import Mapping, Sequence
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from pgmiss.db.server import Cursor, call, one
+from pgmiss.db import datasets
+from pgmiss.db.catalog import StoredDataset
+from pgmiss.db.query import Cursor, call, expect, optional, scalar
 from pgmiss.db.transfer import copy_in, copy_out
 from pgmiss.errors import InputError
 
 _SAMPLE_PAGES = 200
 
 
-def existing(cursor: Cursor, name: str) -> Any | None:
-    """Lock the name, and describe the dataset that has it, if one does."""
-    call(cursor, "pgmiss_private.check_name", name)
-    call(cursor, "pgmiss_private.lock_name", name)
-    return cursor.execute(
-        """
-        select d.*, source::text, (
-                select json_object_agg(c.name, c.base::text order by c.number)
-                from pgmiss_private.relation_columns(source) c) as types,
-            (select json_object_agg(c.name, c.type) from pgmiss_private.dataset_column c
-                where c.dataset_id = d.id) as roles
-        from pgmiss_private.dataset d,
-            coalesce(pgmiss_private.source_of(d.id), to_regclass(d.source_name)) source
-        where d.name = %s
-        """,
-        [name],
-    ).fetchone()
-
-
-def source_view(cursor: Cursor, name: str) -> str:
-    """The view of a dataset's source in which its keys are called subject and time."""
-    query = "select pgmiss_private.object('source', id) from pgmiss_private.find(%s)"
-    return str(one(cursor, query, [name])[0])
-
-
-def variables(cursor: Cursor, dataset: Any) -> dict[str, Any]:
-    query = "select * from pgmiss_private.dataset_column where dataset_id = %s "
-    query += "and type not in ('subject', 'time')"
-    return {row.name: row for row in cursor.execute(query, [dataset and dataset.id])}
+def column_types(cursor: Cursor, table: str) -> dict[str, str]:
+    """Each column's SQL type, by name. Empty if there is no such table."""
+    query = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
+    return {str(name): str(kind) for name, kind in cursor.execute(query, [table])}
 
 
 def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
     """`types` has the subject first, then the time."""
     table = sql.Identifier("pgmiss_data", name).as_string()
-    if one(cursor, "select to_regclass(%s) is not null", [table])[0]:
+    if scalar(cursor, "select to_regclass(%s)", [table]):
         raise InputError(f"The table {table} exists. Attach it, drop it, or choose another name.")
     cursor.execute(sql.SQL("create table {} ({})").format(sql.SQL(table), definitions(types)))
     call(cursor, "pgmiss_private.adopt", table)
@@ -68,12 +45,13 @@ def analyze_keys(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
     cursor.execute(f"analyze {table} ({_keys(types)})")
 
 
-def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
+def empty_table(cursor: Cursor, dataset: StoredDataset, types: Mapping[str, str]) -> None:
     """Delete the rows and their fills, and give the table the columns `types`.
 
     The table itself stays, and with it any grants and policies. While its columns stay too, so do
     the views, and readers see the old rows until the commit.
     """
+    assert dataset.source
     table, old = sql.SQL(dataset.source), dataset.types
     keys = [name for role in ("subject", "time") for name in old if dataset.roles.get(name) == role]
     rekeyed = keys != list(types)[:2]
@@ -86,8 +64,8 @@ def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
     ]
     if changes or rekeyed:
         call(cursor, "pgmiss.detach", dataset.name)
-    elif call(cursor, "pgmiss_private.source_of", dataset.id):
-        call(cursor, "pgmiss_private.clear_fills", dataset.id)
+    else:
+        datasets.clear_fills(cursor, dataset)
     cursor.execute(sql.SQL("delete from {}").format(table))
     changes += [
         sql.SQL("add {}").format(definitions({name: kind}))
@@ -95,11 +73,9 @@ def empty_table(cursor: Cursor, dataset: Any, types: Mapping[str, str]) -> None:
         if name not in old
     ]
     if rekeyed:
-        for key in cursor.execute(
-            "select conname from pg_constraint where conrelid = %s::regclass and contype = 'p'",
-            [dataset.source],
-        ).fetchall():
-            changes.insert(0, sql.SQL("drop constraint {}").format(sql.Identifier(key.conname)))
+        query = "select conname from pg_constraint where conrelid = %s::regclass and contype = 'p'"
+        if key := optional(str, scalar(cursor, query, [dataset.source])):
+            changes.insert(0, sql.SQL("drop constraint {}").format(sql.Identifier(key)))
         changes += [
             sql.SQL("alter {} drop not null").format(sql.Identifier(name))
             for name in keys
@@ -142,28 +118,25 @@ class Staging:
         query = (
             'select count(*) from (select distinct subject, "time" from pg_temp.pgmiss_staged) keys'
         )
-        self.entries: int = one(self._cursor, query)[0]
+        self.entries = expect(int, scalar(self._cursor, query))
 
     def conflicts(self) -> str | None:
-        occupied = one(self._cursor, f"select exists (select from {self._table})")[0]
+        occupied = scalar(self._cursor, f"select exists (select from {self._table})")
         if self.entries == self.rows and not occupied:
             return None
-        listed: str | None = call(
-            self._cursor, "pgmiss_private.staged_conflicts", self._table, self._names
-        )
-        return listed
+        listed = call(self._cursor, "pgmiss_private.staged_conflicts", self._table, self._names)
+        return optional(str, listed)
 
     def overrule(self, keep: str) -> tuple[int, int]:
         """How many rows lost a value, and how many of them were stored."""
         query = "select * from pgmiss_private.overrule_staged(%s, %s, %s)"
-        overruled, corrected = one(self._cursor, query, [self._table, self._names, keep])
-        return overruled, corrected
+        [(overruled, corrected)] = self._cursor.execute(query, [self._table, self._names, keep])
+        return expect(int, overruled), expect(int, corrected)
 
     def store(self) -> int:
         """Gives the number of rows added or completed."""
         given = (self._table, self._names, self.entries < self.rows)
-        stored: int = call(self._cursor, "pgmiss_private.store_staged", *given)
-        return stored
+        return expect(int, call(self._cursor, "pgmiss_private.store_staged", *given))
 
 
 def add_columns(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
@@ -178,6 +151,12 @@ def open_aside(cursor: Cursor) -> None:
         'create temp table pgmiss_aside on commit drop as select "row", subject, action, problem, '
         "content from pgmiss_private.skipped_row limit 0"
     )
+
+
+def clear_aside(cursor: Cursor, name: str) -> None:
+    """Delete the rows that earlier files set aside."""
+    query = "delete from pgmiss_private.skipped_row using pgmiss_private.dataset d "
+    cursor.execute(query + "where d.id = dataset_id and d.name = %s", [name])
 
 
 def keep_aside(cursor: Cursor, name: str, file: str, rows: IO[str]) -> None:
@@ -195,7 +174,7 @@ def keep_aside(cursor: Cursor, name: str, file: str, rows: IO[str]) -> None:
 
 def sample(cursor: Cursor, table: str, columns: Sequence[str]) -> pa.Table:
     """Some pages from all over a table, as numbers or, in the first two columns, text."""
-    pages = one(cursor, "select pg_relation_size(%s) / 8192", [table])[0]
+    pages = expect(int, scalar(cursor, "select pg_relation_size(%s) / 8192", [table]))
     query = sql.SQL("select {} from {} tablesample system ({}) repeatable (0)").format(
         sql.SQL(", ").join(map(sql.Identifier, columns)),
         sql.SQL(table),

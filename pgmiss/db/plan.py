@@ -4,7 +4,6 @@ subjects."""
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,17 @@ import pyarrow.compute as pc
 from psycopg import sql
 
 from pgmiss.core.panel import Ints
-from pgmiss.db.server import Cursor, one
+from pgmiss.db import catalog
+from pgmiss.db.catalog import AttachedColumn, AttachedDataset
+from pgmiss.db.query import Cursor, build, call, expect, records, scalar
 from pgmiss.db.transfer import Payload, copy_out, encode
 
 
 @dataclass(frozen=True)
 class Layout:
-    dataset: Any  # its catalog row
-    keys: dict[str, Any]  # the subject's and the time's catalog rows, by role
-    columns: dict[str, Any]  # each variable's, by name
+    dataset: AttachedDataset
+    keys: dict[str, AttachedColumn]  # under "subject" and "time"
+    columns: dict[str, AttachedColumn]  # the variables, by name
     query: str  # its rows, as methods read them
     digest_query: str  # what tells later whether each subject has changed
     whole_rows: bool  # the fills hold observed values too
@@ -73,75 +74,48 @@ class Plan:
         return [self.subjects[at] for at in np.sort(order[before < cells])]
 
 
-def find(cursor: Cursor, name: str) -> Any:
-    """The catalog row of an attached dataset."""
-    return one(
-        cursor,
-        """
-        select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current,
-            (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
-            pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
-            pgmiss_private.hindsight(d),
-            case when outcome is not null then to_jsonb(pgmiss_private.outcome_of(d)) end as target
-        from pgmiss_private.find(%s) d
-        """,
-        [name],
-    )
-
-
 def is_behind(cursor: Cursor, name: str) -> bool:
     """Whether readings wait to be merged, or the source's triggers or key are not as they were."""
-    return bool(
-        one(cursor, "select pgmiss_private.is_behind(pgmiss_private.attached(%s))", [name])[0]
-    )
+    query = "select pgmiss_private.is_behind(pgmiss_private.attached(%s))"
+    return bool(scalar(cursor, query, [name]))
 
 
-def make(cursor: Cursor, dataset: Any, everyone: bool) -> Plan:
+def catch_up(cursor: Cursor, name: str) -> None:
+    """Put right whatever `is_behind` finds."""
+    if is_behind(cursor, name):
+        call(cursor, "pgmiss_private.catch_up", name)
+
+
+def make(cursor: Cursor, dataset: AttachedDataset, everyone: bool) -> Plan:
     """For everyone, or the subjects that have changed. `cursor` must be in a snapshot."""
     # A policy that hid rows from us would give a model of part of the data. This makes it an error.
     cursor.execute("set local row_security = off")
     everyone = everyone or dataset.refreshed_at is None
-    about = one(
-        cursor,
-        """
-        select pgmiss_private.digest_query(d) as digests,
-            pgmiss_private.changed_query(d) as changed,
-            pgmiss_private.input_query(d.id) as input,
+    query = """
+        select pgmiss_private.digest_query(d) as digest_query,
+            pgmiss_private.input_query(d.id) as query,
             pgmiss_private.has_whole_rows(d) as whole_rows,
-            pgmiss_private.result_types(d.id) as types,
+            pgmiss_private.result_types(d.id) as result_types,
+            pgmiss_private.changed_query(d) as changed_query,
             to_regclass(pgmiss_private.object('changes', d.id))::text as log
         from pgmiss_private.find(%s) d
-        """,
-        [dataset.name],
-    )
-    columns = cursor.execute(
-        """
-        select live.*, c.constant, c.lower, c.upper, c.skip_if,
-            -- A condition that names the column needs a level to test.
-            c.zero_or_one and c.position not in (
-                select token.place from pgmiss_private.measured(%(id)s) asked,
-                    pgmiss_private.tokens(%(id)s, asked.skip_if) token
-                where asked.skip_if is not null and token.place is not null) as takes_chances
-        from pgmiss_private.columns(%(id)s) live
-        join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
-        where live.type <> 'carried' order by live.place
-        """,
-        {"id": dataset.id},
-    ).fetchall()
+    """
+    [about] = records(cursor, query, [dataset.name])
+    columns = catalog.attached_columns(cursor, dataset)
     keys = {each.type: each for each in columns if not each.is_variable}
     variables = {each.name: each for each in columns if each.is_variable}
-    layout = Layout(
-        dataset, keys, variables, about.input, about.digests, about.whole_rows, about.types
-    )
-    query = sql.SQL("select subject::text, size, {} from ({}) listed order by listed.subject")
-    parts = ("true", about.digests) if everyone else ("was_filled", about.changed)
+    layout = build(Layout, about | {"dataset": dataset, "keys": keys, "columns": variables})
+    listing = sql.SQL("select subject::text, size, {} from ({}) listed order by listed.subject")
+    changed = expect(str, about["changed_query"]) if not everyone else ""
+    parts = ("true", layout.digest_query) if everyone else ("was_filled", changed)
     types = {"subject": pa.string(), "size": pa.int64(), "was_filled": pa.bool_()}
-    listed = copy_out(cursor, query.format(*map(sql.SQL, parts)), types)
+    listed = copy_out(cursor, listing.format(*map(sql.SQL, parts)), types)
     present, gone = (listed.filter(test(listed["size"])) for test in (pc.is_valid, pc.is_null))
-    entries = one(cursor, f"select array(select entry from {about.log})")[0] if about.log else []
+    entries = []
+    if log := about["log"]:
+        entries = expect(list[int], scalar(cursor, f"select array(select entry from {log})"))
     subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
     enough = 2 * len(listed.filter(listed["was_filled"]))
     counted = f"select count(*) from (select from {layout.table('subjects')} limit %s) filled"
-    most = everyone or one(cursor, counted, [enough])[0] < enough
+    most = everyone or expect(int, scalar(cursor, counted, [enough])) < enough
     return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries, most)

@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 from psycopg.types.json import Jsonb
 
+from pgmiss.db.catalog import AttachedDataset
 from pgmiss.db.plan import Plan
-from pgmiss.db.server import Cursor, call, one
+from pgmiss.db.query import Cursor, call, expect, optional, scalar
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.db.transfer import Payload, copy_in, write
 from pgmiss.errors import DatabaseError
@@ -42,12 +43,11 @@ class Spool:
 
 def new_model_id(cursor: Cursor) -> int:
     """Taken ahead, since each fill names its model."""
-    return int(
-        one(cursor, "select nextval(pg_get_serial_sequence('pgmiss_private.model', 'id'))")[0]
-    )
+    query = "select nextval(pg_get_serial_sequence('pgmiss_private.model', 'id'))"
+    return expect(int, scalar(cursor, query))
 
 
-def lock(cursor: Cursor, dataset: Any) -> None:
+def lock(cursor: Cursor, dataset: AttachedDataset) -> None:
     """Take the dataset's lock, and raise if it is no longer as it was when `dataset` was read."""
     call(cursor, "pgmiss_private.lock_unchanged", dataset.name, dataset.id, dataset.revision)
 
@@ -111,20 +111,43 @@ def share_record(cursor: Cursor, model_id: int, original_id: int) -> None:
     )
 
 
-def last_published(cursor: Cursor, dataset: Any) -> int | None:
+def last_published(cursor: Cursor, dataset: AttachedDataset) -> int | None:
     """The imputer that was published last, though a change of settings may have withdrawn it."""
     query = "select id from pgmiss_private.model where dataset_id = %s and not is_predictor "
     query += "and published_at is not null order by published_at desc limit 1"
-    model_id: int | None = one(cursor, f"select ({query})", [dataset.id])[0]
-    return model_id
+    return optional(int, scalar(cursor, query, [dataset.id]))
 
 
-def last_held_back(cursor: Cursor, dataset: Any) -> int | None:
+def last_held_back(cursor: Cursor, dataset: AttachedDataset) -> int | None:
     """The imputer that was trained last, if it lost to the published one."""
     query = "select max(id) from pgmiss_private.model where dataset_id = %s and not is_predictor "
     query += "and published_at is null and id > %s"
-    model_id: int | None = one(cursor, query, [dataset.id, dataset.model_id])[0]
-    return model_id
+    return optional(int, scalar(cursor, query, [dataset.id, dataset.model_id]))
+
+
+def models_to_restore(cursor: Cursor, name: str, wanted: int | None) -> dict[str, int]:
+    """The model_id and predictor_id for a rollback to `wanted`, or else to the models before."""
+    return expect(dict[str, int], call(cursor, "pgmiss_private.models_to_restore", name, wanted))
+
+
+def train_arguments(
+    cursor: Cursor, dataset: AttachedDataset, given: Mapping[str, object]
+) -> dict[str, Any]:
+    """`given`, with the last published method, predictor and draws where it names none."""
+    return expect(dict[str, Any], call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(given)))
+
+
+def origin_code(cursor: Cursor, status: str, method: str | None) -> int:
+    """The small number that is stored beside each fill with this status and method."""
+    return expect(int, call(cursor, "pgmiss_private.origin_code", status, method))
+
+
+def stated_level(
+    cursor: Cursor, dataset: AttachedDataset, predictor_id: int | None, summary: object
+) -> str | None:
+    """Of an outcome's two levels, the one whose probability the views show."""
+    level = call(cursor, "pgmiss_private.level_of", dataset.id, predictor_id, Jsonb(summary))
+    return optional(str, level)
 
 
 def load_model(cursor: Cursor, model_id: int) -> bytes:
@@ -139,7 +162,7 @@ def load_model(cursor: Cursor, model_id: int) -> bytes:
             f"Model {model_id} was erased, since it held a forgotten subject. Run: pgmiss train",
             "PM005",
         )
-    return bytes(state)
+    return expect(bytes, state)
 
 
 def publish(

@@ -1,14 +1,14 @@
 """The table of a loaded readings dataset. It only grows: the last row for a reading counts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from psycopg import sql
 
-from pgmiss.db import binary, load
-from pgmiss.db.server import Cursor, call, one
+from pgmiss.db import binary, datasets, load
+from pgmiss.db.catalog import StoredDataset
+from pgmiss.db.query import Cursor, call, expect
 from pgmiss.db.transfer import stream_in
 from pgmiss.errors import InputError
 
@@ -59,7 +59,7 @@ def finish_table(cursor: Cursor, table: str, names: Mapping[str, str], rows: int
     cursor.execute(_statement(statements, table, names, next=sql.Literal(rows + 1)))
 
 
-def fits(known: Any, names: Mapping[str, str], subject: str, time: str) -> bool:
+def fits(known: StoredDataset, names: Mapping[str, str], subject: str, time: str) -> bool:
     wanted = _types(names, subject, time)
     return bool(
         known.types == {name: kind.removesuffix(" not null") for name, kind in wanted.items()}
@@ -67,13 +67,12 @@ def fits(known: Any, names: Mapping[str, str], subject: str, time: str) -> bool:
 
 
 def reshape_table(
-    cursor: Cursor, known: Any, names: Mapping[str, str], subject: str, time: str
+    cursor: Cursor, known: StoredDataset, names: Mapping[str, str], subject: str, time: str
 ) -> None:
     """Make an existing table as `create_table` would. Its grants and policies stay."""
+    assert known.source
     call(cursor, "pgmiss.detach", known.name)
-    cursor.execute(
-        "update pgmiss_private.dataset set reading_columns = null where id = %s", [known.id]
-    )
+    datasets.update(cursor, known.name, reading_columns=None)
     changes = [sql.SQL("drop {}").format(sql.Identifier(name)) for name in known.types]
     changes += [
         sql.SQL("add {}").format(load.definitions({n: t}))
@@ -157,8 +156,8 @@ def append(
     if "version" in names:
         # An equal value under a later version must still outrank what may come in between.
         parts["newest"], news = sql.SQL("{}, fresh").format(parts["newest"]), sql.SQL("true")
-    added, corrections = one(cursor, _statement(statement, table, names, news=news, **parts))
-    return read, added, corrections
+    [(added, corrections)] = cursor.execute(_statement(statement, table, names, news=news, **parts))
+    return read, expect(int, added), expect(int, corrections)
 
 
 def _types(names: Mapping[str, str], subject: str, time: str) -> dict[str, str]:

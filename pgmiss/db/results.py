@@ -41,7 +41,7 @@ def _forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id:
     parts = pa.concat_tables(
         pa.table(
             {
-                "place": np.full(len(each.rows), snapshot.layout.columns[each.variable].place),
+                "place": np.full(len(each.rows), snapshot.layout.columns[each.variable].position),
                 "steps_ahead": np.full(len(each.rows), each.steps_ahead),
                 "periods_ahead": np.full(len(each.rows), each.periods_ahead),
                 "value": each.value,
@@ -62,10 +62,9 @@ def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa
     if not made.levels:
         ends = {"value": made.value, "lower": made.lower, "upper": made.upper}
         return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in ends.items()})
-    in_words, chances = (
-        snapshot.layout.dataset.target["value_type"] == "text",
-        made.probabilities.astype("f4"),
-    )
+    outcome = snapshot.layout.dataset.target
+    assert outcome
+    in_words, chances = outcome.value_type == "text", made.probabilities.astype("f4")
     columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
         made.value.astype(int)
     )
@@ -95,10 +94,10 @@ def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarra
                 fills.filled_with_probability(at), np.float32(np.nan), probability
             )
         values = np.where(fills.filled[at, rows] | whole, values[rows], np.nan)
-        columns[f"f{column.place}"] = _typed(variable, column.filled_type, values)
-        columns[f"o{column.place}"] = pa.array(codes[sources], mask=sources == 0)
+        columns[f"f{column.position}"] = _typed(variable, column.filled_type, values)
+        columns[f"o{column.position}"] = pa.array(codes[sources], mask=sources == 0)
         if variable.categorical:
-            columns[f"p{column.place}"] = pa.array(probability[rows], from_pandas=True)
+            columns[f"p{column.position}"] = pa.array(probability[rows], from_pandas=True)
     return pa.table(columns)
 
 
@@ -107,7 +106,7 @@ def _bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
     rows = np.flatnonzero(known.any(axis=0))
     columns = _keys(snapshot, rows)
     for at in np.flatnonzero(known.any(axis=1)):
-        place = snapshot.layout.columns[fills.variables[at].name].place
+        place = snapshot.layout.columns[fills.variables[at].name].position
         for prefix, ends in zip("lu", bounds[:, at], strict=True):
             columns[f"{prefix}{place}"] = pa.array(ends[rows], mask=~known[at, rows])
     return pa.table(columns)
@@ -121,7 +120,7 @@ def _draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
         columns = _keys(snapshot, rows) | {"draw": np.full(len(rows), draw)}
         for variable, line in zip(fills.variables, values, strict=True):
             column = snapshot.layout.columns[variable.name]
-            columns[f"f{column.place}"] = _typed(variable, column.filled_type, line)
+            columns[f"f{column.position}"] = _typed(variable, column.filled_type, line)
         yield pa.table(columns)
 
 

@@ -4,23 +4,24 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
-from psycopg.rows import namedtuple_row
+from psycopg.rows import namedtuple_row, tuple_row
 
 from pgmiss.db import install
 from pgmiss.db.embedded import EmbeddedServer
+from pgmiss.db.query import Cursor, T
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
 
-Cursor: TypeAlias = psycopg.Cursor[Any]
+P = ParamSpec("P")
 
 # Prepared statements outlive a transaction, which breaks behind PgBouncer.
 _CONNECT: dict[str, Any] = {"prepare_threshold": None, "client_encoding": "utf8"}
@@ -100,7 +101,7 @@ class Server:
                     install.require(connection, upgrade=self.embedded is not None)
                 self._checked = self._kept is None
             level = "repeatable read, read only" if snapshot else "read committed"
-            with connection.transaction(), connection.cursor(row_factory=namedtuple_row) as cursor:
+            with connection.transaction(), connection.cursor(row_factory=tuple_row) as cursor:
                 shared = sql.quote(snapshot) if isinstance(snapshot, str) else ""
                 cursor.execute(
                     f"set transaction isolation level {level}; "
@@ -123,8 +124,16 @@ class Server:
         except psycopg.Error as error:
             raise _translate(error) from None
 
+    def run(
+        self, work: Callable[Concatenate[Cursor, P], T], /, *arguments: P.args, **named: P.kwargs
+    ) -> T:
+        """Call `work` with a cursor and the arguments, in a transaction of its own."""
+        with self.transaction() as cursor:
+            return work(cursor, *arguments, **named)
+
     def rows(self, query: str, *parameters: Any) -> list[Any]:
         with self.transaction(snapshot=True) as cursor:
+            cursor.row_factory = namedtuple_row
             return cursor.execute(query, parameters or None).fetchall()
 
     def close(self) -> None:
@@ -150,30 +159,6 @@ class Server:
         pooled.detach()
         connection.prepare_threshold = None
         return connection
-
-
-def call(cursor: Cursor, function: str, *arguments: Any, **named: Any) -> Any:
-    """The result of one of our SQL functions. A named argument that is None keeps its default."""
-    named = {name: value for name, value in named.items() if value is not None}
-    slots: list[sql.Composable] = [sql.Placeholder() for _ in arguments]
-    slots += [sql.SQL("{} => %s").format(sql.Identifier(name)) for name in named]
-    query = sql.SQL("select {}({})").format(
-        sql.Identifier(*function.split(".")), sql.SQL(", ").join(slots)
-    )
-    return one(cursor, query, [*arguments, *named.values()])[0]
-
-
-def one(cursor: Cursor, query: Any, parameters: Any = None) -> Any:
-    """The row of a query that always has one."""
-    return cursor.execute(query, parameters).fetchall()[0]
-
-
-def qualified(cursor: Cursor, options: dict[str, Any]) -> dict[str, Any]:
-    """With the schema of outcome_table, since our functions do not follow the search path."""
-    if "outcome_table" not in options:
-        return options
-    query = "select identity from pg_identify_object('pg_class'::regclass, %s::regclass, 0)"
-    return options | {"outcome_table": one(cursor, query, [options["outcome_table"]])[0]}
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:

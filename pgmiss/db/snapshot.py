@@ -3,17 +3,17 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from pgmiss.core.panel import Floats, Panel, Variable, arrange, check_finite, encode
+from pgmiss.core.panel import Floats, Panel, Variable, VariableType, arrange, check_finite, encode
+from pgmiss.db.catalog import AttachedColumn, Outcome
 from pgmiss.db.plan import Layout, Plan
-from pgmiss.db.server import Cursor
+from pgmiss.db.query import Cursor, optional
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
 
@@ -59,14 +59,14 @@ def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None =
     dataset, variables = layout.dataset, list(layout.columns.values())
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
-    types |= {f"n{each.place}": pa.bool_() for each in variables if each.skip_if}
+    types |= {f"n{each.position}": pa.bool_() for each in variables if each.skip_if}
     table = _select(cursor, layout, layout.query, types, subjects)
     panel, times = _to_panel(table, layout.keys, variables, dataset.hindsight)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
-    if dataset.target and dataset.target["until"] is not None:
-        with_outcome = _join_outcomes(cursor, dataset, panel, layout.keys["subject"])
+    if dataset.target and dataset.target.until is not None:
+        with_outcome = _join_outcomes(cursor, layout, dataset.target, panel)
     digests = _select(cursor, layout, layout.digest_query, _DIGEST, subjects, "subject")
     return Snapshot(layout, panel, with_outcome, times, digests)
 
@@ -110,11 +110,13 @@ def read_sample(cursor: Cursor, plan: Plan, cells: int, seed: int) -> tuple[Snap
                 from ({}) input) owners
         ) ranked where row_number <= {}
     """).format(
-        sql.SQL(", ".join(f"case when {c.alias} is not null then {c.place} end" for c in lacking)),
+        sql.SQL(
+            ", ".join(f"case when {c.alias} is not null then {c.position} end" for c in lacking)
+        ),
         sql.SQL(layout.query),
         _RARE_SUBJECTS,
     )
-    rare = [row.subject for row in cursor.execute(query)]
+    rare = [optional(str, subject) for (subject,) in cursor.execute(query)]
     return read(cursor, layout, [*subjects, *rare]) if rare else rows, False
 
 
@@ -129,15 +131,14 @@ def _check_gaps(panel: Panel, times: pa.Array, period: float) -> None:
         )
 
 
-def _join_outcomes(cursor: Cursor, dataset: Any, panel: Panel, subject: Any) -> Panel:
-    about = SimpleNamespace(**dataset.target)
+def _join_outcomes(cursor: Cursor, layout: Layout, about: Outcome, panel: Panel) -> Panel:
     query = sql.SQL(
         "select answer, conflict from unnest({}::text[]::{}[]) with ordinality asked (subject, at) "
         "left join {} using (subject) order by at"
     ).format(
         panel.subjects.tolist(),
-        sql.SQL(subject.sql_type),
-        sql.Identifier("pgmiss_private", f"outcomes_{dataset.id}"),
+        sql.SQL(layout.keys["subject"].sql_type),
+        sql.SQL(layout.table("outcomes")),
     )
     kind = pa.string() if _has_levels(about) else pa.float64()
     table = copy_out(cursor, query, {"answer": kind, "conflict": pa.bool_()})
@@ -150,10 +151,12 @@ def _join_outcomes(cursor: Cursor, dataset: Any, panel: Panel, subject: Any) -> 
             f"Column {about.name!r}, {where(conflict)}: the outcome has two values. With until, "
             "each subject has one. Correct it, or use a horizon."
         )
-    variable, values = _column(
-        Variable(about.name, about.type, tuple(about.levels or ())), table["answer"], where
-    )
+    variable, values = _column(_variable(about), table["answer"], where)
     return panel.with_variable(variable, values[panel.subject_of_row])
+
+
+def _variable(column: AttachedColumn | Outcome) -> Variable:
+    return Variable(column.name, cast(VariableType, column.type), tuple(column.levels or ()))
 
 
 def _column(
@@ -165,12 +168,15 @@ def _column(
     return variable, values
 
 
-def _has_levels(column: Any) -> bool:
-    return bool(column.type == "categorical" or column.storage != "number")
+def _has_levels(column: AttachedColumn | Outcome) -> bool:
+    return column.type == "categorical" or column.storage != "number"
 
 
 def _to_panel(
-    table: pa.Table, keys: dict[str, Any], columns: list[Any], hindsight: str | None
+    table: pa.Table,
+    keys: dict[str, AttachedColumn],
+    columns: list[AttachedColumn],
+    hindsight: str | None,
 ) -> tuple[Panel, pa.Array]:
     def where(row: int) -> str:
         subject, time = (table[key][row].as_py() for key in ("subject", "time_key"))
@@ -187,7 +193,7 @@ def _to_panel(
     check_finite(keys["time"].name, time, where)
     variables, values = [], np.empty((len(columns), len(table)))
     for line, c in zip(values, columns, strict=True):
-        variable = Variable(c.name, c.type, tuple(c.levels or ()), c.constant, c.lower, c.upper)
+        variable = replace(_variable(c), constant=c.constant, lower=c.lower, upper=c.upper)
         if c.name == hindsight:
             variable = replace(variable, constant=True, hindsight=True)
         variable, line[:] = _column(variable, table[c.alias], where)
@@ -198,7 +204,7 @@ def _to_panel(
     if any(each.skip_if for each in columns):
         skipped = np.zeros(panel.values.shape, bool)
         for line, gaps, c in zip(skipped, panel.gaps, columns, strict=True):
-            line[:] = gaps & table[f"n{c.place}"].to_numpy()[rows] if c.skip_if else False
+            line[:] = gaps & table[f"n{c.position}"].to_numpy()[rows] if c.skip_if else False
         panel = replace(panel, skipped=skipped)
     return panel, table["time_key"].combine_chunks().take(rows)
 

@@ -13,7 +13,7 @@ from psycopg import sql
 from pyarrow import csv
 
 from pgmiss.db import binary
-from pgmiss.db.server import Cursor
+from pgmiss.db.query import Cursor
 
 _ARROW_TYPES = {
     "bool": pa.bool_(),

@@ -8,7 +8,8 @@ from typing import Any
 
 from pgmiss import __version__
 from pgmiss.db import publish
-from pgmiss.db.server import Cursor, as_json
+from pgmiss.db.query import Cursor
+from pgmiss.db.server import as_json
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from psycopg.types.json import Jsonb
-
-from pgmiss.db.server import Cursor, call
+from pgmiss.db import publish
+from pgmiss.db.catalog import AttachedDataset
+from pgmiss.db.query import Cursor
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import InputError
 from pgmiss.imputation import methods as imputers
@@ -26,14 +26,14 @@ class TrainConfig:
     shift: dict[str, float]
 
     @classmethod
-    def read(cls, cursor: Cursor, dataset: Any, arguments: Mapping[str, Any]) -> Self:
+    def read(cls, cursor: Cursor, dataset: AttachedDataset, arguments: Mapping[str, Any]) -> Self:
         """Raises InputError if a name or an option is wrong."""
         if not dataset.outcome and {"predictor", "predictor_options"} & arguments.keys():
             raise InputError(
                 f"Dataset {dataset.name!r} has no outcome to predict. "
                 f"Run: pgmiss set {dataset.name} --outcome COLUMN"
             )
-        given = call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(arguments))
+        given = publish.train_arguments(cursor, dataset, arguments)
         step = dataset.period if dataset.kind == "readings" else None
         settings = FillPolicy(
             dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), step
@@ -53,26 +53,27 @@ class TrainConfig:
 
     def training_set(self, data: Snapshot) -> predictor_training.TrainingSet | None:
         """None with no outcome."""
-        if (target := target_of(data.layout.dataset)) is None:
+        outcome, target = data.layout.dataset.target, target_of(data.layout.dataset)
+        if outcome is None or target is None:
             return None
-        seed, confirmed = self.imputer[1].seed, data.layout.dataset.outcome.get("confirm", ())
+        seed, confirmed = self.imputer[1].seed, outcome.confirm
         return predictor_training.prepare(
             data.with_outcome, target, *self.predictor, seed, confirmed
         )
 
 
-def target_of(dataset: Any) -> Target | None:
+def target_of(dataset: AttachedDataset) -> Target | None:
     if (about := dataset.target) is None:
         return None
     return Target(
-        about["name"],
-        dataset.outcome.get("threshold"),
-        in_words=about["storage"] not in ("number", "boolean"),
-        ahead="horizon" in dataset.outcome,
-        horizon=about["horizon"],
-        tolerance=about["tolerance"] or 0,
-        until=about["until"],
-        dated=about["dated"],
+        about.name,
+        about.threshold,
+        in_words=about.storage not in ("number", "boolean"),
+        ahead=about.ahead,
+        horizon=about.horizon,
+        tolerance=about.tolerance or 0,
+        until=about.until,
+        dated=about.dated,
         step=dataset.period,
-        row_length=dataset.period if dataset.kind == "readings" else 0,
+        row_length=dataset.period if dataset.period and dataset.kind == "readings" else 0,
     )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pgmiss.db import publish, snapshot
 from pgmiss.db.plan import Plan
-from pgmiss.db.server import Cursor
+from pgmiss.db.query import Cursor
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import DatabaseError
 from pgmiss.imputation.model import Model

@@ -8,16 +8,16 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from psycopg.types.json import Jsonb
 from threadpoolctl import threadpool_limits
 
 from pgmiss.core import executors
 from pgmiss.core.fills import Fills, Origin
 from pgmiss.core.results import JobResult
-from pgmiss.db import results, snapshot
+from pgmiss.db import publish, results, snapshot
 from pgmiss.db.plan import Layout, Plan
 from pgmiss.db.publish import Spool
-from pgmiss.db.server import Server, call, one
+from pgmiss.db.query import expect, scalar
+from pgmiss.db.server import Server
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.db.transfer import Payload
 from pgmiss.imputation.model import Model
@@ -127,10 +127,10 @@ def fill(
     lease.stage("Filling")
     executor, total = executors.current(), Tally()
     with lease.transaction() as cursor:
-        codes = [call(cursor, "pgmiss_private.origin_code", *each) for each in models.model.origins]
+        codes = [publish.origin_code(cursor, *each) for each in models.model.origins]
         if models.predictor:
-            about = (plan.layout.dataset.id, models.predictor_id, Jsonb(models.predictor.summary()))
-            total.stated_level = call(cursor, "pgmiss_private.level_of", *about)
+            about = (plan.layout.dataset, models.predictor_id, models.predictor.summary())
+            total.stated_level = publish.stated_level(cursor, *about)
     share = int(np.clip(plan.cells / executor.concurrency, _FEWEST_CELLS, _MOST_CELLS))
     size = max(share // len(plan.layout.columns), 1)
     at_hand = rows is not None and not executor.remote
@@ -156,4 +156,4 @@ def _shared_moment(lease: Lease, needed: bool) -> Iterator[str]:
         return
     with lease.transaction(snapshot=True) as cursor:
         cursor.execute("set local idle_in_transaction_session_timeout = 0")
-        yield one(cursor, "select pg_export_snapshot()")[0]
+        yield expect(str, scalar(cursor, "select pg_export_snapshot()"))

@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
-from uuid import UUID
-
-from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import JobResult
-from pgmiss.db.server import Cursor, Server, call
+from pgmiss.db import queue
+from pgmiss.db.query import Cursor, call
+from pgmiss.db.queue import Job
+from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 OnStage = Callable[[str], None]
@@ -35,16 +35,6 @@ _LASTING = ("22", "23", "42", "PM005")
 
 
 @dataclass(frozen=True)
-class Job:
-    id: int
-    dataset: str
-    task: str
-    arguments: dict[str, Any]
-    attempt: int
-    token: UUID
-
-
-@dataclass(frozen=True)
 class Lease:
     server: Server
     job: Job
@@ -54,21 +44,18 @@ class Lease:
         """Record progress; `done` is the share of filling. Raises if the job is no longer ours."""
         self.on_stage(f"{stage} ({done:.0%})" if done else stage)
         progress = _STAGES[stage] + done * (_STAGES["Publishing"] - _STAGES["Filling"])
-        with self.server.transaction() as cursor:
-            held = call(cursor, "pgmiss_private.renew", self.job.token, None, stage, str(progress))
-        self._require(held)
+        self._require(self.server.run(queue.set_progress, self.job, stage, progress))
 
     @contextmanager
     def transaction(self, snapshot: bool = False) -> Iterator[Cursor]:
         """One that the next attempt can end, should this process freeze in it."""
         with self.server.transaction(snapshot) as cursor:
-            call(cursor, "pgmiss_private.hold", self.job.token)
+            queue.hold(cursor, self.job)
             yield cursor
 
     def finish(self, cursor: Cursor, outcome: JobResult) -> JobResult:
         """Last in the transaction that publishes, which this undoes if the lease is lost."""
-        finish = ("pgmiss_private.finish_job", self.job.token, outcome.model_id, outcome.message)
-        self._require(call(cursor, *finish))
+        self._require(queue.finish(cursor, self.job, outcome.model_id, outcome.message))
         return outcome
 
     def _require(self, held: bool) -> None:
@@ -82,18 +69,6 @@ class Lease:
 
 def runner_name() -> str:
     return f"{socket.gethostname()}:{os.getpid()}"
-
-
-def claim(server: Server, function: str, *arguments: Any) -> Job | None:
-    """`function` is `claim` or `claim_new`, in SQL."""
-    with server.transaction() as cursor:
-        row = cursor.execute(
-            "select j.id, d.name, j.task, j.arguments, j.attempts, j.lease "
-            f"from pgmiss_private.{function}({', '.join('%s' for _ in arguments)}) j "
-            "join pgmiss_private.dataset d on d.id = j.dataset_id",
-            arguments,
-        ).fetchone()
-    return row and Job(*row)
 
 
 def explain(error: BaseException) -> tuple[str, bool]:
@@ -111,29 +86,26 @@ def here(
     server: Server, name: str, task: str, arguments: dict[str, Any], on_stage: OnStage
 ) -> Iterator[Lease]:
     """A job for this process to run, once the dataset has no other running."""
-    request = ("claim_new", name, task, Jsonb(arguments), runner_name(), LENGTH)
-    while (job := claim(server, *request)) is None:
+    while not (job := server.run(queue.claim_new, name, task, arguments, runner_name(), LENGTH)):
         on_stage("Waiting for another job of this dataset")
         time.sleep(0.2)
     ended = threading.Event()
 
-    def attempt(function: str, *arguments: Any) -> None:
-        # If the server is away, the lease runs out, and that ends the job.
-        with suppress(DatabaseError), server.transaction() as cursor:
-            call(cursor, function, *arguments)
-
-    def keep_alive(token: UUID) -> None:
+    # If the server cannot be told of a renewal or a failure, the lease runs out and ends the job.
+    def keep_alive(job: Job) -> None:
         while not ended.wait(LENGTH.total_seconds() / 4):
-            attempt("pgmiss_private.renew", token, LENGTH)
+            with suppress(DatabaseError):
+                server.run(queue.renew, job, LENGTH)
 
-    threading.Thread(target=keep_alive, args=[job.token], daemon=True).start()
+    threading.Thread(target=keep_alive, args=[job], daemon=True).start()
     try:
         yield Lease(server, job, on_stage)
-    except Exception as error:
-        attempt("pgmiss_private.fail_job", job.token, explain(error)[0], False)
-        raise
-    except BaseException:
-        attempt("pgmiss.cancel", job.id)
+    except BaseException as error:
+        with suppress(DatabaseError):
+            if isinstance(error, Exception):
+                server.run(queue.fail, job, explain(error)[0], retry=False)
+            else:
+                server.run(call, "pgmiss.cancel", job.id)
         raise
     finally:
         ended.set()

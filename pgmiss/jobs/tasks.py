@@ -6,10 +6,12 @@ from typing import Any
 
 from pgmiss.core import executors
 from pgmiss.core.results import JobResult
+from pgmiss.db import catalog, publish, snapshot
 from pgmiss.db import plan as plans
-from pgmiss.db import publish, snapshot
+from pgmiss.db.catalog import AttachedDataset
 from pgmiss.db.plan import Plan
-from pgmiss.db.server import Cursor, Server, call
+from pgmiss.db.query import Cursor
+from pgmiss.db.server import Server
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import DatabaseError
 from pgmiss.jobs import assessment, filling
@@ -26,8 +28,7 @@ def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> JobRe
     apply."""
     with executors.using(cluster):
         with lease.transaction() as cursor:
-            if plans.is_behind(cursor, lease.job.dataset):
-                call(cursor, "pgmiss_private.catch_up", lease.job.dataset)
+            plans.catch_up(cursor, lease.job.dataset)
         lease.stage("Reading")
         if lease.job.task == "refresh":
             return _refresh(lease, changes)
@@ -46,13 +47,11 @@ def run_here(
     on_stage("Reading")
     changes = None
     with server.transaction(snapshot=True) as cursor:
-        dataset = plans.find(cursor, name)
+        dataset = catalog.attached(cursor, name)
         if task == "train":
             TrainConfig.read(cursor, dataset, arguments)
         elif task == "rollback":
-            arguments = call(
-                cursor, "pgmiss_private.models_to_restore", name, arguments.get("model_id")
-            )
+            arguments = publish.models_to_restore(cursor, name, arguments.get("model_id"))
         elif not plans.is_behind(cursor, name) and not (changes := _changes(cursor, dataset)):
             return JobResult(dataset.model_id)
     with here(server, name, task, arguments, on_stage) as lease:
@@ -62,7 +61,7 @@ def run_here(
 def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Evaluation:
     """Not a job: it writes nothing."""
     with server.transaction(snapshot=True) as cursor:
-        dataset = plans.find(cursor, name)
+        dataset = catalog.attached(cursor, name)
         settings = TrainConfig.read(cursor, dataset, {"seed": seed}).imputer[1]
         data, _ = snapshot.read_sample(
             cursor, plans.make(cursor, dataset, True), sample_cells(dataset), seed
@@ -71,7 +70,7 @@ def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Ev
     if (target := target_of(dataset)) is None:
         return Evaluation(scores, None, None)
     signal = assessment.missingness_signal(data.with_outcome, target, seed)
-    return Evaluation(scores, dataset.target["label"], signal)
+    return Evaluation(scores, dataset.target.label if dataset.target else None, signal)
 
 
 def _train(lease: Lease, *remarks: str) -> JobResult:
@@ -86,7 +85,7 @@ def _train(lease: Lease, *remarks: str) -> JobResult:
 
 def _refresh(lease: Lease, changes: Plan | None) -> JobResult:
     with lease.transaction(snapshot=True) as cursor:
-        dataset = plans.find(cursor, lease.job.dataset)
+        dataset = catalog.attached(cursor, lease.job.dataset)
         if changes is None or changes.layout.dataset != dataset:
             changes = _changes(cursor, dataset)
         if changes:
@@ -104,10 +103,10 @@ def _refresh(lease: Lease, changes: Plan | None) -> JobResult:
 
 def _rollback(lease: Lease) -> JobResult:
     with lease.transaction(snapshot=True) as cursor:
-        dataset = plans.find(cursor, lease.job.dataset)
+        dataset = catalog.attached(cursor, lease.job.dataset)
         chosen = {"model_id": dataset.model_id, "predictor_id": dataset.predictor_id}
         for wanted in lease.job.arguments.values():
-            chosen |= call(cursor, "pgmiss_private.models_to_restore", dataset.name, wanted)
+            chosen |= publish.models_to_restore(cursor, dataset.name, wanted)
         models, plan = _stored(cursor, **chosen), plans.make(cursor, dataset, True)
         rows, misfit = check_fit(cursor, plan, models)
     if misfit:
@@ -115,12 +114,13 @@ def _rollback(lease: Lease) -> JobResult:
     return _publish(lease, plan, models, rows)
 
 
-def _stored(cursor: Cursor, model_id: int, predictor_id: int | None) -> Models:
+def _stored(cursor: Cursor, model_id: int | None, predictor_id: int | None) -> Models:
+    assert model_id
     predictor = publish.load_model(cursor, predictor_id) if predictor_id else b""
     return Models(model_id, publish.load_model(cursor, model_id), predictor_id, predictor)
 
 
-def _changes(cursor: Cursor, dataset: Any) -> Plan | None:
+def _changes(cursor: Cursor, dataset: AttachedDataset) -> Plan | None:
     """None if there is nothing to publish."""
     if dataset.model_id is None and dataset.kind != "readings":
         raise DatabaseError(

@@ -5,9 +5,10 @@ from typing import Any, Generic, TypeVar
 
 from pgmiss.core.panel import Panel
 from pgmiss.core.results import JobResult, describe_landmark
+from pgmiss.db import catalog, datasets, publish, snapshot
 from pgmiss.db import plan as plans
-from pgmiss.db import publish, snapshot
-from pgmiss.db.server import Cursor, call
+from pgmiss.db.catalog import AttachedDataset
+from pgmiss.db.query import Cursor
 from pgmiss.errors import PgmissError
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
@@ -29,7 +30,7 @@ _CELLS, _CELLS_WITH_OUTCOME = 8_000_000, 40_000_000
 _NO_INCUMBENT = "There was no model for the present settings to compare it with."
 
 
-def sample_cells(dataset: Any) -> int:
+def sample_cells(dataset: AttachedDataset) -> int:
     return _CELLS_WITH_OUTCOME if dataset.outcome else _CELLS
 
 
@@ -45,12 +46,12 @@ class Training:
     def __init__(self, lease: Lease, remarks: tuple[str, ...] = ()) -> None:
         self._lease, self._force = lease, lease.job.arguments.get("force", False)
         with lease.transaction(snapshot=True) as cursor:
-            self._dataset = dataset = plans.find(cursor, lease.job.dataset)
+            self._dataset = dataset = catalog.attached(cursor, lease.job.dataset)
             # A wrong option fails before a long read.
             self._config = TrainConfig.read(cursor, dataset, lease.job.arguments)
             self.plan, seed = plans.make(cursor, dataset, True), self._config.imputer[1].seed
             self._data, whole = snapshot.read_sample(cursor, self.plan, sample_cells(dataset), seed)
-            self._unmatched = call(cursor, "pgmiss_private.match_outcomes", dataset.name, True)
+            self._unmatched = datasets.match_outcomes(cursor, dataset.name, required=True)
             self._last_id = dataset.model_id or publish.last_published(cursor, dataset)
             self._imputer = self._load(cursor, Model, self._last_id)
             self._predictor = self._load(cursor, OutcomeModel, dataset.predictor_id)
@@ -124,13 +125,13 @@ class Training:
         if config.draws:
             self._lease.stage("Learning to draw")
             target, seed = self._dataset.target, config.imputer[1].seed
-            given = (config.draws, config.shift, seed, target and target["name"])
+            given = (config.draws, config.shift, seed, target.name if target else None)
             model.sampler = MultipleImputer.fit(self._data.with_outcome, *given)
         if trained.beaten_by and verdict.publish and not self._force:
             verdict = gate.lost_to_baseline(model, incumbent, *trained.beaten_by)
         if verdict.publish:
             chosen = self._add(model, trained.scores, verdict)
-        elif published:
+        elif published and self._dataset.model_id:
             self._add(model, trained.scores, verdict)
             return self._dataset.model_id, published.to_bytes()
         else:

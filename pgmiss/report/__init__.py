@@ -5,7 +5,7 @@ from importlib.resources import files
 import jinja2
 
 from pgmiss import __version__
-from pgmiss.db.server import Cursor
+from pgmiss.db.query import Cursor
 from pgmiss.report import charts
 from pgmiss.report.facts import Facts
 

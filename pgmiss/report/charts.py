@@ -174,7 +174,7 @@ def calibration(facts: Facts) -> Figure | None:
         "Filled categories": {k: v["calibration"] for k, v in learned.items() if "calibration" in v}
     }
     if True in facts.models and (curve := facts.models[True].summary["calibration"])[0]:
-        curves["The outcome, on unseen subjects"] = {facts.about.outcome: curve}
+        curves["The outcome, on unseen subjects"] = {str(facts.about.outcome): curve}
     curves = {title: each for title, each in curves.items() if each}
     if not covered and not curves:
         return None

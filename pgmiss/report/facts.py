@@ -1,5 +1,7 @@
 """What the report shows, read from a dataset's views."""
 
+from dataclasses import dataclass
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -9,8 +11,8 @@ from pandas.api.types import is_string_dtype
 from psycopg import sql
 
 from pgmiss.core.results import describe_landmark
-from pgmiss.db import plan
-from pgmiss.db.server import Cursor, call, one
+from pgmiss.db import catalog
+from pgmiss.db.query import Cursor, call, expect, fetch, records, scalar
 from pgmiss.db.transfer import read_frame
 from pgmiss.errors import InputError
 
@@ -20,16 +22,43 @@ _SAMPLED_CELLS, _TIMELINE_ROWS = 600_000, 90
 _FEWEST_SHARING = 3
 
 
+@dataclass(frozen=True)
+class Summary:
+    """The dataset's row of pgmiss.datasets, and the time of the report."""
+
+    name: str
+    kind: str
+    state: str
+    stale: bool
+    subject_column: str
+    time_column: str
+    time_unit: str
+    outcome: str | None
+    model_id: int | None
+    method: str | None
+    now: datetime
+
+
+@dataclass(frozen=True)
+class PublishedModel:
+    """A row of pgmiss.models."""
+
+    is_predictor: bool
+    parameters: dict[str, Any]
+    summary: dict[str, Any]
+
+
 class Facts:
     def __init__(self, cursor: Cursor, name: str, subject: object) -> None:
         self._cursor, self._name, self.subject = cursor, name, subject
-        plan.find(cursor, name)
-        self.about = one(cursor, "select *, now() from pgmiss.datasets where name = %s", [name])
+        catalog.attached(cursor, name)
+        query = "select *, now() from pgmiss.datasets where name = %s"
+        [self.about] = fetch(cursor, Summary, query, [name])
 
     @cached_property
-    def totals(self) -> Any:
+    def totals(self) -> dict[str, object]:
         query = "select count(*) as subjects, coalesce(sum(row_count), 0)::bigint as rows from {}"
-        return one(self._cursor, sql.SQL(query).format(self._view("by_subject")))
+        return records(self._cursor, sql.SQL(query).format(self._view("by_subject")))[0]
 
     @cached_property
     def questions(self) -> pd.DataFrame:
@@ -50,10 +79,13 @@ class Facts:
         )
 
     @cached_property
-    def models(self) -> dict[bool, Any]:
+    def models(self) -> dict[bool, PublishedModel]:
         """The published ones, by whether they are the predictor."""
         query = "select * from pgmiss.models where dataset = %s and published"
-        return {row.is_predictor: row for row in self._cursor.execute(query, [self._name])}
+        return {
+            row.is_predictor: row
+            for row in fetch(self._cursor, PublishedModel, query, [self._name])
+        }
 
     @property
     def landmark(self) -> str | None:
@@ -69,7 +101,7 @@ class Facts:
                     sum(row_count) over (order by md5({subject}::text)) - row_count as ahead
                 from {view} where {subject} is not null) ordered where ahead < {rows})"""
         names = {"subject": sql.Identifier(self.about.subject_column), "rows": rows}
-        chosen = one(self._cursor, sql.SQL(query).format(view=self._view("by_subject"), **names))[0]
+        chosen = scalar(self._cursor, sql.SQL(query).format(view=self._view("by_subject"), **names))
         cells = self._cells(sql.SQL("{} = any ({})").format(names["subject"], chosen))
         sharing = cells.groupby(["variable", "value_text"])["subject"].transform("nunique")
         return cells.assign(
@@ -82,7 +114,7 @@ class Facts:
         cells = self.cells
         if self.subject is not None:
             clause = call(self._cursor, "pgmiss._row_filter", self._name, str(self.subject), None)
-            if (cells := self._cells(sql.SQL(clause))).empty:
+            if (cells := self._cells(sql.SQL(expect(str, clause)))).empty:
                 raise InputError(f"Dataset {self._name!r} has no such subject. Check its id.")
         ages = cells.groupby("subject")["elapsed"].rank(method="dense", ascending=False)
         coded = self.cells["variable"][self.cells["value_text"].notna()].unique()

@@ -6,7 +6,8 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from pgmiss.db.server import Cursor, one
+from pgmiss.db import catalog
+from pgmiss.db.query import Cursor
 from pgmiss.errors import InputError
 from pgmiss.settings.options import (
     CODES,
@@ -21,12 +22,6 @@ from pgmiss.settings.toml import read_toml
 _TYPE_LISTS = {"categorical": "categorical", "ordinal": "ordinal", "continuous": "continuous"}
 _TYPE_LISTS |= {"integer": "continuous", "carried": "carry"}
 _MEASURES = ("level", "amount", "total")
-_STORED = """
-    select d.*, pgmiss_private.loaded_outcomes(d)::text as loaded_outcomes, (
-        select json_agg(to_jsonb(c) order by position) from pgmiss_private.dataset_column c
-        where c.dataset_id = d.id) as columns
-    from pgmiss_private.find(%s) d
-"""
 
 
 def arguments(given: Mapping[str, Any], allowed: type) -> dict[str, Any]:
@@ -130,32 +125,34 @@ def with_variables(options: Mapping[str, Any], described: Mapping[str, Any]) -> 
 def saved(cursor: Cursor, name: str) -> str:
     import tomli_w
 
-    d = one(cursor, _STORED, [name])
-    keys = {c["type"]: c for c in d.columns if c["type"] in ("subject", "time")}
+    d = catalog.stored_settings(cursor, name)
+    keys = {c["type"]: c for c in d["columns"] if c["type"] in ("subject", "time")}
     given = {
-        "kind": d.kind,
+        "kind": d["kind"],
         "subject": keys["subject"]["name"],
         "time_column": keys["time"]["name"],
     }
-    if not d.loaded and d.reading_columns:
+    if not d["loaded"] and d["reading_columns"]:
         roles = {"finish": "end", "zone": "timezone"}
         given |= {
-            f"{roles.get(r, r)}_column": c for r, c in d.reading_columns.items() if r not in keys
+            f"{roles.get(r, r)}_column": c for r, c in d["reading_columns"].items() if r not in keys
         }
-    elif d.answer_columns:
-        given |= dict(zip(("variable_column", "value_column"), d.answer_columns, strict=True))
-    given |= d.file_options
+    elif d["answer_columns"]:
+        given |= dict(zip(("variable_column", "value_column"), d["answer_columns"], strict=True))
+    given |= d["file_options"]
     simple = ("direction", "estimate", "step", "timezone", "keep_fresh", "keep_models")
-    given |= {setting: getattr(d, setting) for setting in simple}
-    if d.max_gap is not None:
-        given["max_gap"] = f"{d.max_gap!r} days" if keys["time"]["storage"] == "time" else d.max_gap
-    outcome = d.outcome or {}
+    given |= {setting: d[setting] for setting in simple}
+    if d["max_gap"] is not None:
+        given["max_gap"] = (
+            f"{d['max_gap']!r} days" if keys["time"]["storage"] == "time" else d["max_gap"]
+        )
+    outcome = d["outcome"] or {}
     given |= {key: outcome.get(key) for key in ("threshold", "horizon", "until", "confirm")}
     given["outcome"] = outcome.get("column")
-    given["outcome_table"] = None if d.loaded_outcomes else outcome.get("table")
+    given["outcome_table"] = None if d["loaded_outcomes"] else outcome.get("table")
     given["variables"] = {
         c["name"]: {key: c[key] for key in Description.__annotations__ if c[key] is not None}
-        for c in d.columns
+        for c in d["columns"]
         if c["type"] not in keys
     }
     in_python = {in_sql: option for option, in_sql in IN_SQL.items()}

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from pgmiss.db.queue import Job
 from pgmiss.db.server import Server
 from pgmiss.errors import PgmissError
-from pgmiss.jobs.lease import Job, Lease, explain
+from pgmiss.jobs.lease import Lease, explain
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from typing import Any
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from pgmiss.db.server import Server, call
+from pgmiss.db import queue
+from pgmiss.db.server import Server
 from pgmiss.errors import PgmissError
 
 log = logging.getLogger("pgmiss.worker")
@@ -82,19 +83,19 @@ class Clock:
             )
 
     def _fire(self, dataset: str, task: str) -> None:
-        self._queue(f"on the {task} schedule of {dataset}", "pgmiss_private.fire", dataset, task)
+        self._queue(f"on the {task} schedule of {dataset}", queue.fire, dataset, task)
 
     def _keep_fresh(self) -> None:
         for (name,) in self._server.rows("select name from pgmiss.datasets"):
             began = time.monotonic()
             if began >= self._next_check.get(name, began):
-                self._queue(f"to keep {name} fresh", "pgmiss_private.keep_fresh", name)
+                self._queue(f"to keep {name} fresh", queue.keep_fresh, name)
                 self._next_check[name] = began + (time.monotonic() - began) / _CHECKING_SHARE
 
-    def _queue(self, why: str, function: str, *arguments: str) -> None:
+    def _queue(self, why: str, function: Callable[..., int | None], *arguments: str) -> None:
         # One dataset that is locked or has just been dropped must not hold up the others.
-        with suppress(PgmissError), self._server.transaction() as cursor:
-            if job_id := call(cursor, function, *arguments):
+        with suppress(PgmissError):
+            if job_id := self._server.run(function, *arguments):
                 log.info("Queued job %d %s.", job_id, why)
 
 

@@ -3,14 +3,15 @@
 import logging
 import signal
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from types import FrameType
-from typing import Any
 from uuid import uuid4
 
-from pgmiss.db.server import Server, call
+from pgmiss.db import queue
+from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError
 from pgmiss.jobs import lease
 from pgmiss.worker.child import Child
@@ -91,7 +92,7 @@ class Worker:
             if not child.process.is_alive():
                 child.close()
                 child = Child(self._url, self._options.cluster)
-            log.info("Job %d: %s %s, attempt %d.", job.id, job.task, job.dataset, job.attempt)
+            log.info("Job %d: %s %s, attempt %d.", job.id, job.task, job.dataset, job.attempts)
             began = time.monotonic()
             outcome = self._attend(job, child)
             seconds = time.monotonic() - began
@@ -101,11 +102,11 @@ class Worker:
         finally:
             child.close()
 
-    def _next_job(self) -> lease.Job | None:
+    def _next_job(self) -> queue.Job | None:
         while self._stop_at is None:
             try:
                 self._announce()
-                if job := lease.claim(self._server, "claim", self._name, self._length):
+                if job := self._server.run(queue.claim, self._name, self._length):
                     return job
                 unfinished = "select from pgmiss.jobs where finished_at is null limit 1"
                 if self._options.drain and not self._server.rows(unfinished):
@@ -115,43 +116,37 @@ class Worker:
                 self._lose_contact(error)
         return None
 
-    def _attend(self, job: lease.Job, child: Child) -> str:
+    def _attend(self, job: queue.Job, child: Child) -> str:
         child.begin(job)
         renewed = time.monotonic()
         while not child.ended(_POLL_SECONDS):
             if self._stop_at is not None and time.monotonic() >= self._stop_at:
                 child.close()
-                self._persist("pgmiss_private.hand_back", job.token)
+                self._persist(queue.hand_back, job)
                 return "handed back"
             if time.monotonic() - renewed < min(self._options.lease / 4, 2):
                 continue
             try:
                 self._announce()
                 # A job that has just published has no lease either.
-                if not self._call(
-                    "pgmiss_private.renew", job.token, self._length
-                ) and not child.ended(1):
+                if not self._server.run(queue.renew, job, self._length) and not child.ended(1):
                     return "cancelled or taken over"
                 renewed = time.monotonic()
             except DatabaseError as error:
                 self._lose_contact(error)
         if (failure := child.failure()) is None:
             return "succeeded"
-        status = self._persist("pgmiss_private.fail_job", job.token, failure.error, failure.retry)
+        status = self._persist(queue.fail, job, failure.error, failure.retry)
         if status is None:
             return "cancelled or taken over"
         log.warning("Job %d: see its error in pgmiss.jobs. In short: %s", job.id, failure.for_log)
         return "failed" if status == "failed" else "to be retried"
 
-    def _call(self, function: str, *arguments: Any) -> Any:
-        with self._server.transaction() as cursor:
-            return call(cursor, function, *arguments)
-
-    def _persist(self, function: str, *arguments: Any) -> Any:
+    def _persist(self, function: Callable[..., object], *arguments: object) -> object:
         """Until the server answers or we must stop. Left unsaid, the lease runs out instead."""
         while True:
             try:
-                return self._call(function, *arguments)
+                return self._server.run(function, *arguments)
             except DatabaseError as error:
                 if self._stop_at is not None:
                     return None
@@ -159,7 +154,7 @@ class Worker:
 
     def _announce(self) -> None:
         if self._problem or time.monotonic() - self._announced > self._options.lease / 4:
-            self._call("pgmiss_private.announce", self._name, self._length)
+            self._server.run(queue.announce, self._name, self._length)
             self._announced = time.monotonic()
             self._monitor.set_health(True)
         if self._problem:
@@ -176,5 +171,5 @@ class Worker:
     def _leave(self) -> None:
         self._clock.stop()
         with suppress(DatabaseError):
-            self._call("pgmiss_private.announce", self._name, timedelta(seconds=-1))
+            self._server.run(queue.announce, self._name, timedelta(seconds=-1))
         self._server.close()

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.db import plan, snapshot
+from pgmiss.db import catalog, plan, snapshot
 from pgmiss.jobs.config import TrainConfig
 from pgmiss.settings import defaults
 from tests.support.environment import shared
@@ -47,7 +47,7 @@ def stays():
 
 def model_s_cases(db):
     with db.server.transaction(snapshot=True) as cursor:
-        dataset = plan.find(cursor, "d")
+        dataset = catalog.attached(cursor, "d")
         data = snapshot.read(cursor, plan.make(cursor, dataset, True).layout)
         return TrainConfig.read(cursor, dataset, {}).training_set(data).table.cases
 

@@ -51,3 +51,8 @@ def test_every_sql_file_is_installed():
     folder = ROOT.parent / "sql"
     found = [file.relative_to(folder).as_posix() for file in folder.rglob("*.sql")]
     assert sorted(found) == sorted((folder / "order.txt").read_text().split())
+
+
+def test_only_the_db_package_names_the_private_schema():
+    naming = [module for module, file in FILES.items() if "pgmiss_private" in file.read_text()]
+    assert {part_of(module) for module in naming} == {"db"}

@@ -6,11 +6,12 @@ from dataclasses import replace as replaced
 from typing import Any
 
 import psycopg
-from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import Loaded, Preview, count
+from pgmiss.db import catalog, datasets
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor, Server, call, one, qualified
+from pgmiss.db.query import Cursor
+from pgmiss.db.server import Server
 from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.formats import redcap
@@ -48,7 +49,7 @@ class Load:
         try:
             with report.skipped_file, self.server.transaction() as cursor:
                 loaded = self._store(cursor, report)
-                columns = preview.of_dataset(cursor, self.name)
+                columns = datasets.describe_columns(cursor, self.name)
                 raise psycopg.Rollback
         except InputError as error:
             columns = preview.of_file(self.source, self.options)
@@ -57,10 +58,10 @@ class Load:
 
     def _store(self, cursor: Cursor, report: LoadReport) -> Loaded:
         name, options, append = self.name, dict(self.options), self.append
-        known = tables.existing(cursor, name)
+        known = catalog.lock_stored(cursor, name)
         _check_mode(name, known, options, append, self.replace)
         request = _request(
-            cursor, name, self.source, qualified(cursor, options), known, append, report
+            cursor, name, self.source, datasets.qualified(cursor, options), known, append, report
         )
         file_ids = (
             outcomes.load(cursor, name, request.options, self.replace)
@@ -69,7 +70,7 @@ class Load:
         )
         tables.open_aside(cursor)
         if known and not request.append:
-            call(cursor, "pgmiss_private.remember_subjects", name)
+            datasets.remember_subjects(cursor, name)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
         if clash := spellings.clash(cursor, name, report.non_ascii_ids):
             report.fail(clash)
@@ -88,11 +89,10 @@ class Load:
 def _settle_strangers(request: Request, has_outcomes: bool) -> None:
     """After a replace, an id may be someone else's, who must get nothing of the earlier person."""
     cursor, name = request.cursor, request.name
-    if not (strangers := call(cursor, "pgmiss_private.retire_replaced", name)):
+    if not (strangers := datasets.retire_replaced(cursor, name)):
         return
     said = f"This file lacks the earlier rows of {count(strangers, 'subject')}, who may be others"
-    query = "select pgmiss_private.loaded_outcomes(d) is not null from pgmiss_private.find(%s) d"
-    if not has_outcomes and one(cursor, query, [name])[0]:
+    if not has_outcomes and datasets.has_loaded_outcomes(cursor, name):
         request.report.fail(f"{said} under the same ids. Give their outcomes in --outcome-file.")
     request.report.remark(f"{said}, so {name}_issued no longer shows their forecasts.")
 
@@ -100,12 +100,10 @@ def _settle_strangers(request: Request, has_outcomes: bool) -> None:
 def _keep_identifiers_out(request: Request) -> None:
     """What a dictionary marked stays out of later files too, which may come without it."""
     if request.source.format == "redcap":
-        query = "update pgmiss_private.dataset set identifiers = %s where name = %s"
-        request.cursor.execute(
-            query, [redcap.excluded_identifiers(request.source.options), request.name]
-        )
+        unasked = redcap.excluded_identifiers(request.source.options)
+        datasets.update(request.cursor, request.name, identifiers=unasked)
     elif request.known:
-        new = tables.variables(request.cursor, request.known).keys() - request.stored.keys()
+        new = catalog.variables(request.cursor, request.known).keys() - request.stored.keys()
         if marked := sorted(new & set(request.known.identifiers)):
             request.report.fail(
                 f"The dictionary of an earlier load marks {', '.join(marked)} as identifiers, and "
@@ -116,11 +114,8 @@ def _keep_identifiers_out(request: Request) -> None:
 def _start_record(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
     """Remember how the file was read, and drop the rows that earlier files had set aside."""
     layout = {k: v for k, v in options.items() if k in ABOUT_THE_FILE or k.endswith("_column")}
-    cursor.execute(
-        "with d as (update pgmiss_private.dataset set file_options = %s where name = %s "
-        "returning id) delete from pgmiss_private.skipped_row where dataset_id = (table d)",
-        [Jsonb({k: v for k, v in layout.items() if k not in _ONCE}), name],
-    )
+    datasets.update(cursor, name, file_options={k: v for k, v in layout.items() if k not in _ONCE})
+    tables.clear_aside(cursor, name)
 
 
 def _request(
@@ -134,8 +129,8 @@ def _request(
 ) -> Request:
     append = append and known is not None
     if "timezone" in options:
-        call(cursor, "pgmiss_private.check_timezone", options["timezone"])
-    stored = tables.variables(cursor, known)
+        datasets.check_timezone(cursor, options["timezone"])
+    stored = catalog.variables(cursor, known)
     context = {"kind": known.kind, "timezone": known.timezone} if known else {}
     context = {key: value for key, value in context.items() if value} | options
     context |= {"stored": stored, "appending": append}

@@ -5,8 +5,9 @@ from typing import Any
 import pyarrow as pa
 from psycopg import sql
 
+from pgmiss.db import catalog, datasets
 from pgmiss.db import load as tables
-from pgmiss.db.server import Cursor, one
+from pgmiss.db.query import Cursor
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
 from pgmiss.ingest.load import spellings
@@ -15,8 +16,6 @@ from pgmiss.ingest.parsing.profile import TEXT, Profile
 from pgmiss.ingest.sources import Input
 from pgmiss.settings.options import CODES
 
-_COLUMNS = "select name, base::text from pgmiss_private.relation_columns(to_regclass(%s))"
-
 
 def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> list[str]:
     """Store the outcome_file of `options`, and put its outcome_table there in its place.
@@ -24,16 +23,16 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     Only the subject and the outcome are read. They replace those subjects' earlier outcomes.
     Gives the file's ids, for `match`.
     """
-    source, known = options.pop("outcome_file"), tables.existing(cursor, name)
-    subject = options.get("subject") or (known and _key(known.roles, "subject"))
-    outcome = options.get("outcome") or (known and (known.outcome or {}).get("column"))
+    source, known = options.pop("outcome_file"), catalog.lock_stored(cursor, name)
+    subject: Any = options.get("subject") or (known and _key(known.roles, "subject"))
+    outcome: Any = options.get("outcome") or (known and (known.outcome or {}).get("column"))
     if not subject or not outcome or subject == outcome or "outcome_table" in options:
         raise InputError(
             "A file of outcomes needs --subject and --outcome to name two of its columns, and no "
             "--outcome-table."
         )
     table = sql.Identifier("pgmiss_data", f"_outcomes_{name}")
-    stored = dict(cursor.execute(_COLUMNS, [table.as_string()]).fetchall())
+    stored = tables.column_types(cursor, table.as_string())
     about = {key: options[key] for key in {"encoding", "decimal"} & options.keys()}
     profile, parts = Profile(about, {subject: "subject"}), []
     for part in Input(source, about).batches([subject, outcome]):
@@ -88,9 +87,7 @@ def match(cursor: Cursor, name: str, file_ids: list[str] | None) -> str | None:
     """
     if clash := spellings.clash(cursor, name, [id for id in file_ids or () if not id.isascii()]):
         raise InputError(clash)
-    query = "select pgmiss_private.match_outcomes(%s, %s, %b::text[])"
-    unmatched: str | None = one(cursor, query, [name, file_ids is not None, file_ids])[0]
-    return unmatched
+    return datasets.match_outcomes(cursor, name, file_ids is not None, file_ids)
 
 
 def _key(roles: dict[str, str], role: str) -> str:

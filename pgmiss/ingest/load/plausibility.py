@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pgmiss.core.panel import Floats
-from pgmiss.db.load import source_view
-from pgmiss.db.server import one
+from pgmiss.db.catalog import source_view
+from pgmiss.db.query import scalar
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
@@ -57,11 +57,11 @@ def check_serial_times(request: Request) -> None:
     """A spreadsheet writes a date as a number, such as 45322, if its cell is not styled a date."""
     source = source_view(request.cursor, request.name)
     query = f"""select pg_typeof("time") in ('int8', 'float8') from {source} limit 1"""
-    if "time_format" in request.options or not one(request.cursor, query)[0]:
+    if "time_format" in request.options or not scalar(request.cursor, query):
         return
     # Not all, since a formula gives 0 for an empty date.
     query = f'select avg(("time" between %s and %s)::integer) > 0.75 from {source}'
-    if one(request.cursor, query, list(_SERIALS))[0]:
+    if scalar(request.cursor, query, _SERIALS):
         request.report.fail(
             "The times are numbers that look like a spreadsheet's dates, as 45322 is 2024-01-31. "
             f"If they are, give --time-format {SERIAL_FORMAT}; if they are not, "

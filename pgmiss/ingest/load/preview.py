@@ -3,28 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from psycopg import sql
-
 from pgmiss.core.results import ColumnFacts
-from pgmiss.db.server import Cursor
 from pgmiss.errors import InputError
 from pgmiss.ingest.parsing.profile import Profile
 from pgmiss.ingest.sources import Input, Source
-
-_COLUMNS = """
-    select c.name, case when c.is_variable then 'variable' else c.type end,
-        case when c.is_variable then concat_ws(', ', c.type, known.measure, c.unit) end,
-        c.sql_type, q.missing_share
-    from pgmiss_private.dataset d cross join pgmiss_private.columns(d.id) c
-    join pgmiss_private.dataset_column known on (known.dataset_id, known.position) = (d.id, c.place)
-    left join {} q on q.variable = c.name
-    where d.name = {} order by c.type = 'subject' desc, c.type = 'time' desc, c.place
-"""
-
-
-def of_dataset(cursor: Cursor, name: str) -> tuple[ColumnFacts, ...]:
-    query = sql.SQL(_COLUMNS).format(sql.Identifier("pgmiss", f"{name}_by_question"), name)
-    return tuple(ColumnFacts(*row) for row in cursor.execute(query))
 
 
 def of_file(source: Source, options: Mapping[str, Any]) -> tuple[ColumnFacts, ...]:

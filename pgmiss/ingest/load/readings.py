@@ -6,13 +6,11 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
-from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import Loaded
+from pgmiss.db import catalog, datasets
 from pgmiss.db import readings as tables
 from pgmiss.db.load import sample
-from pgmiss.db.load import variables as stored_variables
-from pgmiss.db.server import call
 from pgmiss.errors import InputError
 from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
@@ -46,7 +44,7 @@ def load(request: Request) -> Loaded:
         except RestartNeeded:
             continue
     for zone in reader.zones:
-        call(cursor, "pgmiss_private.check_timezone", zone)
+        datasets.check_timezone(cursor, zone)
     if not request.append:
         for variable, values in _samples(request, table, names, reader).items():
             plausibility.note_codes(
@@ -61,8 +59,8 @@ def load(request: Request) -> Loaded:
         columns = {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
         settings |= {"kind": "readings", "version_column": "entry", **columns}
         settings |= {"units": reader.units, "present": sorted(reader.present)}
-        call(cursor, "pgmiss_private.attach", name, table, True, Jsonb(settings))
-    call(cursor, "pgmiss_private.check_spans", name)
+        datasets.attach(cursor, name, table, settings, loaded=True)
+    datasets.check_spans(cursor, name)
     return loaded
 
 
@@ -91,10 +89,8 @@ def _settled(request: Request, options: dict[str, Any]) -> StoredSchema:
     if known is None:
         return StoredSchema()
     if not append and "units" in options:
-        reset = "update pgmiss_private.dataset_column set unit = null "
-        reset += "where dataset_id = %s and name = any (%s)"
-        cursor.execute(reset, [known.id, list(options["units"])])
-    variables = stored_variables(cursor, known)
+        datasets.clear_units(cursor, known, options["units"])
+    variables = catalog.variables(cursor, known)
     columns = {role: name for role, name in known.reading_columns.items() if name != "entry"}
     if append and (lost := set(columns.values()) - set(known.types)):
         raise InputError(
@@ -111,15 +107,8 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     first = next(batches, None)
     batches = chain([first] if first else [], batches)
     stated = [role for role, option in _STANDS_FOR.items() if option in options]
-    cursor.execute(
-        "select pgmiss_private.check_overlooked(%s, %s, %s, %s)",
-        [
-            known and known.id,
-            [*reader.columns, *stated],
-            reader.unused_columns,
-            options.get("carry", []),
-        ],
-    )
+    roles = [*reader.columns, *stated]
+    datasets.check_overlooked(cursor, known, roles, reader.unused_columns, options.get("carry", []))
     table = known and known.source
     if request.append:
         names = tables.column_names(
@@ -143,8 +132,7 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     if table and tables.fits(known, names, *types):
         # The views stay, and readers see the old rows until the commit.
         cursor.execute(f"delete from {table}")
-        if call(cursor, "pgmiss_private.source_of", known.id):
-            call(cursor, "pgmiss_private.clear_fills", known.id)
+        datasets.clear_fills(cursor, known)
         read, added, _ = tables.append(cursor, table, names, batches)
         return table, names, Loaded(read, added)
     if table:

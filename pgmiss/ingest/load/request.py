@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pgmiss.db.server import Cursor
+from pgmiss.db.query import Cursor
 from pgmiss.errors import InputError
 from pgmiss.ingest.batch import Metadata
 from pgmiss.ingest.report import LoadReport

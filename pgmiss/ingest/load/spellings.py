@@ -6,8 +6,8 @@ An id is never rewritten, since it has to match the user's other tables.
 from collections.abc import Collection
 from unicodedata import normalize
 
-from pgmiss.db.load import source_view
-from pgmiss.db.server import Cursor
+from pgmiss.db.catalog import source_view
+from pgmiss.db.query import Cursor
 
 
 def clash(cursor: Cursor, name: str, ids: Collection[str]) -> str | None:

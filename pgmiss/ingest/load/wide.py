@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import Loaded, count
+from pgmiss.db import datasets
 from pgmiss.db import load as tables
-from pgmiss.db.server import call, one
 from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.batch import Batch, Metadata
@@ -74,12 +73,11 @@ def load(request: Request) -> Loaded:
     if not request.append:
         tables.analyze_keys(cursor, stored_in, types)
     if new or not request.append or _changes_settings(request, rows.settings):
-        call(cursor, "pgmiss_private.attach", request.name, stored_in, True, Jsonb(rows.settings))
+        datasets.attach(cursor, request.name, stored_in, rows.settings, loaded=True)
     elif known.step:
-        call(cursor, "pgmiss_private.check_spans", request.name, True)
+        datasets.check_spans(cursor, request.name, appended=True)
     if not request.append:
-        update = "update pgmiss_private.dataset set answer_columns = %s where name = %s"
-        cursor.execute(update, [rows.answer_columns, request.name])
+        datasets.update(cursor, request.name, answer_columns=rows.answer_columns)
     absent = tuple(name for name in known.types if name not in types) if request.append else ()
     return Loaded(
         staging.entries if rows.answer_columns else staging.rows, stored, absent, corrected
@@ -123,9 +121,9 @@ class _Rows:
         usual = [*given.values(), *((known and known.answer_columns) or ()), *pivot.DEFAULT_COLUMNS]
         table = table.respelled(usual)
         if first:
-            query = "select pgmiss_private.find_answer_columns("
-            query += "(select d from pgmiss_private.dataset d where name = %s), %s, %s)"
-            found = one(request.cursor, query, [request.name, Jsonb(given), list(table.columns)])[0]
+            found = datasets.find_answer_columns(
+                request.cursor, request.name, given, [*table.columns]
+            )
             if found:
                 carried = [n for n in request.options.get("carry", ()) if n in table.columns]
                 self.answer_columns, self._left_out = found, carried
@@ -200,7 +198,7 @@ class _Rows:
 
     def converted(self, types: dict[str, str]) -> Iterator[tuple[dict[str, pa.Array], pa.Array]]:
         request, report = self._request, self._request.report
-        stand_ins = {key: call(request.cursor, "pgmiss_private.stand_in", key) for key in CODES}
+        stand_ins = {key: datasets.numeric_code(request.cursor, key) for key in CODES}
         for table in self._batches(report):
             for name in table.columns.keys() & types.keys() - set(self._keys):
                 if types[name] != TEXT:
