@@ -24,7 +24,7 @@ DEVICES = ("cpu", "cuda") if torch.cuda.is_available() else ("cpu",)
 
 def together(data, hidden):
     random = np.random.default_rng(0)
-    starts = [grus.start(1, hidden, random) for _ in range(_VARIABLES)]
+    starts = [grus.initial(1, hidden, random) for _ in range(_VARIABLES)]
     weights = {name: np.stack([each[name] for each in starts]) for name in starts[0]}
     Trainer(weights, grus.loss(None), data, 0.01).advance(_STEPS)
 

@@ -88,9 +88,9 @@ def our_epoch(cases, **options):
     model, everything = Lstm(0, **options), np.ones(len(cases), bool)
     model.fit_inputs(cases, everything)
     inputs, random = model.inputs(cases), np.random.default_rng(0)
-    lesson = net.Lesson(inputs, cases.labels, cases.weights, 2, torch.device(model.device))
+    examples = net.TrainingData(inputs, cases.labels, cases.weights, 2, torch.device(model.device))
     counted = ~np.isnan(cases.labels)
-    trainer, steps = lesson.trainer(
+    trainer, steps = examples.trainer(
         model.stream(cases, counted, random), counted, np.zeros(1), random
     )
     trainer.advance(WARM_UP_STEPS + 1)

@@ -1,1 +1,1 @@
-"""Hiding cells, and scoring what a method puts back."""
+"""Held-out evaluation: hiding observed cells, metrics, calibration and paired comparisons."""

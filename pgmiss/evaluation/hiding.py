@@ -1,4 +1,7 @@
-"""Which observed cells to hide, so that a score speaks for the real gaps."""
+"""Masks of observed cells that mimic the real gaps, so that a score on them holds for the gaps.
+
+A mask is (variables, rows), as a panel's values are.
+"""
 
 import numpy as np
 
@@ -6,21 +9,22 @@ from pgmiss.core.panel import Mask, Panel
 
 # Runs average at most ten rows, so that a long series still yields many separate ones.
 _MAX_PERSISTENCE = 0.9
-_STRETCH = 12
+# Another subject's pattern of gaps is applied to blocks of this many rows.
+_BLOCK_ROWS = 12
 
 
 def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
-    """About `share` of the observed cells, shaped like the panel's gaps.
+    """A mask of about `share` of the observed cells, with the pattern of the panel's gaps.
 
-    Up to half are hidden by other subjects' own gaps, which keeps together what goes missing
-    together. The rest are as `hide_in_runs` has them.
+    Up to half copy other subjects' gaps, so that variables that go missing together are hidden
+    together. The rest come from `hide_in_runs`.
     """
-    lent = borrowed_gaps(panel, random)
-    lent_share = lent.sum() / max((~panel.gaps).sum(), 1)
-    place = np.arange(len(panel)) - panel.first_of_row
-    chosen = random.random(len(panel)) * lent_share < share / 2
-    lent &= chosen[np.cumsum(place % _STRETCH == 0) - 1]
-    hidden = hide_in_runs(panel, share - min(lent_share, share / 2), random, lent)
+    borrowed = borrowed_gaps(panel, random)
+    borrowed_share = borrowed.sum() / max((~panel.gaps).sum(), 1)
+    position = np.arange(len(panel)) - panel.first_of_row
+    chosen = random.random(len(panel)) * borrowed_share < share / 2
+    borrowed &= chosen[np.cumsum(position % _BLOCK_ROWS == 0) - 1]
+    hidden = hide_in_runs(panel, share - min(borrowed_share, share / 2), random, borrowed)
     hidden[[each.hindsight for each in panel.variables]] = False
     return hidden
 
@@ -28,19 +32,21 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
 def hide_in_runs(
     panel: Panel, share: float, random: np.random.Generator, also: Mask | None = None
 ) -> Mask:
-    """Whole rows go as far as the real gaps are whole rows, and both rows and cells go in runs as
-    far as the real ones do. A variable with two values or more loses at least one and keeps one.
+    """A mask of about `share` of the observed cells, in addition to those in `also`.
+
+    It matches the real gaps in the share that are whole rows, and in the length of runs. Of a
+    variable with two values or more, at least one is hidden and at least one is kept.
     """
     varying = panel.gaps[[not each.constant for each in panel.variables]]
     varying = varying[~varying.all(axis=1)]
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
-    in_rows = empty.sum() * len(varying) / max(varying.sum(), 1)
+    row_share = empty.sum() * len(varying) / max(varying.sum(), 1)
     everywhere = np.ones(len(panel), bool)
-    rows = runs(panel, _persistence(panel, empty, everywhere), share * in_rows, random)
+    rows = runs(panel, _persistence(panel, empty, everywhere), share * row_share, random)
     hidden = np.zeros_like(panel.gaps) if also is None else also.copy()
     for cells, gaps in zip(hidden, panel.gaps, strict=True):
-        alone = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - in_rows), random)
-        cells |= (rows | alone) & ~gaps
+        single = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - row_share), random)
+        cells |= (rows | single) & ~gaps
         observed = np.flatnonzero(~gaps)
         if len(observed) > 1 and not cells.any():
             cells[random.choice(observed)] = True
@@ -50,20 +56,20 @@ def hide_in_runs(
 
 
 def borrowed_gaps(panel: Panel, random: np.random.Generator) -> Mask:
-    """The observed cells that each subject would lose to a random stretch of someone's gaps."""
-    sizes, owners = np.diff(panel.starts), panel.subject_of_row
-    lenders = random.integers(0, len(sizes), len(sizes))
-    spare = sizes[lenders] - sizes
-    # Its own gaps, unmoved, would hide nothing.
-    spare = np.where(lenders == np.arange(len(sizes)), sizes, np.maximum(spare, 1))
-    shifts = panel.starts[lenders] + random.integers(0, spare) - panel.starts[:-1]
+    """A mask that gives each subject the gaps of a random subject, from a random row on."""
+    sizes, subject = np.diff(panel.starts), panel.subject_of_row
+    donors = random.integers(0, len(sizes), len(sizes))
+    offsets = sizes[donors] - sizes
+    # A subject that draws itself needs an offset, or nothing would be hidden.
+    offsets = np.where(donors == np.arange(len(sizes)), sizes, np.maximum(offsets, 1))
+    shifts = panel.starts[donors] + random.integers(0, offsets) - panel.starts[:-1]
     return (
-        panel.gaps[:, (np.arange(len(panel)) + shifts[owners]) % max(len(panel), 1)] & ~panel.gaps
+        panel.gaps[:, (np.arange(len(panel)) + shifts[subject]) % max(len(panel), 1)] & ~panel.gaps
     )
 
 
 def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
-    """The chance that a gap goes on to the next row, beyond what chance alone gives."""
+    """P(gap | gap in the row before) - P(gap | value in the row before), on `counted` rows."""
     pairs = counted[1:] & counted[:-1] & np.isfinite(panel.steps[1:])
     then, now = gaps[:-1][pairs], gaps[1:][pairs]
     if then.all() or not then.any():
@@ -72,7 +78,7 @@ def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:
 
 
 def runs(panel: Panel, persistence: float, share: float, random: np.random.Generator) -> Mask:
-    """About `share` of the rows, in runs that go on to the next row with chance `persistence`."""
+    """(rows,): about `share` of them, in runs that continue with probability `persistence`."""
     begins = (random.random(len(panel)) >= persistence) | np.isinf(panel.steps)
     chosen: Mask = (random.random(len(panel)) < share)[np.cumsum(begins) - 1]
     return chosen

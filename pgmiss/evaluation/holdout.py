@@ -1,4 +1,4 @@
-"""The cells that a model is scored on."""
+"""The held-out cells that an imputer is scored on."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,13 +24,13 @@ class Holdout:
 
     @classmethod
     def of(cls, panel: Panel, seed: int, past: bool) -> Self:
-        # Another stream than the method's, whose own folds would repeat these cells.
+        # Not the method's random stream, or its tuning folds would hide these same cells.
         random = np.random.default_rng([seed, 1])
         truth = panel.take(rows := panel.sample_rows(_SCORED_ROWS, random))
         settled = with_constants(truth)
         hidden = hide(settled, _HIDDEN_SHARE, random)
-        for at, unknown in enumerate(truth.missing & ~_copies(settled, past)):
-            # Where some subjects lack a constant altogether, so must some that are scored.
+        for at, unknown in enumerate(truth.missing & ~_copied_constants(settled, past)):
+            # If some subjects have no value of a constant, hide it for some whole subjects too.
             if settled.variables[at].constant and unknown.any() and hidden[at].any():
                 chosen = random.random(len(truth.subjects)) < _HIDDEN_SHARE
                 cells = (hidden[at] | chosen[truth.subject_of_row]) & ~truth.gaps[at]
@@ -38,23 +38,27 @@ class Holdout:
         return cls(rows, truth, hidden, past)
 
     @cached_property
-    def holed(self) -> Panel:
+    def masked(self) -> Panel:
+        """The panel that a model is given to fill."""
         return self.truth.without(self.hidden)
 
     @cached_property
-    def estimated(self) -> tuple[Panel, Mask]:
-        """The truth and the hidden cells, as scores count them: a copy of a subject's constant is
-        no gap, and is scored only where its variable has nothing else."""
+    def scored(self) -> tuple[Panel, Mask]:
+        """The truth, and the hidden cells that count in a score.
+
+        A constant that is copied from the subject's other rows takes no model. So it does not count
+        as a gap, and is scored only if its variable has no other hidden cell.
+        """
         truth = with_constants(self.truth)
-        cells = self.hidden & ~_copies(truth.without(self.hidden), self.past)
-        skipped = _copies(truth, self.past) | (truth.gaps & ~truth.missing)
+        cells = self.hidden & ~_copied_constants(truth.without(self.hidden), self.past)
+        skipped = _copied_constants(truth, self.past) | (truth.gaps & ~truth.missing)
         return replace(truth, skipped=skipped), np.where(
             cells.any(axis=1, keepdims=True), cells, self.hidden
         )
 
 
-def _copies(panel: Panel, past: bool) -> Mask:
-    """The gaps that take their subject's one value of a constant."""
+def _copied_constants(panel: Panel, past: bool) -> Mask:
+    """The gaps in constant variables that can be copied from another row of the subject."""
     copied = np.zeros_like(panel.gaps)
     for at in np.flatnonzero([bool(each.constant) for each in panel.variables]):
         seen = ~panel.gaps[at]

@@ -1,4 +1,4 @@
-"""Errors on hidden cells."""
+"""Metrics of held-out results. Arrays of fills and masks are (variables, rows)."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from pgmiss.core.panel import Floats, Mask, Panel
 
 @dataclass(frozen=True)
 class Score:
-    """One figure for one method. `variable` is None for all variables together."""
+    """One metric of one method. `variable` is None for all variables together."""
 
     method: str
     variable: str | None
@@ -29,41 +29,44 @@ def spreads(panel: Panel) -> Floats:
     return result
 
 
-def cell_errors(truth: Panel, guesses: Floats, hidden: Mask) -> list[Floats]:
+def cell_errors(truth: Panel, fills: Floats, hidden: Mask) -> list[Floats]:
     """Per variable, the absolute error on each hidden cell. A wrong category counts 1."""
     return [
         np.minimum(error, 1) if variable.categorical else error
-        for variable, known, guess, cells in zip(
-            truth.variables, truth.values, guesses, hidden, strict=True
+        for variable, known, fill, cells in zip(
+            truth.variables, truth.values, fills, hidden, strict=True
         )
-        for error in [np.abs(guess[cells] - known[cells])]
+        for error in [np.abs(fill[cells] - known[cells])]
     ]
 
 
-def root_mean_squares(guesses: Floats, truth: Panel, hidden: Mask) -> Floats:
+def root_mean_squares(fills: Floats, truth: Panel, hidden: Mask) -> Floats:
     """Each variable's RMSE; NaN for one with no hidden cell."""
-    errors = cell_errors(truth, guesses, hidden)
+    errors = cell_errors(truth, fills, hidden)
     return np.array([np.sqrt(np.mean(each**2)) if len(each) else np.nan for each in errors])
 
 
 def number_metrics(errors: Floats, weights: Floats | None = None) -> dict[str, float]:
+    """The mean absolute error and the root mean squared error."""
     absolute, squared = (np.average(each, weights=weights) for each in (np.abs(errors), errors**2))
     return {"mae": float(absolute), "rmse": float(np.sqrt(squared))}
 
 
-def best_mix(errors: Floats) -> Floats:
-    """For errors (rows, parts): the weights, adding up to 1, that give the least squared error."""
+def convex_weights(errors: Floats) -> Floats:
+    """Stacking weights for `errors` (rows, models): least squares, non-negative, summing to 1."""
     from scipy.optimize import nnls
 
-    # The last row asks for a sum of 1, and scaling to it gives the exact solution.
+    # The last row penalises a sum other than 1. Rescaled, the solution is the constrained one.
     design = np.vstack([errors, np.ones(errors.shape[1])])
     found: Floats = nnls(design, np.append(np.zeros(len(errors)), 1))[0]
     return found / float(found.sum())
 
 
 def gap_weights(truth: Panel, cells: Mask) -> Floats:
-    """For each variable, how many real gaps one of its scored `cells` stands for. With no gaps
-    to go by, all that vary count alike."""
+    """For each variable, the number of real gaps per scored cell.
+
+    If there are no real gaps, all variables that vary within a subject get the same weight.
+    """
     counts = cells.sum(axis=1)
     varying = [not each.constant for each in truth.variables]
     for weights in (truth.missing.sum(axis=1) / np.maximum(counts, 1), np.array(varying, float)):
@@ -72,25 +75,22 @@ def gap_weights(truth: Panel, cells: Mask) -> Floats:
     return np.ones(len(counts))
 
 
-def score(method: str, guesses: Floats, truth: Panel, hidden: Mask) -> list[Score]:
-    """All variables together, in standard deviations and weighted by their real gaps; then each
-    one, in its own unit."""
-    errors = cell_errors(truth, guesses, hidden)
+def score(method: str, fills: Floats, truth: Panel, hidden: Mask) -> list[Score]:
+    """The scores of all variables together, then each variable's in its own unit.
 
-    def sizes(name: str | None, error: Floats, weights: Floats | None = None) -> list[Score]:
-        cells = len(error) if weights is None else int(np.count_nonzero(weights))
-        return [
-            Score(method, name, *each, cells) for each in number_metrics(error, weights).items()
-        ]
+    The overall errors are in standard deviations, and weighted by each variable's real gaps.
+    """
+    errors = cell_errors(truth, fills, hidden)
+
+    def scores(name: str | None, metrics: dict[str, float], cells: int) -> list[Score]:
+        return [Score(method, name, *each, cells) for each in metrics.items()]
 
     scaled = [error / spread for error, spread in zip(errors, spreads(truth), strict=True)]
     weights = np.repeat(gap_weights(truth, hidden), hidden.sum(axis=1))
-    scores = sizes(None, np.concatenate(scaled), weights)
+    found = scores(None, number_metrics(np.concatenate(scaled), weights), int((weights > 0).sum()))
     for variable, error in zip(truth.variables, errors, strict=True):
         if len(error) and variable.categorical:
-            scores.append(
-                Score(method, variable.name, "error_rate", float(error.mean()), len(error))
-            )
+            found += scores(variable.name, {"error_rate": float(error.mean())}, len(error))
         elif len(error):
-            scores += sizes(variable.name, error)
-    return scores
+            found += scores(variable.name, number_metrics(error), len(error))
+    return found

@@ -47,10 +47,10 @@ def judge(
     model is flattered alike. Under two, the incumbent's config is also `refit` to some rows without
     their hidden cells, and for each variable its worse result counts.
     """
-    holdout, (truth, cells) = trial.holdout, trial.holdout.estimated
+    holdout, (truth, cells) = trial.holdout, trial.holdout.scored
     unseen = incumbent.unseen_rows(truth) | changes.replaced
     spoiled = _spoiled(incumbent, truth, unseen)
-    whole, old = _guess(model, holdout.holed), _guess(incumbent, holdout.holed)
+    whole, old = _guess(model, holdout.masked), _guess(incumbent, holdout.masked)
     damage = _damage(incumbent, trial, changes, ~unseen) or _moved(
         truth, cells, spoiled, whole, old
     )
@@ -160,7 +160,7 @@ def _damage(incumbent: Model, trial: Trial, changes: Changes, seen: Mask) -> str
     the new model may well fit them better."""
     if changes.mixed:
         return f"Some subjects' values of {changes.mixed[0]!r} were converted, so it mixes units."
-    truth, cells = trial.holdout.estimated
+    truth, cells = trial.holdout.scored
     then, cells = _learned(incumbent, "errors", truth), cells & seen
     now = root_mean_squares(trial.guesses, truth, cells)
     for at, variable in enumerate(truth.variables):

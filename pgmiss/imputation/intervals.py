@@ -9,7 +9,7 @@ import numpy as np
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.core.storage import Arrays
-from pgmiss.evaluation.calibration import TAIL, quantiles
+from pgmiss.evaluation.calibration import TAIL, conformal_bounds
 from pgmiss.imputation.methods import state_space
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
@@ -67,7 +67,7 @@ def fit(holed: Panel, errors: Floats, fills: Floats, hidden: Mask, past: bool) -
         return {}
     state["quantiles"], state["covered"] = np.zeros((2, count, 2))
     for at, own in ratios.items():
-        state["quantiles"][at] = quantiles(own if len(own) >= _ENOUGH_CELLS else pooled)
+        state["quantiles"][at] = conformal_bounds(own if len(own) >= _ENOUGH_CELLS else pooled)
         state["covered"][at] = _check(own, halves[at])
     return state
 
@@ -93,7 +93,7 @@ def _check(ratios: Floats, half: Mask) -> tuple[int, int]:
     """How many cells lie within the quantiles of the other half of the subjects; of how many."""
     inside = tested = 0
     for part in (half, ~half):
-        low, high = quantiles(ratios[~part])
+        low, high = conformal_bounds(ratios[~part])
         inside += ((ratios[part] >= low) & (ratios[part] <= high)).sum()
         tested += 0 if np.isnan(low) else part.sum()
     return inside, tested

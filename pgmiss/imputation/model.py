@@ -15,7 +15,7 @@ from pgmiss.core.fingerprints import Fingerprints
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, Variable, nearest, with_constants
 from pgmiss.core.storage import Arrays, section
 from pgmiss.errors import InputError
-from pgmiss.evaluation.calibration import calibrate, probability
+from pgmiss.evaluation.calibration import probability, reliability_curve
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputation import intervals, levels
 from pgmiss.imputation import methods as imputers
@@ -161,7 +161,7 @@ class Model:
             if truth.variables[at].categorical and cells.any():
                 right = fills.values[at, cells] == truth.values[at, cells]
                 self.set_curve(
-                    at, calibrate(fills.probability[at, cells].astype(np.float64), right)
+                    at, reliability_curve(fills.probability[at, cells].astype(np.float64), right)
                 )
         holed = truth.without(hidden | self._hindsight[:, None]).aligned(self.variables)
         holed = self._spread_constants(holed)

@@ -70,10 +70,10 @@ def train(
     scores = [
         each
         for name, guesses in {method: fills.values, **baselines}.items()
-        for each in score(name, guesses, *holdout.estimated)
+        for each in score(name, guesses, *holdout.scored)
     ]
     model.calibrate(truth, hidden, fills)
-    model.learned["errors"] = root_mean_squares(fills.values, *holdout.estimated)
+    model.learned["errors"] = root_mean_squares(fills.values, *holdout.scored)
     # Whoever names a baseline wants just that, as a reference or for its simplicity.
     beaten_by = (
         None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, policy)
@@ -98,7 +98,7 @@ def _beaten_by(
     lost = [
         (name, found)
         for name, others in baselines.items()
-        for found in [compare(*holdout.estimated, (guesses, others), *given, each_variable=False)]
+        for found in [compare(*holdout.scored, (guesses, others), *given, each_variable=False)]
         if found and found.worse
     ]
     return min(lost, key=lambda each: each[1].old / each[1].new, default=None)

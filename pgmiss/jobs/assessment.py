@@ -70,7 +70,7 @@ def compare(panel: Panel, methods: Sequence[str], settings: FillPolicy) -> pd.Da
             holdout.truth, holdout.hidden, method, settings, {}
         ).values
         took = {"seconds": time.perf_counter() - start}
-        rows += [asdict(each) | took for each in score(method, guesses, *holdout.estimated)]
+        rows += [asdict(each) | took for each in score(method, guesses, *holdout.scored)]
     return pd.DataFrame(rows).drop(columns="validation")
 
 

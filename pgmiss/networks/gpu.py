@@ -1,4 +1,4 @@
-"""Choosing where a network trains. A GPU is used only once it has trained as the CPU does.
+"""Choosing the device that a network trains on. A GPU must first pass a self-test.
 
 Only training ever uses one. Fills and predictions are made on the CPU, from plain arrays.
 """
@@ -17,7 +17,7 @@ import torch
 from pgmiss.core.storage import Arrays, as_array
 from pgmiss.errors import InputError
 from pgmiss.kernels.runtime import on_this_thread
-from pgmiss.networks import trials
+from pgmiss.networks import self_test
 from pgmiss.networks.training import CPU
 
 Fit = Callable[[torch.device], Arrays]
@@ -25,11 +25,11 @@ Fit = Callable[[torch.device], Arrays]
 # By process, because a forked child may inherit a lock that no thread of its own will release.
 _LOCKS: dict[int, threading.Lock] = {}
 # An error is not cached, so a GPU that was only short of memory is tried again.
-_difference = cache(trials.difference)
+_difference = cache(self_test.difference)
 
 
-def fit_on(choice: str, fit: Fit, trial: trials.Trial, large: bool) -> Arrays:
-    """What `fit` gives on the device for `choice`, with a record of that device for `summary`.
+def fit_on(choice: str, fit: Fit, test: self_test.SelfTest, large: bool) -> Arrays:
+    """Run `fit` on the device for `choice`, and add a record of that device for `summary`.
 
     `auto` takes a GPU only if the work is `large` enough to repay starting one. If the GPU fails,
     it calls `fit` again with the CPU, so `fit` must start afresh each time.
@@ -38,7 +38,7 @@ def fit_on(choice: str, fit: Fit, trial: trials.Trial, large: bool) -> Arrays:
     gpu = _find_gpu() if choice == "cuda" or (choice == "auto" and large) else None
     if gpu is None and choice != "cuda":
         return fit(CPU) | record
-    result = "Torch finds no GPU." if gpu is None else _attempt(fit, trial, gpu)
+    result = "Torch finds no GPU." if gpu is None else _attempt(fit, test, gpu)
     if not isinstance(result, str):
         return result | {"on_gpu": np.array([True])}
     if choice == "cuda":
@@ -48,7 +48,7 @@ def fit_on(choice: str, fit: Fit, trial: trials.Trial, large: bool) -> Arrays:
 
 
 def summary(state: Arrays) -> dict[str, Any]:
-    """From the record that `fit_on` made: the device, and why a GPU was passed over."""
+    """From the record that `fit_on` made: the device, and why a GPU was not used."""
     shown = {"device": "cuda" if state["on_gpu"][0] else "cpu"}
     if "gpu_fault" in state:
         shown["gpu_fault"] = state["gpu_fault"].tobytes().decode()
@@ -60,15 +60,15 @@ def _find_gpu() -> torch.device | None:
     return torch.device("cuda") if torch.cuda.is_available() else None
 
 
-def _attempt(fit: Fit, trial: trials.Trial, gpu: torch.device) -> Arrays | str:
-    """What `fit` gives on `gpu`, or why it gave nothing."""
-    with _sole_use(), _full_precision():
+def _attempt(fit: Fit, test: self_test.SelfTest, gpu: torch.device) -> Arrays | str:
+    """The result of `fit` on `gpu`, or a message that says why it failed."""
+    with _exclusive_use(), _full_precision():
         try:
-            differing = _difference(trial, gpu)
+            differing = _difference(test, gpu)
         except Exception as error:
-            return f"A trial step failed on the GPU ({_describe(error)})."
+            return f"The self-test failed on the GPU ({_describe(error)})."
         if differing:
-            return f"A trial step on the GPU differed from the CPU's, in {differing}."
+            return f"The self-test on the GPU differed from the CPU's, in {differing}."
         try:
             return fit(gpu)
         except RuntimeError as error:
@@ -76,7 +76,7 @@ def _attempt(fit: Fit, trial: trials.Trial, gpu: torch.device) -> Arrays | str:
 
 
 @contextmanager
-def _sole_use() -> Iterator[None]:
+def _exclusive_use() -> Iterator[None]:
     """No other thread may use the GPU while a step is captured, so fits take turns."""
     # The pool's threads may all be waiting for the lock, so its holder cannot wait for them.
     with _LOCKS.setdefault(os.getpid(), threading.Lock()), on_this_thread():
@@ -90,7 +90,7 @@ def _sole_use() -> Iterator[None]:
 
 @contextmanager
 def _full_precision() -> Iterator[None]:
-    """The program around us may have traded digits for speed, with TF32 or autocast."""
+    """Turn off TF32 and autocast, which the calling program may have turned on."""
     matmul = torch.backends.cuda.matmul
     # Torch 2.9 renamed the setting, and refuses to read the old one once the new one is set.
     name, full = (
@@ -106,7 +106,7 @@ def _full_precision() -> Iterator[None]:
 
 
 def _describe(error: Exception) -> str:
-    """Its first sentence. Torch goes on with advice on debugging."""
+    """The error's first sentence, without torch's advice on debugging."""
     return f"{type(error).__name__}: {error}".splitlines()[0].split(". ")[0].rstrip(".")
 
 

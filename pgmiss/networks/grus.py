@@ -2,6 +2,7 @@
 
 Examples are on the last axis, which keeps each gate's slice contiguous. Windows have the shape
 (GRUs, FIELDS, channels, examples), and predictions (GRUs, AHEAD, channels, examples).
+`kernels.windows` describes the fields.
 """
 
 from collections.abc import Sequence
@@ -18,8 +19,8 @@ AHEAD = 3
 _CONTEXT = 8
 
 
-def start(channels: int, hidden: int, random: np.random.Generator) -> Arrays:
-    """One GRU's weights. It begins by predicting the subject's recent mean."""
+def initial(channels: int, hidden: int, random: np.random.Generator) -> Arrays:
+    """One GRU's weights. Untrained, it predicts the subject's recent mean."""
     context = _CONTEXT * channels
     return {
         "first": uniform(random, hidden, context),
@@ -31,18 +32,19 @@ def start(channels: int, hidden: int, random: np.random.Generator) -> Arrays:
 
 
 def prepare(windows: Tensor) -> list[Tensor]:
-    """The steps, oldest first; the context; and the level that both are measured from.
+    """The inputs of `predict`: the steps, oldest first; the context; and the recent mean.
 
-    The context becomes the first hidden state, which carries a GRU over a gap of seven steps.
+    Steps and context are centred on that mean. The context summarises the longer history and gives
+    the initial hidden state, so a GRU can predict even if all seven steps are missing.
     """
     level, near = windows[:, RECENT], windows[:, RECENCY]
     steps = (windows[:, :STEPS] - level[:, None]).flip(1).transpose(0, 1)
     ones = torch.ones_like(steps[:, :, :1])
-    last, mean = soften(windows[:, LAST] - level), soften(windows[:, MEAN] - level)
-    doubt = 1 / (1 + windows[:, COUNT])
-    context = [last, last * near, mean, soften(level) * doubt, near, doubt]
+    last, mean = soft_clip(windows[:, LAST] - level), soft_clip(windows[:, MEAN] - level)
+    scarce = 1 / (1 + windows[:, COUNT])
+    context = [last, last * near, mean, soft_clip(level) * scarce, near, scarce]
     context += [1 / (1 + windows[:, SUPPORT]), torch.ones_like(level)]
-    steps = torch.cat([soften(steps.nan_to_num()), steps.isnan().float(), ones], 2)
+    steps = torch.cat([soft_clip(steps.nan_to_num()), steps.isnan().float(), ones], 2)
     return [steps, torch.cat(context, 1), level[:, None]]
 
 
@@ -59,6 +61,7 @@ def recur(weights: Weights, steps: Tensor, state: Tensor) -> Tensor:
 
 
 def predict(weights: Weights, steps: Tensor, context: Tensor, level: Tensor) -> Tensor:
+    """The next AHEAD values, from the inputs that `prepare` gives."""
     state = recur(weights, steps, torch.tanh(torch.bmm(weights["first"], context)))
     change = torch.bmm(weights["output"], torch.cat([state, context], 1))
     return level + change.view(len(state), AHEAD, -1, state.shape[2])
@@ -70,6 +73,8 @@ def examples(windows: Tensor, targets: Tensor) -> list[Tensor]:
 
 
 def loss(absolute: Tensor | None) -> Loss:
+    """The loss on the known targets. `absolute` is as for `cell_losses`."""
+
     def masked(weights: Weights, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         *inputs, targets, known = batch
         losses = cell_losses(predict(weights, *inputs) - targets, absolute) * known
@@ -78,6 +83,6 @@ def loss(absolute: Tensor | None) -> Loss:
     return masked
 
 
-def soften(scores: Tensor) -> Tensor:
-    """Nearly unchanged within three standard deviations, and never beyond eight."""
+def soft_clip(scores: Tensor) -> Tensor:
+    """Clip z-scores smoothly at 8. Those within 3 hardly change."""
     return 8 * torch.tanh(scores / 8)

@@ -13,21 +13,21 @@ from torch import Tensor
 from torch.nn.functional import silu
 
 from pgmiss.core.storage import Arrays
-from pgmiss.networks.grus import AHEAD, soften
+from pgmiss.networks.grus import AHEAD, soft_clip
 from pgmiss.networks.training import Loss, Weights, cell_losses, tensor, uniform
 
 _LAYERS = 5
 _WIDEST = 256
-# D cuts a layer into this many blocks, and S keeps one in this many singular values.
+# Variant D cuts a layer into this many blocks; variant S divides its rank by this.
 _PARTS = 4
 _OWN_TERMS = 4
 _FEW_VARIABLES = 8
 
 
-def start(
+def initial(
     channels: int, directions: int, fills: bool, blocks: bool, random: np.random.Generator
 ) -> Arrays:
-    """A net that begins by passing on what the GRUs say."""
+    """Untrained, the net returns the GRUs' predictions. `blocks` makes it the variant D."""
     inputs = channels * ((AHEAD + 1) * directions + 1 + 2 * fills)
     width = -(-min(inputs, _WIDEST) // _PARTS) * _PARTS
     parts, ahead = _PARTS if blocks else 1, 1 if fills else AHEAD
@@ -47,7 +47,7 @@ def start(
 
 
 def factorise(weights: Arrays) -> Arrays:
-    """S: each hidden layer as two thin matrices, from its largest singular values."""
+    """The variant S: each hidden layer as two thin matrices, by truncated SVD."""
     smaller = dict(weights)
     for name in ("first", *(f"layer_{layer}" for layer in range(1, _LAYERS))):
         left, sizes, right = torch.linalg.svd(tensor(weights[name]), full_matrices=False)
@@ -58,20 +58,20 @@ def factorise(weights: Arrays) -> Arrays:
 
 
 def prepare(outputs: Tensor, fills: bool) -> list[Tensor]:
-    """The net's input; the GRUs' joint guess; and the terms that correct each channel alone."""
-    guesses, (means, support, counts) = outputs[:, :AHEAD], outputs[:, AHEAD:].unbind(1)
-    # A direction with no value at all has nothing to say.
-    trust = support + counts / (counts + 1) + 1e-3
-    base = (guesses[:, 0] * trust).sum(0) / trust.sum(0)
-    doubt = 1 / (1 + counts.sum(0))
-    pull = soften((means * (counts + 0.5)).sum(0) / (counts.sum(0) + 0.5) - base)
-    own = torch.stack([pull, pull / (1 + support.sum(0)), soften(base) * doubt, doubt])
-    inputs = [pull, soften(guesses - base).flatten(0, 2), (1 / (1 + support)).flatten(0, 1)]
-    return [torch.cat(inputs), base[None] if fills else guesses[0], own[:, None]]
+    """The net's input; the GRUs' weighted mean; and terms for a linear correction per channel."""
+    predicted, (means, support, counts) = outputs[:, :AHEAD], outputs[:, AHEAD:].unbind(1)
+    # A direction with no observed value gets almost no weight.
+    weight = support + counts / (counts + 1) + 1e-3
+    base = (predicted[:, 0] * weight).sum(0) / weight.sum(0)
+    scarce = 1 / (1 + counts.sum(0))
+    to_mean = soft_clip((means * (counts + 0.5)).sum(0) / (counts.sum(0) + 0.5) - base)
+    own = torch.stack([to_mean, to_mean / (1 + support.sum(0)), soft_clip(base) * scarce, scarce])
+    inputs = [to_mean, soft_clip(predicted - base).flatten(0, 2), (1 / (1 + support)).flatten(0, 1)]
+    return [torch.cat(inputs), base[None] if fills else predicted[0], own[:, None]]
 
 
 def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: Tensor) -> Tensor:
-    """`row` is the row's values, with 0 in the gaps, and 1 where they may be read."""
+    """To fill, `row` is the row's values with 0 in the gaps, and a mask of the readable ones."""
     weights = {name: each[0] for name, each in weights.items()}
 
     def product(name: str, given: Tensor) -> Tensor:
@@ -81,10 +81,10 @@ def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: T
     result = base + (weights["own"] * own).sum(0)
     if row:
         values, readable = row
-        surprise = soften(values - base[0]) * readable
-        inputs = torch.cat([inputs, surprise, readable])
-        # Many variables say the same thing, so each counts for less the more there are in sight.
-        result = result + weights["same_row"] @ surprise / (1 + readable.sum(0) / _FEW_VARIABLES)
+        residuals = soft_clip(values - base[0]) * readable
+        inputs = torch.cat([inputs, residuals, readable])
+        # Variables are correlated, so each counts for less the more of them are observed.
+        result = result + weights["same_row"] @ residuals / (1 + readable.sum(0) / _FEW_VARIABLES)
     first, *biases = weights["biases"]
     hidden = silu(product("first", inputs) + first)
     for layer, bias in enumerate(biases, 1):
@@ -96,16 +96,16 @@ def predict(weights: Weights, inputs: Tensor, base: Tensor, own: Tensor, *row: T
 
 
 def loss(absolute: Tensor | None) -> Loss:
-    """A batch is `prepare`'s three, the targets, and 1 where those count.
+    """A batch has the three tensors of `prepare`, the targets, and a mask of those that count.
 
-    To fill, also 1 where they are observed, and 1 where a cell is left in sight. The others are
-    hidden from the net, and are the ones that it is scored on.
+    To fill, it has two more masks: of the observed cells, and of those that the net may read. The
+    loss is on the cells that it may not read.
     """
 
     def masked(weights: Weights, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        inputs, base, own, targets, counted, *sight = batch
-        row = (targets[0], sight[0] * sight[1]) if sight else ()
-        counted = counted * (1 - sight[1]) if sight else counted
+        inputs, base, own, targets, counted, *masks = batch
+        row = (targets[0], masks[0] * masks[1]) if masks else ()
+        counted = counted * (1 - masks[1]) if masks else counted
         losses = cell_losses(predict(weights, inputs, base, own, *row) - targets, absolute)
         return (losses * counted).sum()[None], counted.sum()[None]
 

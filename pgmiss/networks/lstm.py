@@ -1,8 +1,9 @@
 """Three LSTM layers with recurrent dropout, after Semeniuta, Severyn and Barth (2016).
 
-Subjects are laid end to end in lanes, and the state is cleared where one begins. So no work goes
-to padding, however uneven their lengths, and every batch has one shape, which a GPU can capture.
-The state carries over from one batch to the next; gradients go back within a batch.
+Sequence packing: subjects are laid end to end in lanes (the batch dimension), and the state is
+reset where one begins. So uneven lengths need no padding, and every batch has one shape, which a
+CUDA graph can capture. The state carries over between batches, and gradients stay within one
+(truncated backpropagation through time).
 """
 
 from collections.abc import Sequence
@@ -17,10 +18,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pgmiss.core.panel import Floats, Ints
+from pgmiss.core.panel import Floats, Ints, Mask
 from pgmiss.core.storage import Arrays
 from pgmiss.kernels.lstm import BEGINS, CONTINUES, MASKED
-from pgmiss.networks.lstm_layers import SIZES, UNITS, at_once, in_turn, linear
+from pgmiss.networks.lstm_layers import SIZES, UNITS, layerwise, linear, wavefront
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
 
 DROPOUT, RECURRENT_DROPOUT = 0.5, 0.4
@@ -31,14 +32,17 @@ _STEPS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Stream:
-    """Subjects' steps, end to end."""
+class Sequences:
+    """The time steps of many subjects, end to end."""
 
     rows: Ints  # the row of each step, or -1 for a masked one
     starts: Ints  # each subject's first step, then the number of steps
 
     def in_lanes(self, steps: int, firsts: Ints) -> tuple[Tensor, Tensor]:
-        """Rows and marks, each (steps, lanes). `firsts` has the step that opens each lane."""
+        """Rows and marks (BEGINS, CONTINUES or MASKED), each (steps, lanes).
+
+        `firsts` has the step that each lane starts with.
+        """
         marks = np.where(self.rows < 0, MASKED, CONTINUES).astype(np.uint8)
         # A subject's first step may be masked. The state is cleared at its first row.
         real = np.flatnonzero(self.rows >= 0)
@@ -51,14 +55,14 @@ class Stream:
         return torch.from_numpy(rows), torch.from_numpy(marks)
 
     def whole(self) -> tuple[Tensor, Tensor]:
-        """With no subject cut in two."""
+        """As `in_lanes`, with each subject whole in one lane."""
         length = max(-(-len(self.rows) // _LANES), int(np.diff(self.starts).max()) // 2, 1)
         cuts = self.starts[np.searchsorted(self.starts, np.arange(0, len(self.rows), length))]
         cuts = np.unique(np.append(cuts, len(self.rows)))
         return self.in_lanes(int(np.diff(cuts).max()), cuts[:-1])
 
     def batches(self) -> tuple[Tensor, Tensor]:
-        """Each (batches, steps, lanes). A lane that opens within a subject starts afresh."""
+        """Rows and marks, each (batches, steps, lanes). A subject may be split between lanes."""
         count = -(-len(self.rows) // (_STEPS * _LANES))
         firsts = np.arange(0, len(self.rows), count * _STEPS)
         rows, marks = self.in_lanes(count * _STEPS, firsts)
@@ -66,13 +70,13 @@ class Stream:
 
 
 def outputs(
-    weights: Weights, inputs: Tensor, marks: Tensor, state: Tensor, kept: Tensor | None
+    weights: Weights, inputs: Tensor, marks: Tensor, state: Tensor, keep: Tensor | None
 ) -> Tensor:
-    """From `inputs` (steps, lanes, features) to (steps, outputs, lanes). `in_turn` has the rest."""
-    if kept is None:
-        kept = state.new_ones(()).expand(2, len(inputs), *state.shape[1:])
-    layers = in_turn if inputs.is_cpu else at_once
-    return linear(weights, "head", layers(weights, inputs.mT, marks, state, kept))
+    """From `inputs` (steps, lanes, features) to (steps, outputs, lanes). See `layerwise`."""
+    if keep is None:
+        keep = state.new_ones(()).expand(2, len(inputs), *state.shape[1:])
+    layers = layerwise if inputs.is_cpu else wavefront
+    return linear(weights, "head", layers(weights, inputs.mT, marks, state, keep))
 
 
 def _run(weights: Weights, inputs: Tensor, rows: Tensor, marks: Tensor) -> Tensor:
@@ -82,9 +86,9 @@ def _run(weights: Weights, inputs: Tensor, rows: Tensor, marks: Tensor) -> Tenso
     return torch.cat([outputs(weights, inputs[at], kinds, state, None) for at, kinds in parts])
 
 
-def _start(random: np.random.Generator, features: int, base: Floats) -> Arrays:
-    weights: Arrays = {"head": uniform(random, 1, len(base), SIZES[-1])}
-    weights["head_bias"] = base[None, :, None].astype(np.float32)
+def _initial(random: np.random.Generator, features: int, bias: Floats) -> Arrays:
+    weights: Arrays = {"head": uniform(random, 1, len(bias), SIZES[-1])}
+    weights["head_bias"] = bias[None, :, None].astype(np.float32)
     for at, (below, size) in enumerate(pairwise((features, *SIZES))):
         weights[f"input{at}"] = uniform(random, 1, 4 * size, below)
         weights[f"hidden{at}"] = uniform(random, 1, 4 * size, size)
@@ -93,8 +97,8 @@ def _start(random: np.random.Generator, features: int, base: Floats) -> Arrays:
     return weights
 
 
-class Lesson:
-    """What one net trains on. A row's label counts by its `weight`; `classes` is 0 for a number."""
+class TrainingData:
+    """Inputs (rows, features), with a label and a weight for each row, on one device."""
 
     def __init__(
         self,
@@ -104,39 +108,42 @@ class Lesson:
         classes: int,
         device: torch.device,
     ) -> None:
-        # The row after the last is that of masked steps.
+        # Masked steps read an extra row of zeros at the end.
         self._inputs = tensor(np.vstack([inputs, np.zeros_like(inputs[:1])]), device)
         self._labels = tensor(np.append(np.nan_to_num(labels), 0), device)
         self._weight, self._classes = np.append(weight, 0), classes
 
     def trainer(
-        self, stream: Stream, counted: NDArray[np.bool_], base: Floats, random: np.random.Generator
+        self, sequences: Sequences, counted: Mask, bias: Floats, random: np.random.Generator
     ) -> tuple[Trainer, int]:
-        """On the `counted` rows' labels; and its steps in an epoch. `base` is the first guess."""
-        batches = self._on_device(*stream.batches(), counted)
+        """A trainer on the `counted` rows' labels, and its number of steps in an epoch.
+
+        `bias` (outputs,) is the initial bias of the output layer.
+        """
+        batches = self._on_device(*sequences.batches(), counted)
         count, _, lanes = batches[0].shape
         # Masks are drawn once and taken in turn: drawing them would cost a third of a step.
         sets = next(n for n in range(_MASK_SETS, 100) if gcd(n, count) == 1)
         rates = np.array([RECURRENT_DROPOUT, DROPOUT], "f4")[:, None, None, None]
-        kept = (random.random((sets, 2, _STEPS, UNITS, lanes), np.float32) >= rates) / (1 - rates)
+        keep = (random.random((sets, 2, _STEPS, UNITS, lanes), np.float32) >= rates) / (1 - rates)
         self._state = self._inputs.new_zeros((2, UNITS, lanes))
-        data = [*batches, tensor(kept, self._inputs.device)]
-        start = _start(random, self._inputs.shape[1], base)
+        data = [*batches, tensor(keep, self._inputs.device)]
+        start = _initial(random, self._inputs.shape[1], bias)
         return Trainer(start, self._loss, data, _RATE), count
 
-    def held_out(self, stream: Stream, counted: NDArray[np.bool_]) -> list[Tensor]:
-        return self._on_device(*stream.whole(), counted)
+    def held_out(self, sequences: Sequences, counted: Mask) -> list[Tensor]:
+        return self._on_device(*sequences.whole(), counted)
 
-    def _on_device(self, rows: Tensor, marks: Tensor, counted: NDArray[np.bool_]) -> list[Tensor]:
+    def _on_device(self, rows: Tensor, marks: Tensor, counted: Mask) -> list[Tensor]:
         weight = tensor(self._weight * np.append(counted, False))[rows]
         rows = rows % len(self._inputs)
         return [each.to(self._inputs.device) for each in (rows, marks, weight)]
 
     def _loss(self, weights: Weights, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        rows, marks, weight, *kept = batch
-        if kept:
+        rows, marks, weight, *keep = batch
+        if keep:
             inputs = functional.embedding(rows, self._inputs)
-            scores = outputs(weights, inputs, marks, self._state, kept[0])
+            scores = outputs(weights, inputs, marks, self._state, keep[0])
         else:
             scores = _run(weights, self._inputs, rows, marks)
         labels = self._labels[rows]
@@ -151,9 +158,12 @@ class Lesson:
         return (losses * weight).sum()[None], weight.sum()[None]
 
 
-def predict(weights: Arrays, inputs: NDArray[Any], stream: Stream) -> Floats:
-    """(rows, outputs), for the stream's rows. In doubles, so that a row's lane changes no digit."""
-    rows, marks = stream.whole()
+def predict(weights: Arrays, inputs: NDArray[Any], sequences: Sequences) -> Floats:
+    """(rows, outputs), with NaN for a row that is not in `sequences`.
+
+    It runs in double precision, so that a row's result does not depend on its lane.
+    """
+    rows, marks = sequences.whole()
     doubles = {name: torch.from_numpy(each.astype(np.float64)) for name, each in weights.items()}
     scores = _run(doubles, torch.from_numpy(inputs.astype(np.float64)), rows, marks).mT.numpy()
     result = np.full((len(inputs), scores.shape[-1]), np.nan)

@@ -26,18 +26,18 @@ def linear(weights: Weights, name: str, below: Tensor) -> Tensor:
     return torch.baddbmm(weights[f"{name}_bias"], weights[name].expand(len(below), -1, -1), below)
 
 
-def in_turn(weights: Weights, below: Tensor, marks: Tensor, state: Tensor, kept: Tensor) -> Tensor:
-    """From inputs (steps, features, lanes) to the last layer's outputs, a layer at a time.
+def layerwise(weights: Weights, x: Tensor, marks: Tensor, state: Tensor, keep: Tensor) -> Tensor:
+    """From `x` (steps, features, lanes) to the last layer's outputs, a layer at a time.
 
-    `state` is (2, units, lanes): the hidden and the cell, which move on. `kept` is (2, steps,
-    units, lanes): what dropout leaves of the candidates, and of the outputs.
+    `state` is (2, units, lanes): the hidden and the cell state, updated in place. `keep` is
+    (2, steps, units, lanes): the dropout masks of the cell's candidate update, and of the outputs.
     """
     for at, units in enumerate(_LAYERS):
         own = state[:, units].contiguous()
-        given = (linear(weights, f"input{at}", below), weights[f"hidden{at}"][0], kept[0, :, units])
-        below = Layer.apply(*given, marks, own) * kept[1, :, units]  # type: ignore[no-untyped-call]
+        given = (linear(weights, f"input{at}", x), weights[f"hidden{at}"][0], keep[0, :, units])
+        x = Layer.apply(*given, marks, own) * keep[1, :, units]  # type: ignore[no-untyped-call]
         state[:, units] = own
-    return below
+    return x
 
 
 class Layer(torch.autograd.Function):
@@ -45,46 +45,46 @@ class Layer(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, inputs: Tensor, weight: Tensor, kept: Tensor, marks: Tensor, state: Tensor
+        ctx: Any, inputs: Tensor, weight: Tensor, keep: Tensor, marks: Tensor, state: Tensor
     ) -> Tensor:
-        given = [each.detach().contiguous().numpy() for each in (inputs, weight, kept, marks)]
+        given = [each.detach().contiguous().numpy() for each in (inputs, weight, keep, marks)]
         outputs, gates, squashed, hiddens, cells = kernels.forward(*given, *state.numpy())
         ctx.saved, ctx.hiddens = (*given[1:], gates, squashed, cells), torch.from_numpy(hiddens)
         return torch.from_numpy(outputs)
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor | None, ...]:
-        by_inputs = torch.from_numpy(kernels.backward(slopes.contiguous().numpy(), *ctx.saved))
-        return by_inputs, torch.bmm(by_inputs, ctx.hiddens.mT).sum(0), None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        input_grad = torch.from_numpy(kernels.backward(gradient.contiguous().numpy(), *ctx.saved))
+        return input_grad, torch.bmm(input_grad, ctx.hiddens.mT).sum(0), None, None, None
 
 
-def at_once(weights: Weights, below: Tensor, marks: Tensor, state: Tensor, kept: Tensor) -> Tensor:
-    """`in_turn`, as one wide layer in which each real one is a step behind the one below."""
-    steps, _, lanes = below.shape
+def wavefront(weights: Weights, x: Tensor, marks: Tensor, state: Tensor, keep: Tensor) -> Tensor:
+    """The result of `layerwise`, from one wide layer: each real one lags the last by a step."""
+    steps, _, lanes = x.shape
     lag = len(SIZES) - 1
     unit_marks = _staggered([marks[:, None].expand(-1, size, -1) for size in SIZES], MASKED)
-    goes_on, masked = (unit_marks != BEGINS).to(below.dtype), unit_marks == MASKED
-    candidates, passed = (_staggered(each.split(list(SIZES), 1)) for each in kept)
-    # What is left of the hidden state for its own layer, and as output for the next.
-    shares = torch.stack([goes_on, passed.roll(1, 0)], 1)
-    inputs = [linear(weights, "input0", below)]
+    carried, masked = (unit_marks != BEGINS).to(x.dtype), unit_marks == MASKED
+    candidates, passed = (_staggered(each.split(list(SIZES), 1)) for each in keep)
+    # Masks of the hidden state: as its own layer's recurrent input, and as the next layer's input.
+    scales = torch.stack([carried, passed.roll(1, 0)], 1)
+    inputs = [linear(weights, "input0", x)]
     inputs += [weights[f"input{at}_bias"].expand(steps, -1, lanes) for at in range(1, len(SIZES))]
     given = _staggered([each.view(steps, 4, -1, lanes) for each in inputs]).flatten(1, 2)
     weight, (hidden, cell), hiddens = _one_matrix(weights), state.clone(), []
-    for sums, share, *masks in zip(given, shares, goes_on, candidates, masked, strict=True):
-        gates = torch.addmm(sums, weight, (hidden * share).flatten(0, 1))
+    for sums, scale, *masks in zip(given, scales, carried, candidates, masked, strict=True):
+        gates = torch.addmm(sums, weight, (hidden * scale).flatten(0, 1))
         hidden, cell = _step(gates, hidden, cell, *masks)
         hiddens.append(hidden)
     state.copy_(torch.stack([hidden, cell]).detach())
-    return torch.stack(hiddens[lag:])[:, _LAYERS[-1]] * kept[1, :, _LAYERS[-1]]
+    return torch.stack(hiddens[lag:])[:, _LAYERS[-1]] * keep[1, :, _LAYERS[-1]]
 
 
 def _step(
-    gates: Tensor, hidden: Tensor, cell: Tensor, goes_on: Tensor, kept: Tensor, masked: Tensor
+    gates: Tensor, hidden: Tensor, cell: Tensor, carried: Tensor, keep: Tensor, masked: Tensor
 ) -> tuple[Tensor, Tensor]:
     sigmoids, candidate = gates.split_with_sizes([3 * UNITS, UNITS])
     i, f, o = sigmoids.sigmoid().chunk(3)
-    new = torch.addcmul(f * (cell * goes_on), i, candidate.tanh() * kept)
+    new = torch.addcmul(f * (cell * carried), i, candidate.tanh() * keep)
     return torch.where(masked, hidden, o * new.tanh()), torch.where(masked, cell, new)
 
 
@@ -98,7 +98,7 @@ def _staggered(layers: Sequence[Tensor], blank: int = 0) -> Tensor:
 
 
 def _one_matrix(weights: Weights) -> Tensor:
-    """From all hidden states, and then all outputs, to each gate of all units."""
+    """All layers' weights as one matrix: from hidden states and outputs to every unit's gates."""
     rows = []
     for at, units in enumerate(_LAYERS):
         row = pad(weights[f"hidden{at}"][0], (units.start, 2 * UNITS - units.stop))

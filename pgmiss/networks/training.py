@@ -1,7 +1,7 @@
 """Training many small networks at once, on a CPU or a GPU.
 
-Every weight has a first axis with one entry for each network. They share no gradient, and each
-stops by itself, so each comes out as it would alone.
+Every weight has a first axis with one entry for each network. The networks share no gradient, and
+each has its own early stopping, so each ends as it would if trained alone.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -23,8 +23,8 @@ Loss = Callable[[Weights, Sequence[Tensor]], tuple[Tensor, Tensor]]
 
 CPU = torch.device("cpu")
 _PATIENCE = 3
-_LEAST_GAIN = 1e-3
-# The weights that are checked and kept are a moving average, which is steadier than the latest.
+_MIN_IMPROVEMENT = 1e-3
+# The weights that are validated and kept are an exponential moving average, which is less noisy.
 _AVERAGING = 0.05
 # PyTorch asks for a few plain steps, on a side stream, before one is captured.
 WARM_UP_STEPS = 3
@@ -49,7 +49,7 @@ def tensor(array: NDArray[Any], device: torch.device | None = None) -> Tensor:
 
 
 def uniform(random: np.random.Generator, *shape: int) -> NDArray[np.float32]:
-    """Starting weights whose last axis is the input."""
+    """Initial weights, uniform within 1 / sqrt(fan-in). The last axis is the input."""
     bound = shape[-1] ** -0.5
     return random.uniform(-bound, bound, shape).astype(np.float32)
 
@@ -76,11 +76,11 @@ class Trainer:
     """Adam, written out on one flat tensor: few kernels, and no import of torch's compiler."""
 
     def __init__(
-        self, start: Arrays, loss: Loss, data: Sequence[Tensor], rate: float, decay: float = 0
+        self, initial: Arrays, loss: Loss, data: Sequence[Tensor], rate: float, decay: float = 0
     ) -> None:
-        self._shapes = {name: each.shape for name, each in start.items()}
+        self._shapes = {name: each.shape for name, each in initial.items()}
         self._loss, self._data, self._rate, self._decay = loss, data, rate, decay
-        flat = np.concatenate([each.reshape(len(each), -1) for each in start.values()], axis=1)
+        flat = np.concatenate([each.reshape(len(each), -1) for each in initial.values()], axis=1)
         self._flat = tensor(flat, data[0].device).requires_grad_()
         self._average = self._flat.detach().clone()
         self._mean, self._square = torch.zeros_like(self._average), torch.zeros_like(self._average)
@@ -91,7 +91,7 @@ class Trainer:
     def run(
         self, held_out: Sequence[Tensor], max_steps: int, steps_per_check: int = 20
     ) -> tuple[Arrays, NDArray[np.int64]]:
-        """Each network's weights at its best loss on the batch `held_out`, and its step then."""
+        """Train with early stopping on `held_out`. Gives each network's best weights and step."""
         best, lowest = self._average.clone(), self.losses(held_out)
         best_step, waited = np.zeros((2, len(lowest)), np.int64)
         done = 0
@@ -99,7 +99,7 @@ class Trainer:
             self.advance(steps := min(steps_per_check, max_steps - done))
             done, loss = done + steps, self.losses(held_out)
             better = (waited < _PATIENCE) & (loss < lowest)
-            waited = np.where(better & (loss < lowest * (1 - _LEAST_GAIN)), 0, waited + 1)
+            waited = np.where(better & (loss < lowest * (1 - _MIN_IMPROVEMENT)), 0, waited + 1)
             lowest[better], best_step[better] = loss[better], done
             chosen = torch.from_numpy(better[:, None]).to(best.device)
             best = torch.where(chosen, self._average, best)
@@ -115,9 +115,10 @@ class Trainer:
         return {name: each.contiguous().numpy() for name, each in named.items()}
 
     def advance(self, steps: int) -> None:
-        """On a GPU, a step is captured once: launching its kernels takes longer than they run.
+        """Take `steps` training steps.
 
-        No other thread may use the GPU meanwhile, which `gpu.fit_on` sees to.
+        A GPU replays a captured CUDA graph, since launching these small kernels takes longer than
+        running them. No other thread may use the GPU meanwhile, which `gpu.fit_on` ensures.
         """
         if self._stream is None:
             for _ in range(steps):
@@ -149,7 +150,7 @@ class Trainer:
             [gradient] = torch.autograd.grad((total / cells.clamp(min=1)).sum(), self._flat)
         flat = self._flat.detach()
         self._count += 1
-        # So that one wild value cannot undo what was learned.
+        # Gradient clipping, so that one outlier cannot undo what was learned.
         gradient /= gradient.norm(dim=1, keepdim=True).clamp(min=1)
         self._mean.lerp_(gradient, 0.1)
         self._square.mul_(0.99).addcmul_(gradient, gradient, value=0.01)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from pgmiss.core.panel import Floats
-from pgmiss.evaluation.metrics import best_mix
+from pgmiss.evaluation.metrics import convex_weights
 
 # In rows' worth. It keeps a few rows that happen to be told apart from claiming certainty.
 _PRIOR = 0.5
@@ -52,7 +52,7 @@ class Blend:
             errors = (labels - scores[..., 0]).T
             shifts = _trend(ramps, errors, weights)
             left = (errors - terms @ shifts) * np.sqrt(weights / weights.sum())[:, None]
-            return cls(mix := best_mix(left), shifts @ mix[:, None])
+            return cls(mix := convex_weights(left), shifts @ mix[:, None])
         truth = labels[:, None] == np.arange(classes)[-outputs:]
         prior = np.append(np.full(members, _PRIOR), _shift_prior(ramps, weights).repeat(outputs))
 

@@ -11,7 +11,7 @@ from typing import Self
 import numpy as np
 
 from pgmiss.core.panel import Floats, Ints
-from pgmiss.evaluation.calibration import quantiles
+from pgmiss.evaluation.calibration import conformal_bounds
 from pgmiss.prediction.cases import Cases
 
 _MOST_KNOTS, _ROWS_PER_KNOT = 16, 50
@@ -44,7 +44,7 @@ class Stages:
         """(2, knots): the ends of a 90% interval, from the errors nearest in time to each knot."""
         count = min(max(len(errors) // self.knots.shape[1], _ROWS_PER_INTERVAL), len(errors))
         distances = np.abs(progress[0] - self.knots[0][:, None])
-        return np.array([quantiles(errors[d <= np.sort(d)[count - 1]]) for d in distances]).T
+        return np.array([conformal_bounds(errors[d <= np.sort(d)[count - 1]]) for d in distances]).T
 
     def intervals(self, progress: Floats, ends: Floats) -> Floats:
         """(rows, 2), from the `ends` that `fit_intervals` gave."""

@@ -15,7 +15,7 @@ from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.core.storage import Arrays
 from pgmiss.errors import InputError
 from pgmiss.evaluation import outcomes
-from pgmiss.evaluation.calibration import calibrate
+from pgmiss.evaluation.calibration import reliability_curve
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score, number_metrics
 from pgmiss.evaluation.outcome_comparison import Guesses, Skill, against_incumbent, loss_to_baseline
@@ -207,7 +207,9 @@ def _finish(trial: _Trial, candidates: Sequence[str], unseen: Floats) -> None:
     if classes := len(model.coding.classes):
         shares = chances(unseen)
         shown = np.ones(len(shares), int) if classes == 2 else shares.argmax(axis=1)
-        model.learned["curve"] = calibrate(shares[np.arange(len(shares)), shown], labels == shown)
+        model.learned["curve"] = reliability_curve(
+            shares[np.arange(len(shares)), shown], labels == shown
+        )
     else:
         errors = labels - unseen[:, 0]
         model.learned["interval"] = model.stages.fit_intervals(trial.progress, errors)

@@ -39,7 +39,7 @@ def some(frame, share=0.2):
 
 
 def started(count, channels=2, hidden=5):
-    starts = [grus.start(channels, hidden, np.random.default_rng(at)) for at in range(count)]
+    starts = [grus.initial(channels, hidden, np.random.default_rng(at)) for at in range(count)]
     return {name: np.stack([each[name] for each in starts]) for name in starts[0]}
 
 

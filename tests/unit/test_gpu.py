@@ -22,8 +22,8 @@ from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.kernels.lstm import BEGINS, CONTINUES, MASKED
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.networks import gpu, lstm, trials
-from pgmiss.networks.lstm_layers import UNITS, at_once, in_turn
+from pgmiss.networks import gpu, lstm, self_test
+from pgmiss.networks.lstm_layers import UNITS, layerwise, wavefront
 from pgmiss.networks.training import Trainer
 from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.training import prepare
@@ -35,18 +35,18 @@ from tests.support.predictors import GOOD, area, fitted, surveys
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 # Torch tells the first from plain "cpu", and it works. The second holds no values, so it fails.
 SOUND, BROKEN = torch.device("cpu", 0), torch.device("meta")
-TRIALS = [trials.of_grus, trials.of_lstm]
+TRIALS = [self_test.of_grus, self_test.of_lstm]
 
 
 @pytest.mark.parametrize("steps", [1, 9])
 def test_all_layers_at_once_give_the_outputs_state_and_gradients_of_one_at_a_time(steps):
     random, results = np.random.default_rng(0), []
-    start = lstm._start(random, 5, np.zeros(1))
+    start = lstm._initial(random, 5, np.zeros(1))
     inputs, slopes = (torch.tensor(random.normal(size=(steps, n, 7))) for n in (5, 16))
     marks = torch.tensor(random.choice([CONTINUES, CONTINUES, BEGINS, MASKED], (steps, 7))).byte()
     kept = torch.tensor((random.random((2, steps, UNITS, 7)) > 0.4) / 0.6)
     first = torch.tensor(random.normal(size=(2, UNITS, 7)))
-    for layers in (in_turn, at_once):
+    for layers in (layerwise, wavefront):
         weights = {
             k: torch.tensor(v).double().requires_grad_()
             for k, v in start.items()
@@ -63,7 +63,7 @@ def stand_in(monkeypatch):
     """Makes a device the GPU that is found, for data of any size."""
     monkeypatch.setattr("pgmiss.imputation.methods.multimodal_gru._FEWEST_GPU_CELLS", 0)
     monkeypatch.setattr("pgmiss.prediction.predictors.lstm._FEWEST_GPU_ROWS", 0)
-    monkeypatch.setattr(gpu, "_difference", cache(trials.difference))
+    monkeypatch.setattr(gpu, "_difference", cache(self_test.difference))
     gpu._log_once.cache_clear()
     return lambda device: monkeypatch.setattr(gpu, "_find_gpu", lambda: device)
 
@@ -88,7 +88,7 @@ def small_gru(**options):
 )
 def test_the_device_follows_the_choice_and_the_size(stand_in, choice, large, found, used):
     stand_in(found)
-    state = gpu.fit_on(choice, where, trials.of_grus, large)
+    state = gpu.fit_on(choice, where, self_test.of_grus, large)
     assert gpu.summary(state) == {"device": used}
     assert state["where"] == [str(SOUND) if used == "cuda" else "cpu"]
 
@@ -99,7 +99,7 @@ def test_auto_does_not_even_look_for_a_gpu_on_small_data(monkeypatch):
     assert fitted(surveys(10), "lstm", epochs=1).model.summary()["device"] == "cpu"
 
 
-@pytest.mark.parametrize(("found", "why"), [(None, "finds no GPU"), (BROKEN, "trial step failed")])
+@pytest.mark.parametrize(("found", "why"), [(None, "finds no GPU"), (BROKEN, "self-test failed")])
 def test_cuda_is_refused_where_it_cannot_be_used(stand_in, found, why):
     stand_in(found)
     with pytest.raises(pgmiss.InputError, match=f"{why}.*Use 'auto' or 'cpu'"):
@@ -162,7 +162,7 @@ def test_a_gpu_that_was_busy_for_its_trial_is_tried_again(stand_in):
     def trial(device):
         if not next(calls):
             raise torch.OutOfMemoryError
-        return trials.of_grus(device)
+        return self_test.of_grus(device)
 
     calls = itertools.count()
     stand_in(SOUND)
@@ -179,7 +179,7 @@ def test_fits_take_turns_and_never_wait_for_the_pool(stand_in, monkeypatch):
         return {"alone": alone}
 
     def fold(_=None):
-        return gpu.fit_on("auto", fit, trials.of_grus, True)["alone"]
+        return gpu.fit_on("auto", fit, self_test.of_grus, True)["alone"]
 
     inside = []
     stand_in(SOUND)
@@ -196,7 +196,7 @@ def test_train_says_why_the_gpu_was_passed_over(stand_in, db, visits, caplog):
     summaries = dataset.models()["summary"].map(json.loads)
     assert [each["device"] for each in summaries] == ["cpu", "cpu"]
     for each in summaries:
-        assert each["gpu_fault"].startswith("A trial step failed on the GPU")
+        assert each["gpu_fault"].startswith("The self-test failed on the GPU")
         assert each["gpu_fault"] in outcome.message
         assert caplog.text.count(each["gpu_fault"]) == 1
 
@@ -214,8 +214,8 @@ def test_a_model_from_a_gpu_can_be_replaced_where_there_is_none(stand_in):
 @needs_gpu
 @pytest.mark.parametrize("trial", TRIALS)
 def test_a_sound_gpu_passes_its_trial_with_room_to_spare(trial, monkeypatch):
-    monkeypatch.setattr(trials, "_TOLERANCE", trials._TOLERANCE / 10)
-    assert trials.difference(trial, torch.device("cuda")) is None
+    monkeypatch.setattr(self_test, "_TOLERANCE", self_test._TOLERANCE / 10)
+    assert self_test.difference(trial, torch.device("cuda")) is None
 
 
 @needs_gpu
@@ -310,7 +310,8 @@ def test_an_error_within_a_capture_leaves_the_gpu_usable():
         return {}
 
     assert (
-        "Training failed" in gpu.summary(gpu.fit_on("auto", fit, trials.of_grus, True))["gpu_fault"]
+        "Training failed"
+        in gpu.summary(gpu.fit_on("auto", fit, self_test.of_grus, True))["gpu_fault"]
     )
     assert small_gru(device="cuda").summary()["device"] == "cuda"
 
@@ -324,7 +325,7 @@ def fit(device):
         torch.ones(1, device=device)[torch.tensor([5], device=device)].item()
     return {}
 
-assert "Training failed" in gpu.summary(gpu.fit_on("auto", fit, trials.of_grus, True))["gpu_fault"]
+assert "Training failed" in gpu.summary(gpu.fit_on("auto", fit, self_test.of_grus, True))["gpu_fault"]
 pgmiss.imputation.methods.multimodal_gru._FEWEST_GPU_CELLS = pgmiss.prediction.predictors.lstm._FEWEST_GPU_ROWS = 0
 for model in (small_gru(), fitted(surveys(10), "lstm", epochs=1).model):
     assert model.summary()["device"] == "cpu"

@@ -20,7 +20,7 @@ from pgmiss.prediction.predictors.base import Predictor, first_guess
 if TYPE_CHECKING:
     import torch
 
-    from pgmiss.networks.lstm import Stream
+    from pgmiss.networks.lstm import Sequences
 
 _MOST_PADDED_STEPS = 50_000_000
 _MOST_STEPS, _STEPS_PER_CHECK = 3000, 40
@@ -71,13 +71,13 @@ class Lstm(Predictor):
         self,
         net: int,
         cases: Cases,
-        taught: tuple["Stream", Mask],
-        checked: tuple["Stream", Mask],
+        taught: tuple["Sequences", Mask],
+        checked: tuple["Sequences", Mask],
         random: np.random.Generator,
     ) -> Arrays:
         """`taught` and `checked` are each a stream, and the rows whose labels count in it."""
-        from pgmiss.networks import gpu, trials
-        from pgmiss.networks.lstm import Lesson
+        from pgmiss.networks import gpu, self_test
+        from pgmiss.networks.lstm import TrainingData
 
         # Before the GPU is taken, so that folds prepare side by side.
         given = (self.inputs(cases, net), cases.labels, cases.weights, len(cases.coding.classes))
@@ -86,19 +86,21 @@ class Lstm(Predictor):
         padded = round(len(stream.rows) / (stream.rows >= 0).sum())
 
         def fit(device: "torch.device") -> Arrays:
-            random.bit_generator.state, lesson = afresh, Lesson(*given, device)
-            trainer, epoch = lesson.trainer(stream, training, first_guess(cases, training), random)
+            random.bit_generator.state, examples = afresh, TrainingData(*given, device)
+            trainer, epoch = examples.trainer(
+                stream, training, first_guess(cases, training), random
+            )
             if self.epochs:
                 trainer.advance(self.epochs * epoch)
                 weights = trainer.weights()
             else:
                 between = int(np.clip(epoch, _STEPS_PER_CHECK, 3 * _STEPS_PER_CHECK * padded))
-                weights = trainer.run(lesson.held_out(*checked), _MOST_STEPS * padded, between)[0]
+                weights = trainer.run(examples.held_out(*checked), _MOST_STEPS * padded, between)[0]
             return {f"net{net}.{name}": each for name, each in weights.items()}
 
         choice = "cpu" if "gpu_fault" in self.state else self.device
         # By all of the rows, so that the folds and the model that they score have one device.
-        return gpu.fit_on(choice, fit, trials.of_lstm, len(cases) >= _FEWEST_GPU_ROWS)
+        return gpu.fit_on(choice, fit, self_test.of_lstm, len(cases) >= _FEWEST_GPU_ROWS)
 
     def predict(self, table: Table, wanted: Mask) -> Floats:
         from pgmiss.networks.lstm import predict
@@ -154,9 +156,9 @@ class Lstm(Predictor):
         needed: Mask,
         random: np.random.Generator | None = None,
         most_rows: float = np.inf,
-    ) -> "Stream":
+    ) -> "Sequences":
         """Each subject's steps up to its last `needed` row, in random order if given `random`."""
-        from pgmiss.networks.lstm import Stream
+        from pgmiss.networks.lstm import Sequences
 
         rows = np.flatnonzero(cases.inputs.after(needed) >= 0)
         panel = replace(cases.inputs, values=cases.inputs.values[:0], skipped=None).take(rows)
@@ -169,7 +171,7 @@ class Lstm(Predictor):
         kept = offsets[panel.subject_of_row] >= 0
         steps = np.full(starts[-1], -1)
         steps[(offsets[panel.subject_of_row] + places)[kept]] = rows[kept]
-        return Stream(steps, starts)
+        return Sequences(steps, starts)
 
     @property
     def _nets(self) -> int:

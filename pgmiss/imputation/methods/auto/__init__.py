@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.core.storage import Arrays, section
 from pgmiss.evaluation.hiding import borrowed_gaps
-from pgmiss.evaluation.metrics import best_mix
+from pgmiss.evaluation.metrics import convex_weights
 from pgmiss.imputation.methods.auto import linear, trees
 from pgmiss.imputation.methods.auto.context import Context, Described
 from pgmiss.imputation.methods.auto.scales import Scale
@@ -183,5 +183,5 @@ def _blend(errors: Floats, absolute: bool) -> Floats:
     for _ in range(5 if absolute else 1):
         # Reweighting turns least squares into least absolute errors.
         share = np.maximum(np.abs(weights @ errors) / size, 0.05) ** -0.5 if absolute else 1
-        weights = best_mix((errors / size * share).T / np.sqrt(errors.shape[1]))
+        weights = convex_weights((errors / size * share).T / np.sqrt(errors.shape[1]))
     return np.asarray(1.0 * (weights == weights.max()) if weights.max() >= _PICKED else weights)

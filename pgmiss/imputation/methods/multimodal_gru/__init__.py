@@ -78,7 +78,7 @@ class MultimodalGru(Method):
 
     def fit(self, panel: Panel) -> None:
         from pgmiss.imputation.methods.multimodal_gru.fitting import Lesson
-        from pgmiss.networks import gpu, trials
+        from pgmiss.networks import gpu, self_test
 
         random = np.random.default_rng(self.policy.seed)
         channels = Channels.of(panel)
@@ -104,7 +104,7 @@ class MultimodalGru(Method):
         state |= gpu.fit_on(
             self.device,
             lambda device: self._fit_nets(replace(lesson, device=device), groups, grus),
-            trials.of_grus,
+            self_test.of_grus,
             whole.scores.size >= _FEWEST_GPU_CELLS,
         )
         if self.policy.forecast_step is not None:

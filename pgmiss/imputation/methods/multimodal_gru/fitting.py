@@ -130,7 +130,7 @@ class Lesson:
         starts, sets = [], []
         for group, backward in units:
             random = np.random.default_rng([self.policy.seed, group[0], backward])
-            starts.append(grus.start(width, hidden, random))
+            starts.append(grus.initial(width, hidden, random))
             sets.append(
                 [
                     self._gru_examples(group, backward, stretch, count, random)
@@ -191,7 +191,7 @@ class Lesson:
             trainer = Trainer(weights, loss, batches, _JOINING_RATE, _JOINING_DECAY)
             return trainer.run(checked, self.max_steps)
 
-        weights, steps = fit(joining.start(count, directions, fills, "D" in variant, random))
+        weights, steps = fit(joining.initial(count, directions, fills, "D" in variant, random))
         if "S" in variant:
             weights, more = fit(joining.factorise(weights))
             steps += more

@@ -1,4 +1,4 @@
-"""A few training steps on made-up data, to tell whether a device trains as the CPU does."""
+"""A device's self-test: a few training steps on random data must match the CPU's."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -12,19 +12,19 @@ from pgmiss.kernels.windows import FIELDS
 from pgmiss.networks import grus, joining, lstm
 from pgmiss.networks.training import CPU, WARM_UP_STEPS, Trainer, in_batches, on_threads, tensor
 
-# For a device: each net's name, its trainer, and a batch to score it on.
-Trial = Callable[[torch.device], Iterator[tuple[str, Trainer, list[Tensor]]]]
+# Given a device, it yields each network's name, its trainer, and a batch to score it on.
+SelfTest = Callable[[torch.device], Iterator[tuple[str, Trainer, list[Tensor]]]]
 
-# The later ones are replays of the captured step.
+# The steps after the warm-up replay the captured CUDA graph.
 _STEPS = WARM_UP_STEPS + 4
 _ROWS, _BATCH, _RATE = 192, 64, 0.01
-# A share of how far the weights moved. Rounding stays far below it.
+# Relative to the change in the weights. Rounding errors are far smaller.
 _TOLERANCE = 0.02
 
 
-def difference(trial: Trial, device: torch.device) -> str | None:
-    """What came out otherwise on `device` than on the CPU, if anything."""
-    found, on_cpu = on_threads(partial(_results, trial), [device, CPU])
+def difference(test: SelfTest, device: torch.device) -> str | None:
+    """The name of the first result that differs between `device` and the CPU, or None."""
+    found, on_cpu = on_threads(partial(_results, test), [device, CPU])
     for name, expected in on_cpu.items():
         # Written so that NaN counts as a difference.
         if not np.abs(found[name] - expected).mean() <= _TOLERANCE * np.abs(expected).mean():
@@ -32,9 +32,9 @@ def difference(trial: Trial, device: torch.device) -> str | None:
     return None
 
 
-def _results(trial: Trial, device: torch.device) -> Arrays:
+def _results(test: SelfTest, device: torch.device) -> Arrays:
     results = {}
-    for net, trainer, held_out in trial(device):
+    for net, trainer, held_out in test(device):
         # A copy, since on a CPU the arrays are views of the weights that go on to change.
         before = {name: each.copy() for name, each in trainer.weights().items()}
         trainer.advance(_STEPS)
@@ -47,27 +47,27 @@ def _results(trial: Trial, device: torch.device) -> Arrays:
 def of_grus(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
     random = np.random.default_rng(0)
 
-    def made_up(*shape: int) -> Tensor:
+    def noise(*shape: int) -> Tensor:
         return tensor(random.random((*shape, _ROWS)), device)
 
     def batches(examples: list[Tensor]) -> list[Tensor]:
         return [in_batches(each, _BATCH) for each in examples]
 
-    start = {name: np.stack([each, -each]) for name, each in grus.start(2, 8, random).items()}
-    examples = grus.examples(made_up(2, FIELDS, 2), made_up(2, grus.AHEAD, 2))
+    start = {name: np.stack([each, -each]) for name, each in grus.initial(2, 8, random).items()}
+    examples = grus.examples(noise(2, FIELDS, 2), noise(2, grus.AHEAD, 2))
     yield "GRU", Trainer(start, grus.loss(None), batches(examples), _RATE), examples
 
-    examples = joining.prepare(made_up(2, grus.AHEAD + 3, 2), fills=True)
-    examples += [made_up(1, 2), made_up(1, 2).round(), made_up(2).round(), made_up(2).round()]
-    start = joining.start(2, 2, True, False, random)
+    examples = joining.prepare(noise(2, grus.AHEAD + 3, 2), fills=True)
+    examples += [noise(1, 2), noise(1, 2).round(), noise(2).round(), noise(2).round()]
+    start = joining.initial(2, 2, True, False, random)
     yield "joining net", Trainer(start, joining.loss(None), batches(examples), _RATE), examples
 
 
 def of_lstm(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
     random, counted = np.random.default_rng(0), np.ones(_ROWS, bool)
     inputs, labels = random.normal(size=(_ROWS, 3)), random.random(_ROWS).round()
-    lesson = lstm.Lesson(inputs, labels, np.ones(_ROWS), 2, device)
+    data = lstm.TrainingData(inputs, labels, np.ones(_ROWS), 2, device)
     masked = random.random(_ROWS) < 0.1
-    stream = lstm.Stream(np.where(masked, -1, np.arange(_ROWS)), np.arange(0, _ROWS + 1, 16))
-    trainer, _ = lesson.trainer(stream, counted, np.zeros(1), random)
-    yield "LSTM", trainer, lesson.held_out(stream, counted)
+    sequences = lstm.Sequences(np.where(masked, -1, np.arange(_ROWS)), np.arange(0, _ROWS + 1, 16))
+    trainer, _ = data.trainer(sequences, counted, np.zeros(1), random)
+    yield "LSTM", trainer, data.held_out(sequences, counted)
