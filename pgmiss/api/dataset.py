@@ -270,9 +270,8 @@ class Dataset:
         from pgmiss.jobs import tasks
 
         arguments = {name: value for name, value in given.items() if value is not None}
-        return tasks.run_here(
-            self.database.server, self.name, task, as_json(arguments), on_stage, cluster
-        )
+        with (server := self.database.server).reusing():
+            return tasks.run_here(server, self.name, task, as_json(arguments), on_stage, cluster)
 
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":
         query = sql.SQL("select * from {} where dataset = {} order by {}")

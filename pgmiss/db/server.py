@@ -3,14 +3,14 @@
 import json
 import os
 import re
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
+from psycopg.pq import TransactionStatus
 from psycopg.rows import namedtuple_row, tuple_row
 
 from pgmiss.db import install
@@ -51,7 +51,7 @@ _REMEDIES = {
 class Server:
     """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server.
 
-    With `persistent`, each thread keeps its connection, and the schema is checked each time. With
+    With `persistent`, connections are kept for reuse, and the schema is checked each time. With
     `idle_seconds`, the server ends a transaction that a frozen process leaves open so long.
     """
 
@@ -66,7 +66,8 @@ class Server:
             self._settings += (
                 f"; set local idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"
             )
-        self._kept: dict[int, psycopg.Connection[Any]] | None = {} if persistent else None
+        self._persistent = persistent
+        self._idle: list[psycopg.Connection[Any]] | None = [] if persistent else None
         if target is None:
             target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
         self.embedded = target if isinstance(target, EmbeddedServer) else None
@@ -99,7 +100,7 @@ class Server:
             if not self._checked:
                 with connection.transaction():
                     install.require(connection, upgrade=self.embedded is not None)
-                self._checked = self._kept is None
+                self._checked = not self._persistent
             level = "repeatable read, read only" if snapshot else "read committed"
             with connection.transaction(), connection.cursor(row_factory=tuple_row) as cursor:
                 shared = sql.quote(snapshot) if isinstance(snapshot, str) else ""
@@ -113,14 +114,14 @@ class Server:
     def connection(self) -> Iterator[psycopg.Connection[Any]]:
         """A bare connection, with the driver's errors turned into ours."""
         try:
-            if self._kept is None:
-                with closing(self._connect()) as connection:
-                    yield connection
-            else:
-                thread = threading.get_ident()
-                if thread not in self._kept or self._kept[thread].closed:
-                    self._kept[thread] = self._connect()
-                yield self._kept[thread]
+            connection = self._take_idle() or self._connect()
+            try:
+                yield connection
+            finally:
+                if (idle := self._idle) is None:
+                    connection.close()
+                else:
+                    idle.append(connection)
         except psycopg.Error as error:
             raise _translate(error) from None
 
@@ -136,10 +137,34 @@ class Server:
             cursor.row_factory = namedtuple_row
             return cursor.execute(query, parameters or None).fetchall()
 
+    @contextmanager
+    def reusing(self) -> Iterator[None]:
+        """Keep connections for reuse until the block ends. A new connection starts with empty
+        caches, which costs more than most transactions do."""
+        if self._idle is not None:
+            yield
+            return
+        self._idle = []
+        with closing(self):
+            yield
+
     def close(self) -> None:
-        """Close this thread's kept connection."""
-        if self._kept and (connection := self._kept.pop(threading.get_ident(), None)):
+        """Close the kept connections, and keep no more."""
+        idle, self._idle = self._idle, None
+        for connection in idle or ():
             connection.close()
+
+    def _take_idle(self) -> psycopg.Connection[Any] | None:
+        """A kept connection that still answers: the server may have ended it meanwhile."""
+        with suppress(IndexError):  # Another thread may take the last one first.
+            while self._idle:
+                connection = self._idle.pop()
+                with suppress(psycopg.OperationalError):
+                    connection.pgconn.exec_(b"")
+                if connection.info.transaction_status == TransactionStatus.IDLE:
+                    return connection
+                connection.close()
+        return None
 
     def _connect(self) -> psycopg.Connection[Any]:
         if self.embedded:

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -13,7 +14,8 @@ from distributed import Client
 import pgmiss
 from pgmiss.core import executors
 from pgmiss.db import publish
-from pgmiss.jobs import filling, training
+from pgmiss.db.server import Server
+from pgmiss.jobs import drift, filling, training
 from tests.support.data import KEYS
 from tests.support.database import contents, views_of
 from tests.support.processes import until
@@ -22,6 +24,12 @@ from tests.support.processes import until
 @pytest.fixture
 def small_batches(monkeypatch):
     monkeypatch.setattr(filling, "_MOST_CELLS", 100)
+
+
+@pytest.fixture
+def read_in_batches(small_batches, monkeypatch):
+    """As with a large dataset, the check for drift reads a sample, and each batch its own rows."""
+    monkeypatch.setattr(drift, "_CHECKED_CELLS", 1500)
 
 
 def results(sql, name):
@@ -53,13 +61,32 @@ def test_a_sample_is_learned_from_and_everyone_is_filled(
     assert drift["at_training"].tolist() == pytest.approx(drift["now"].tolist())
 
 
-def test_all_batches_read_one_moment(clinic, sql, small_batches):
+def test_all_batches_read_one_moment(clinic, sql, read_in_batches):
     def change(stage):
         if stage.startswith("Filling ("):
             sql(f"update {clinic.table} set bmi = 99 where id = 60")
 
     clinic.rollback(clinic.status()["model_id"], on_stage=change)
     assert clinic.status()["changed_subjects"] == 1
+
+
+def test_a_worker_s_kept_connections_can_fill_in_batches(clinic, sql, url, read_in_batches):
+    before = results(sql, "clinic")
+    with closing(Server(url, persistent=True)) as server:
+        assert pgmiss.Database(server).dataset("clinic").rollback(1).subjects == 60
+    assert results(sql, "clinic") == before
+
+
+def test_a_job_outlasts_the_loss_of_its_idle_connection_and_leaves_none(url, sql, visits):
+    others = "from pg_stat_activity where datname = current_database() and usename = user and pid <> pg_backend_pid()"
+
+    def disconnect(stage):
+        sql(f"select pg_terminate_backend(pid, 5000) {others} and state = 'idle'")
+
+    dataset = pgmiss.connect(url).load("d", visits, **KEYS)
+    assert dataset.train("linear", on_stage=disconnect).published
+    if url == sql.url:  # A pooler keeps its own.
+        until(lambda: not sql(f"select {others}"), 10)
 
 
 def test_stored_rows_show_what_the_join_would(db, sql, visits):
