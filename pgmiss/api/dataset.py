@@ -270,7 +270,7 @@ class Dataset:
         from pgmiss.jobs import tasks
 
         arguments = {name: value for name, value in given.items() if value is not None}
-        with (server := self.database.server).reusing():
+        with self.database.server.session() as server:
             return tasks.run_here(server, self.name, task, as_json(arguments), on_stage, cluster)
 
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":

@@ -88,7 +88,7 @@ class Outcome:
 class AttachedDataset(DatasetRow):
     """A dataset whose source can be read, as jobs see it."""
 
-    current: bool  # the views match the source's columns
+    current: bool | None
     period: float | None  # the step, in days or in the time column's own numbers
     definition: str  # JSON of the settings that an imputer depends on
     predictor_definition: str  # and of those that a predictor depends on

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import selectors
+import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
 
 import psycopg
 from psycopg import sql
@@ -22,22 +24,24 @@ if TYPE_CHECKING:
     from sqlalchemy import Engine
 
 P = ParamSpec("P")
+Connection: TypeAlias = psycopg.Connection[Any]
 
 # Prepared statements outlive a transaction, which breaks behind PgBouncer.
 _CONNECT: dict[str, Any] = {"prepare_threshold": None, "client_encoding": "utf8"}
 # A server that vanishes is noticed within a minute or so. A URL can give other values.
-_PATIENCE = {
+_TIMEOUTS = {
     "connect_timeout": 20,
     "keepalives_idle": 30,
     "keepalives_interval": 10,
     "keepalives_count": 3,
 }
-# Local to each transaction, for the same reason. Values travel as text, which these make exact.
+# Local to each transaction, also for PgBouncer. They make values exact when sent as text.
 _SETTINGS = (
     "set local datestyle = 'ISO, YMD'; set local intervalstyle = postgres; "
     "set local extra_float_digits = 1; set local jit = off; "
     "set local standard_conforming_strings = on"
 )
+# The SQLSTATEs with which our SQL functions refuse data or settings.
 _INPUT_STATES = ("PM001", "PM002", "PM003", "PM004")
 _REMEDIES = {
     "55P03": "Another session is using this dataset. Nothing was changed: try again.",
@@ -46,82 +50,96 @@ _REMEDIES = {
     "53100": "The server's disk is full. Nothing was changed: free some space, and try again.",
     "2BP01": "Drop the objects that depend on it first.",
 }
+# Row-level security has no SQLSTATE of its own. So its refusals of a query, a new row and a COPY
+# are told by the server routine that raised them, which unlike the message is never translated.
+_ROW_SECURITY = {
+    ("42501", "check_enable_rls"),
+    ("42501", "ExecWithCheckOptions"),
+    ("0A000", "DoCopy"),
+}
 
 
 class Server:
-    """A URL, an SQLAlchemy engine, PGMISS_DATABASE_URL, or else the embedded server.
+    """Runs transactions on one database, and turns the driver's errors into ours.
 
-    With `persistent`, connections are kept for reuse, and the schema is checked each time. With
-    `idle_seconds`, the server ends a transaction that a frozen process leaves open so long.
+    Args:
+        target: A URL, an SQLAlchemy engine or an embedded server. With None, it is
+            PGMISS_DATABASE_URL, or else the default embedded server.
+        keep_connections: Reuse connections until `close`. Otherwise each transaction has its own.
+        recheck_schema: Check the schema's version before each transaction, not only the first.
+        idle_seconds: Have PostgreSQL end a transaction that a frozen process leaves idle so long.
     """
 
     def __init__(
         self,
         target: "str | Engine | EmbeddedServer | None" = None,
-        persistent: bool = False,
+        *,
+        keep_connections: bool = False,
+        recheck_schema: bool = False,
         idle_seconds: float = 0,
     ) -> None:
+        if target is None:
+            target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
+        self._target = _plain_url(target) if isinstance(target, str) else target
+        self.embedded = target if isinstance(target, EmbeddedServer) else None
+        self._keep_connections, self._recheck_schema = keep_connections, recheck_schema
+        self._schema_checked = False
+        self._idle: list[Connection] = []
+        self._idle_lock = threading.Lock()
         self._settings = _SETTINGS
         if idle_seconds:
             self._settings += (
                 f"; set local idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}"
             )
-        self._persistent = persistent
-        self._idle: list[psycopg.Connection[Any]] | None = [] if persistent else None
-        if target is None:
-            target = os.environ.get("PGMISS_DATABASE_URL") or EmbeddedServer()
-        self.embedded = target if isinstance(target, EmbeddedServer) else None
-        self._engine: Engine | None = None
-        self._url = ""
-        self._checked = False
-        if isinstance(target, str):
-            self._url = _plain_url(target)
-        elif not isinstance(target, EmbeddedServer):
-            self._url = _plain_url(target.url.render_as_string(hide_password=False))
-            self._engine = target if target.driver == "psycopg" else None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another machine gets the URL."""
+        """A Dask worker gets only the URL."""
         return Server, (self.url,)
 
     @property
     def url(self) -> str:
         """With the password. The embedded server is started, so that the URL works."""
-        if self.embedded is None:
-            return self._url
-        with self.transaction():
-            return self.embedded.url()
+        if isinstance(self._target, EmbeddedServer):
+            with self.transaction():
+                return self._target.url()
+        return self._target if isinstance(self._target, str) else _engine_url(self._target)
+
+    def session(self) -> "closing[Server]":
+        """A copy that reuses its connections, for a `with` block of many transactions.
+
+        A new connection costs more than most transactions, and must compile our functions again.
+        """
+        return closing(Server(self._target, keep_connections=True))
 
     @contextmanager
     def transaction(self, snapshot: bool | str = False) -> Iterator[Cursor]:
-        """A transaction on an up-to-date schema. With `snapshot`, read-only and of one
-        moment: now, or that of the exported snapshot which it names."""
+        """A transaction on an up-to-date schema.
+
+        With `snapshot` it is read-only and sees one moment: now, or that of the exported snapshot
+        with that name. One opened inside another is independent of it.
+        """
+        level = "repeatable read, read only" if snapshot else "read committed"
+        setup = [f"set transaction isolation level {level}", self._settings]
+        if isinstance(snapshot, str):
+            setup.insert(1, f"set transaction snapshot {sql.quote(snapshot)}")
         with self.connection() as connection:
-            if not self._checked:
+            if self._recheck_schema or not self._schema_checked:
                 with connection.transaction():
                     install.require(connection, upgrade=self.embedded is not None)
-                self._checked = not self._persistent
-            level = "repeatable read, read only" if snapshot else "read committed"
+                self._schema_checked = True
             with connection.transaction(), connection.cursor(row_factory=tuple_row) as cursor:
-                shared = sql.quote(snapshot) if isinstance(snapshot, str) else ""
-                cursor.execute(
-                    f"set transaction isolation level {level}; "
-                    f"{shared and f'set transaction snapshot {shared}; '}{self._settings}"
-                )
+                cursor.execute("; ".join(setup))
                 yield cursor
 
     @contextmanager
-    def connection(self) -> Iterator[psycopg.Connection[Any]]:
-        """A bare connection, with the driver's errors turned into ours."""
+    def connection(self) -> Iterator[Connection]:
+        """A connection that nothing else is using, with no check of the schema."""
         try:
             connection = self._take_idle() or self._connect()
             try:
                 yield connection
             finally:
-                if (idle := self._idle) is None:
-                    connection.close()
-                else:
-                    idle.append(connection)
+                self._release(connection)
         except psycopg.Error as error:
             raise _translate(error) from None
 
@@ -137,61 +155,73 @@ class Server:
             cursor.row_factory = namedtuple_row
             return cursor.execute(query, parameters or None).fetchall()
 
-    @contextmanager
-    def reusing(self) -> Iterator[None]:
-        """Keep connections for reuse until the block ends. A new connection starts with empty
-        caches, which costs more than most transactions do."""
-        if self._idle is not None:
-            yield
-            return
-        self._idle = []
-        with closing(self):
-            yield
-
     def close(self) -> None:
-        """Close the kept connections, and keep no more."""
-        idle, self._idle = self._idle, None
-        for connection in idle or ():
-            connection.close()
-
-    def _take_idle(self) -> psycopg.Connection[Any] | None:
-        """A kept connection that still answers: the server may have ended it meanwhile."""
-        with suppress(IndexError):  # Another thread may take the last one first.
+        """Close the idle connections now, and the others when their transactions end."""
+        with self._idle_lock:
+            self._keep_connections = False
             while self._idle:
-                connection = self._idle.pop()
-                with suppress(psycopg.OperationalError):
-                    connection.pgconn.exec_(b"")
-                if connection.info.transaction_status == TransactionStatus.IDLE:
+                self._idle.pop().close()
+
+    def _take_idle(self) -> Connection | None:
+        with self._idle_lock:
+            while self._idle:
+                if not _ended_by_server(connection := self._idle.pop()):
                     return connection
                 connection.close()
         return None
 
-    def _connect(self) -> psycopg.Connection[Any]:
-        if self.embedded:
-            return self.embedded.connect(**_CONNECT)
-        if self._engine is None:
-            patience: dict[str, Any] = {k: v for k, v in _PATIENCE.items() if k not in self._url}
-            return psycopg.connect(self._url, **_CONNECT | patience)
-        from sqlalchemy.exc import DBAPIError
+    def _release(self, connection: Connection) -> None:
+        with self._idle_lock:
+            if (
+                self._keep_connections
+                and connection.info.transaction_status == TransactionStatus.IDLE
+            ):
+                self._idle.append(connection)
+            else:
+                connection.close()
 
-        # Through the engine, which may hold certificates or tokens that its URL does not.
-        try:
-            pooled = self._engine.raw_connection()
-        except DBAPIError as error:
-            raise error.orig or error from None
-        connection = pooled.driver_connection
-        assert isinstance(connection, psycopg.Connection)
-        pooled.detach()
-        connection.prepare_threshold = None
-        return connection
+    def _connect(self) -> Connection:
+        target = self._target
+        if isinstance(target, EmbeddedServer):
+            return target.connect(**_CONNECT)
+        if not isinstance(target, str) and target.driver == "psycopg":
+            return _connect_through(target)
+        timeouts: dict[str, Any] = {k: v for k, v in _TIMEOUTS.items() if k not in self.url}
+        return psycopg.connect(self.url, **_CONNECT | timeouts)
+
+
+def _connect_through(engine: "Engine") -> Connection:
+    """An engine may hold certificates or tokens that its URL does not."""
+    from sqlalchemy.exc import DBAPIError
+
+    try:
+        pooled = engine.raw_connection()
+    except DBAPIError as error:
+        raise error.orig or error from None
+    connection = pooled.driver_connection
+    assert isinstance(connection, psycopg.Connection)
+    pooled.detach()
+    connection.prepare_threshold = None
+    return connection
+
+
+def _ended_by_server(idle: Connection) -> bool:
+    """An idle connection has something to read when the server has closed it."""
+    with selectors.DefaultSelector() as selector:
+        selector.register(idle, selectors.EVENT_READ)
+        return bool(selector.select(0))
 
 
 def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
-    """With infinity, a valid half-life, as text: jsonb has no such number."""
+    """`values` as jsonb can hold them. Infinity, which is a valid half-life, becomes text."""
     text = json.dumps(
         values, default=lambda each: each.item() if hasattr(each, "item") else str(each)
     )
     return dict(json.loads(text, parse_constant=str))
+
+
+def _engine_url(engine: "Engine") -> str:
+    return _plain_url(engine.url.render_as_string(hide_password=False))
 
 
 def _plain_url(url: str) -> str:
@@ -213,7 +243,8 @@ def _plain_url(url: str) -> str:
 
 def _translate(error: psycopg.Error) -> PgmissError:
     state, report = error.sqlstate, error.diag
-    if state is None and not isinstance(error, psycopg.OperationalError):
+    if state is None and isinstance(error, psycopg.DataError | psycopg.ProgrammingError):
+        # The driver refused a value before sending it, such as text that holds a NUL.
         return InputError(f"PostgreSQL cannot take this request: {error}. Check names and values.")
     if state is None:
         return DatabaseError(
@@ -221,7 +252,7 @@ def _translate(error: psycopg.Error) -> PgmissError:
             "Check that the server is running, and --db or PGMISS_DATABASE_URL."
         )
     remedy = _REMEDIES.get(state) or report.message_hint
-    if "row-level security" in (report.message_primary or ""):
+    if (state, report.source_function) in _ROW_SECURITY:
         remedy = (
             "Filling needs every row. Connect as the table's owner without FORCE ROW LEVEL "
             "SECURITY, or as a role with BYPASSRLS."

@@ -74,7 +74,7 @@ def _serve(url: str, cluster: str | None, pipe: Connection) -> None:
 
     job = pipe.recv()
     try:
-        tasks.run(Lease(Server(url, persistent=True), job), cluster)
+        tasks.run(Lease(Server(url, keep_connections=True, recheck_schema=True), job), cluster)
     except Exception as error:
         frames = [] if isinstance(error, PgmissError) else traceback.format_tb(error.__traceback__)
         pipe.send(Failure(*explain(error), "\n".join([type(error).__name__, *frames])))

@@ -40,7 +40,9 @@ class WorkerOptions:
 class Worker:
     def __init__(self, url: str, options: WorkerOptions) -> None:
         self._url, self._options = url, options
-        self._server = Server(url, persistent=True, idle_seconds=max(options.lease, 2))
+        self._server = Server(
+            url, keep_connections=True, recheck_schema=True, idle_seconds=max(options.lease, 2)
+        )
         # Containers share host names and process numbers.
         self._name = f"{lease.runner_name()}:{uuid4().hex[:6]}"
         self._length = timedelta(seconds=options.lease)

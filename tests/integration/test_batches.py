@@ -72,7 +72,7 @@ def test_all_batches_read_one_moment(clinic, sql, read_in_batches):
 
 def test_a_worker_s_kept_connections_can_fill_in_batches(clinic, sql, url, read_in_batches):
     before = results(sql, "clinic")
-    with closing(Server(url, persistent=True)) as server:
+    with closing(Server(url, keep_connections=True)) as server:
         assert pgmiss.Database(server).dataset("clinic").rollback(1).subjects == 60
     assert results(sql, "clinic") == before
 
