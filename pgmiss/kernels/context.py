@@ -1,40 +1,38 @@
-"""What surrounds a cell: its own series, and the related values in its row. Never the cell itself.
+"""Features of a cell from its subject's series and from its row. None reads the cell itself.
 
-Arrays of channels are (channels, rows), and results are (features, wanted rows).
+Arrays of channels are (channels, rows), and results are (features, wanted rows). NaN is a gap.
+`starts` is that of `Panel`, and `rows` must be sorted. With `past`, only earlier rows count.
 """
 
 import numpy as np
 
 from pgmiss.core.panel import Floats, Ints, Singles
-from pgmiss.kernels.runtime import kernel
+from pgmiss.kernels.runtime import kernel, subroutine
 
-# The first are values on the column's scale. Where there is none, they are NaN.
-VALUES = (
-    "before",
-    "after",
-    "second_before",
-    "second_after",
-    "line",
-    "mean",
-    "median",
-    "low",
-    "high",
+# These are on the column's scale, and NaN where the subject has no such value.
+VALUE_FEATURES = (
+    *("before", "after", "second_before", "second_after"),
+    *("line", "mean", "median", "low", "high"),
 )
-OWN = (*VALUES, "since", "until", "count", "spread", "ties")
-_OWN = len(OWN)
-WINDOW, NEIGHBOURHOOD, FEW = 10, 48, 8
+SERIES_FEATURES = (*VALUE_FEATURES, "since", "until", "count", "spread", "ties")
+_FEATURE_COUNT = len(SERIES_FEATURES)
+# How many values on each side go into the median, and into `similar_rows`.
+WINDOW, NEIGHBOURHOOD = 10, 48
+# An effect is shrunk as if it had this many more observations of 0.
+PRIOR_COUNT = 8
 
 
 @kernel
-def own_series(
+def series_features(
     column: Floats, time: Floats, starts: Ints, rows: Ints, past: bool
 ) -> tuple[Singles, Ints]:
-    """`OWN` for the rising `rows`; and (2, rows), the rows of the values before and after, or -1.
+    """The `SERIES_FEATURES` of `rows`; and (2, rows), the row of the value before and after, or -1.
 
-    The median, its quartiles and the ties with it are of `WINDOW` values on each side.
+    "line" interpolates, "low" and "high" are quartiles, and "ties" is the share at the median.
     """
-    result, sides = np.full((_OWN, len(rows)), np.nan, np.float32), np.full((2, len(rows)), -1)
-    seen, window, wanted = np.empty(np.diff(starts).max(), np.int64), np.empty(2 * WINDOW), 0
+    result = np.full((_FEATURE_COUNT, len(rows)), np.nan, np.float32)
+    sides = np.full((2, len(rows)), -1)
+    seen, window, wanted = np.empty(len(column), np.int64), np.empty(2 * WINDOW), 0
     for subject in range(len(starts) - 1):
         if wanted == len(rows) or rows[wanted] >= starts[subject + 1]:
             continue
@@ -80,17 +78,11 @@ def own_series(
             first = seen[earlier - 1] if earlier else seen[later]
             last = seen[later] if later < count else first
             if earlier:
-                sides[0, at], result[0, at], result[9, at] = (
-                    first,
-                    column[first],
-                    time[row] - time[first],
-                )
+                sides[0, at], result[0, at] = first, column[first]
+                result[9, at] = time[row] - time[first]
             if later < count:
-                sides[1, at], result[1, at], result[10, at] = (
-                    last,
-                    column[last],
-                    time[last] - time[row],
-                )
+                sides[1, at], result[1, at] = last, column[last]
+                result[10, at] = time[last] - time[row]
             if earlier > 1:
                 result[2, at] = column[seen[earlier - 2]]
             if later + 1 < count:
@@ -102,7 +94,10 @@ def own_series(
 
 @kernel
 def regress(inputs: Singles, slopes: Singles) -> Floats:
-    """Row p of `slopes` is for the rows that have just the inputs whose bits are set in p."""
+    """The fitted values of a regression with separate slopes for each pattern of gaps.
+
+    `slopes` is (patterns, inputs). Bit i of a pattern is set where input i is observed.
+    """
     assert slopes.shape[1] == len(inputs)
     assert len(slopes) & (len(slopes) - 1) == 0 < len(slopes)
     patterns, result = np.zeros(inputs.shape[1], np.int64), np.zeros(inputs.shape[1])
@@ -118,31 +113,40 @@ def regress(inputs: Singles, slopes: Singles) -> Floats:
 
 
 @kernel
-def like_rows(
+def similar_rows(
     column: Floats, related: Singles, weights: Floats, starts: Ints, rows: Ints, past: bool
 ) -> Singles:
-    """The mean of the subject's `NEIGHBOURHOOD` values on each side, by how alike their rows are
-    in `related`; and the weight behind it. NaN where the row has none of those."""
+    """(2, rows): the mean of the subject's nearby values, weighted by how similar their rows are
+    in the `related` channels; and the total weight. NaN where all of those are gaps in the row."""
     assert len(weights) >= len(related)
     result = np.full((2, len(rows)), np.nan, np.float32)
-    seen = np.flatnonzero(~np.isnan(column))
-    known, values = related[:, seen].copy(), column[seen].astype(np.float32)
+    # The observed rows, packed together. `firsts` is as `starts`, but for positions among them.
+    seen, firsts = np.empty(len(column), np.int64), np.empty(len(starts), np.int64)
+    values, firsts[0], count = np.empty(len(column), np.float32), 0, 0
+    for subject in range(len(starts) - 1):
+        for row in range(starts[subject], starts[subject + 1]):
+            seen[count], values[count] = row, column[row]
+            count += not np.isnan(column[row])
+        firsts[subject + 1] = count
+    known = np.empty((len(related), count), np.float32)
+    for channel in range(len(related)):
+        for place in range(count):
+            known[channel, place] = related[channel, seen[place]]
     distance, subject, here = np.empty(2 * NEIGHBOURHOOD + 1, np.float32), 0, 0
-    firsts = np.searchsorted(seen, starts)
     for at, row in enumerate(rows):
         while starts[subject + 1] <= row:
             subject += 1
-        while here < len(seen) and seen[here] < row:
+        while here < count and seen[here] < row:
             here += 1
-        own = here < len(seen) and seen[here] == row
+        own = here < count and seen[here] == row
         first = max(here - NEIGHBOURHOOD, firsts[subject])
         end = here if past else min(here + own + NEIGHBOURHOOD, firsts[subject + 1])
         size, compared = end - first, False
         distance[:size] = 1
-        for line in range(len(related)):
-            value, weight = related[line, row], np.float32(weights[line])
+        for channel in range(len(related)):
+            value, weight = related[channel, row], np.float32(weights[channel])
             if not np.isnan(value):
-                compared, others = True, known[line, first:end]
+                compared, others = True, known[channel, first:end]
                 for place in range(size):
                     square = (others[place] - value) * (others[place] - value)
                     distance[place] += weight * (np.float32(1) if np.isnan(square) else square)
@@ -159,9 +163,9 @@ def like_rows(
 
 @kernel
 def slot_effects(column: Floats, slots: Ints, starts: Ints, past: bool) -> Floats:
-    """How far the subject's other values in the row's slot, such as its weekday, lie above all its
-    others. It is shrunk where they are few."""
-    result, sums = np.zeros(len(column)), np.zeros((2, slots.max() + 2))
+    """For each row, the mean of its subject's other values in the same slot (a weekday or an hour,
+    below 24) minus the mean of all of them. It is shrunk towards 0 where they are few."""
+    result, sums = np.zeros(len(column)), np.zeros((2, 25))  # 24 slots, and all
     for subject in range(len(starts) - 1):
         sums[:] = 0
         for row in range(starts[subject], starts[subject] if past else starts[subject + 1]):
@@ -171,12 +175,12 @@ def slot_effects(column: Floats, slots: Ints, starts: Ints, past: bool) -> Float
             _count(sums, slot, column[row], 0 if past else -1)
             if sums[1, slot] > 0.5:
                 excess = sums[0, slot] - sums[1, slot] * sums[0, -1] / sums[1, -1]
-                result[row] = excess / (sums[1, slot] + FEW)
+                result[row] = excess / (sums[1, slot] + PRIOR_COUNT)
             _count(sums, slot, column[row], 1)
     return result
 
 
-@kernel
+@subroutine
 def _count(sums: Floats, slot: int, value: float, times: int) -> None:
     if not np.isnan(value):
         sums[0, slot] += times * value

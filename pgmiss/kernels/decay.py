@@ -1,14 +1,28 @@
-"""Time-decay sums over each subject's rows, in one backward and one forward pass.
+"""Exponentially decayed sums over each subject's rows, in one backward and one forward pass.
 
-A column is a number (`levels` is 0) or holds category codes below `levels`. Its sums have one
-channel for a number or one for each level, then the total weight. `decay[i]` is the weight that
-survives from row i - 1 to row i, and 0 on a subject's first row.
+A column's sums have one channel for a number or one for each level of a category, and then a last
+one for the total weight.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from pgmiss.core.panel import Floats, Ints
-from pgmiss.kernels.runtime import kernel
+from pgmiss.kernels.runtime import kernel, subroutine
+
+# A total weight below this is treated as none, since dividing by it would lose precision.
+MIN_WEIGHT = 1e-290
+
+
+class DecayedColumn(NamedTuple):
+    """One variable of a panel, and how the weight of its values fades with time."""
+
+    values: Floats  # (rows,) NaN is a gap
+    decay: Floats  # (rows,) the share of weight kept from the row before; 0 on a subject's first
+    starts: Ints  # as in `Panel`
+    levels: int  # 0 for a number; otherwise the values are codes below it
+    past: bool  # whether only earlier rows count
 
 
 def decay_factors(steps: Floats, half_life: float) -> Floats:
@@ -19,17 +33,28 @@ def decay_factors(steps: Floats, half_life: float) -> Floats:
     return factors
 
 
-@kernel
-def channels(starts: Ints, levels: int) -> Floats:
-    """Room for the sums of the longest subject."""
-    return np.zeros((np.diff(starts).max(), max(levels, 1) + 1))
+@subroutine
+def sum_buffer(starts: Ints, levels: int) -> Floats:
+    """Zeros of shape (rows of the longest subject, channels)."""
+    longest = 0
+    for subject in range(len(starts) - 1):
+        longest = max(longest, starts[subject + 1] - starts[subject])
+    return np.zeros((longest, max(levels, 1) + 1))
 
 
-@kernel
-def sum_ahead(
-    column: Floats, weight: Floats, decay: Floats, levels: int, first: int, end: int, sums: Floats
-) -> None:
+@subroutine
+def _observed(values: Floats) -> Floats:
+    """1 for each value, and 0 for each gap."""
+    weights = np.zeros(len(values))
+    for row in range(len(values)):
+        weights[row] = not np.isnan(values[row])
+    return weights
+
+
+@subroutine
+def sum_ahead(column: DecayedColumn, weight: Floats, first: int, end: int, sums: Floats) -> None:
     """Set `sums[i - first]` to the decayed sums of the rows after i, for one subject."""
+    values, decay, _, levels, _ = column
     mass = sums.shape[1] - 1
     for channel in range(mass + 1):
         sums[end - 1 - first, channel] = 0
@@ -38,69 +63,49 @@ def sum_ahead(
         for channel in range(mass + 1):
             sums[at - 1, channel] = sums[at, channel] * decay[row]
         if weight[row]:
-            share = weight[row] * decay[row]
-            sums[at - 1, int(column[row]) if levels else 0] += share * (
-                1 if levels else column[row]
-            )
+            share, value = weight[row] * decay[row], values[row]
+            sums[at - 1, int(value) if levels else 0] += share * (1 if levels else value)
             sums[at - 1, mass] += share
 
 
-@kernel
+@subroutine
 def _sum_around(
-    column: Floats,
-    weight: Floats,
-    decay: Floats,
-    levels: int,
-    past: bool,
-    first: int,
-    end: int,
-    sums: Floats,
-    behind: Floats,
+    column: DecayedColumn, weight: Floats, first: int, end: int, sums: Floats, behind: Floats
 ) -> None:
-    """As `sum_ahead`, over all the subject's other rows, or only the earlier ones."""
+    """Like `sum_ahead`, but over all of the subject's other rows. `behind` is scratch space."""
+    values, decay, _, levels, past = column
     mass = len(behind) - 1
     if not past:
-        sum_ahead(column, weight, decay, levels, first, end, sums)
+        sum_ahead(column, weight, first, end, sums)
     for row in range(first, end):
+        at, value = row - first, values[row]
         for channel in range(mass + 1):
             behind[channel] *= decay[row]
-            sums[row - first, channel] = behind[channel] + (
-                0 if past else sums[row - first, channel]
-            )
+            sums[at, channel] = behind[channel] + (0 if past else sums[at, channel])
         if weight[row]:
-            behind[int(column[row]) if levels else 0] += weight[row] * (
-                1 if levels else column[row]
-            )
+            behind[int(value) if levels else 0] += weight[row] * (1 if levels else value)
             behind[mass] += weight[row]
 
 
 @kernel
-def shrunk_means(
-    column: Floats,
-    decay: Floats,
-    starts: Ints,
-    levels: int,
-    past: bool,
-    alpha: float,
-    prior: Floats,
-) -> tuple[Floats, Floats]:
-    """Fill each gap from its subject's observed values, and give the weight that they had.
+def shrunk_means(column: DecayedColumn, alpha: float, prior: Floats) -> tuple[Floats, Floats]:
+    """The values with each gap at its subject's decayed mean or mode, shrunk towards `prior`;
+    and on every row, the total weight of the subject's other values.
 
-    The decayed sums count `alpha`, and `prior` (the mean, or each level's share) counts the rest.
+    The decayed sums have the weight `alpha`. `prior`, the mean or each level's share, has the rest.
     """
-    observed = 1.0 - np.isnan(column)
-    filled, weights = column.copy(), np.zeros(len(column))
-    sums = channels(starts, levels)
+    values, _, starts, levels, _ = column
+    observed, filled, weights = _observed(values), values.copy(), np.zeros(len(values))
+    sums = sum_buffer(starts, levels)
     behind, mass = np.zeros(sums.shape[1]), sums.shape[1] - 1
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]
-        _sum_around(column, observed, decay, levels, past, first, end, sums, behind)
+        _sum_around(column, observed, first, end, sums, behind)
         for row in range(first, end):
             weights[row] = sums[row - first, mass]
             if observed[row]:
                 continue
-            own = alpha if weights[row] > 1e-290 else 0.0
-            best = -1.0
+            own, best = alpha if weights[row] > MIN_WEIGHT else 0.0, -1.0
             for channel in range(mass):
                 vote = own * sums[row - first, channel] + (1 - own) * prior[channel]
                 if not levels:
@@ -111,53 +116,41 @@ def shrunk_means(
 
 
 @kernel
-def leave_one_out_means(
-    column: Floats, decay: Floats, starts: Ints, past: bool, alpha: float
-) -> Floats:
+def leave_one_out_means(column: DecayedColumn, alpha: float) -> Floats:
     """What `shrunk_means` would give each row of a centred number if that row were a gap.
 
     It is NaN where the subject's other rows have no weight.
     """
-    observed = 1.0 - np.isnan(column)
-    means, sums, behind = np.full(len(column), np.nan), channels(starts, 0), np.zeros(2)
+    observed, starts = _observed(column.values), column.starts
+    means, sums, behind = np.zeros(len(observed)), sum_buffer(starts, 0), np.zeros(2)
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]
-        _sum_around(column, observed, decay, 0, past, first, end, sums, behind)
+        _sum_around(column, observed, first, end, sums, behind)
         for row in range(first, end):
             total, weight = alpha * sums[row - first, 0], alpha * sums[row - first, 1]
-            if weight > 1e-290:
-                means[row] = total / (weight + (1 - alpha))
+            means[row] = total / (weight + (1 - alpha)) if weight > MIN_WEIGHT else np.nan
     return means
 
 
 @kernel
-def leave_one_out_errors(
-    column: Floats,
-    decay: Floats,
-    starts: Ints,
-    levels: int,
-    past: bool,
-    alphas: Floats,
-    prior: Floats,
-) -> Floats:
+def leave_one_out_errors(column: DecayedColumn, alphas: Floats, prior: Floats) -> Floats:
     """For each alpha below 1, the squared error of `shrunk_means` on each observed cell in turn.
 
     For a category, that is the Brier score of the levels' shares.
     """
-    observed = 1.0 - np.isnan(column)
-    errors = np.zeros(len(alphas))
-    sums = channels(starts, levels)
+    values, _, starts, levels, _ = column
+    observed, errors, sums = _observed(values), np.zeros(len(alphas)), sum_buffer(starts, levels)
     behind, mass = np.zeros(sums.shape[1]), sums.shape[1] - 1
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]
-        _sum_around(column, observed, decay, levels, past, first, end, sums, behind)
+        _sum_around(column, observed, first, end, sums, behind)
         for row in range(first, end):
             if not observed[row]:
                 continue
             # The error is a quadratic in the two weights, so the levels are visited only once.
             weight, own_own, own_prior, prior_prior = sums[row - first, mass], 0.0, 0.0, 0.0
             for channel in range(mass):
-                truth = 1.0 * (column[row] == channel) if levels else column[row]
+                truth = 1.0 * (values[row] == channel) if levels else values[row]
                 own, other = sums[row - first, channel] - weight * truth, prior[channel] - truth
                 own_own += own * own
                 own_prior += own * other
@@ -170,19 +163,24 @@ def leave_one_out_errors(
 
 
 @kernel
-def time_cost(
-    column: Floats, counted: Floats, decay: Floats, starts: Ints, levels: int, past: bool
-) -> float:
-    """The sum of C(i, j) * delta(i, j) over rows i, each `counted[i]` times, and all rows j."""
-    ones, squares, cost = np.ones(len(column)), column * column, 0.0
-    sums, square_sums = channels(starts, levels), channels(starts, 0)
+def time_cost(column: DecayedColumn, counted: Floats) -> float:
+    """The time term of med_impute's objective, for a column with no gap.
+
+    It is the sum of C(i, j) * delta(i, j) over all rows j, and rows i with the weight `counted[i]`.
+    """
+    values, decay, starts, levels, past = column
+    ones, squares, cost = _observed(values), np.zeros(len(values)), 0.0
+    for row in range(len(values)):
+        squares[row] = values[row] * values[row]
+    squared = DecayedColumn(squares, decay, starts, np.int64(0), past)  # type: ignore[arg-type]
+    sums, square_sums = sum_buffer(starts, levels), sum_buffer(starts, 0)
     behind, squares_behind, mass = np.zeros(sums.shape[1]), np.zeros(2), sums.shape[1] - 1
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]
-        _sum_around(column, ones, decay, levels, past, first, end, sums, behind)
-        _sum_around(squares, ones, decay, 0, past, first, end, square_sums, squares_behind)
+        _sum_around(column, ones, first, end, sums, behind)
+        _sum_around(squared, ones, first, end, square_sums, squares_behind)
         for row in range(first, end):
-            at, value = row - first, column[row]
+            at, value = row - first, values[row]
             if levels:
                 cost += counted[row] * (sums[at, mass] - sums[at, int(value)])
             else:

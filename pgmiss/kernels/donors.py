@@ -3,7 +3,7 @@
 import numpy as np
 
 from pgmiss.core.panel import Floats, Ints
-from pgmiss.kernels.runtime import kernel
+from pgmiss.kernels.runtime import kernel, subroutine
 
 
 @kernel
@@ -14,28 +14,37 @@ def donor_means(rows: Floats, donors: Floats, usable: Ints, k: int) -> Floats:
     first `usable[i]` donors, and of two that tie, the earlier. With no donor a gap stays NaN.
     """
     assert len(donors) == len(rows)
-    assert (usable <= donors.shape[1]).all()
     filled = rows.copy()
-    nearest, values = np.empty(k), np.empty(k)
+    nearest, values = np.zeros(k), np.zeros(k)
     for row in range(rows.shape[1]):
         count = usable[row]
-        squares, shared = np.zeros(count), np.zeros(count)
-        for channel in np.flatnonzero(~np.isnan(rows[:, row])):
-            own, line = rows[channel, row], donors[channel]
-            for donor in range(count):
-                square = (line[donor] - own) ** 2
-                squares[donor] += square if square == square else 0.0
+        assert count <= donors.shape[1]
+        distances, shared = np.zeros(count), np.zeros(count)
+        for channel in range(len(rows)):
+            own, theirs = rows[channel, row], donors[channel]
+            for donor in range(0 if np.isnan(own) else count):
+                square = (theirs[donor] - own) ** 2
+                distances[donor] += square if square == square else 0.0
                 shared[donor] += square == square
-        distances = squares / shared
-        for channel in np.flatnonzero(np.isnan(rows[:, row])):
-            nearest[:], line = np.inf, donors[channel]
-            for donor in range(count):
-                if distances[donor] < nearest[-1] and not np.isnan(line[donor]):
-                    at = k - 1
-                    while at and nearest[at - 1] > distances[donor]:
-                        nearest[at], values[at] = nearest[at - 1], values[at - 1]
-                        at -= 1
-                    nearest[at], values[at] = distances[donor], line[donor]
-            found = (nearest < np.inf).sum()
-            filled[channel, row] = values[:found].sum() / found
+        for donor in range(count):
+            distances[donor] /= shared[donor]
+        for channel in range(len(rows)):
+            if np.isnan(rows[channel, row]):
+                filled[channel, row] = _nearest_mean(distances, donors[channel], nearest, values)
     return filled
+
+
+@subroutine
+def _nearest_mean(distances: Floats, donors: Floats, nearest: Floats, values: Floats) -> float:
+    """The mean of the k nearest `donors`. `nearest` and `values` are scratch space of length k."""
+    nearest[:], found, total = np.inf, 0, 0.0
+    for donor in range(len(distances)):
+        if distances[donor] < nearest[-1] and not np.isnan(donors[donor]):
+            at, found = len(nearest) - 1, min(found + 1, len(nearest))
+            while at and nearest[at - 1] > distances[donor]:
+                nearest[at], values[at] = nearest[at - 1], values[at - 1]
+                at -= 1
+            nearest[at], values[at] = distances[donor], donors[donor]
+    for at in range(found):
+        total += values[at]
+    return total / found

@@ -1,7 +1,8 @@
 """One LSTM layer's recurrence and its gradient, with dropout on the cell's candidate update.
 
 Arrays are (steps, units, lanes), and a lane is a run of rows. The gates come in the order input,
-forget, output, candidate. `marks` (steps, lanes) has each step's kind.
+forget, output, candidate. `marks` (steps, lanes) says whether a step continues a subject's series,
+begins one, or is masked and leaves the state as it is.
 """
 
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pgmiss.kernels.runtime import kernel
+from pgmiss.kernels.runtime import kernel, subroutine
 
 Reals = NDArray[Any]
 
@@ -19,7 +20,7 @@ _ABOVE = (np.float32(378), np.float32(17325), np.float32(135135))
 _BELOW = (np.float32(28), np.float32(3150), np.float32(62370), np.float32(135135))
 
 
-@kernel
+@subroutine
 def _tanh(x: Any) -> Any:
     """Lambert's continued fraction, which vectorises. It is within 0.0001."""
     x = min(max(x, -_EDGE), _EDGE)
@@ -29,13 +30,13 @@ def _tanh(x: Any) -> Any:
     return x * above / below
 
 
-@kernel
+@subroutine
 def _copy_lane(source: Reals, target: Reals, lane: int) -> None:
     for unit in range(len(source)):
         target[unit, lane] = source[unit, lane]
 
 
-@kernel
+@subroutine
 def _begin(state: Reals, marks: Reals, fresh: Reals) -> None:
     """`fresh` becomes `state`, with zeros where a subject begins."""
     source, target = state.ravel(), fresh.ravel()
@@ -52,8 +53,8 @@ def forward(
 ) -> tuple[Reals, Reals, Reals, Reals, Reals]:
     """Each step's output; then for `backward`, its gates, tanh of its cell, and the state before.
 
-    `inputs` is the gates' share of the layer below. `kept` scales the candidate. `hidden` and
-    `cell` are the state, which is moved on in place.
+    `inputs` is the layer below times the input weights. `kept` is the candidate's dropout mask.
+    `hidden` and `cell` are the state, which is updated in place.
     """
     assert inputs.shape[1] == 4 * len(hidden)
     gates = np.empty_like(inputs)
@@ -89,7 +90,7 @@ def forward(
 
 @kernel
 def backward(
-    slopes: Reals,
+    d_outputs: Reals,
     weight: Reals,
     kept: Reals,
     marks: Reals,
@@ -97,38 +98,38 @@ def backward(
     squashed: Reals,
     cells: Reals,
 ) -> Reals:
-    """The loss's slope by `inputs`, from its `slopes` by the outputs."""
-    by_inputs = np.empty_like(gates)
-    by_hidden, by_cell = np.zeros_like(kept[0]), np.zeros_like(kept[0])
-    earlier_hidden, earlier_cell = np.empty_like(by_hidden), np.empty_like(by_cell)
-    size = by_hidden.size
+    """The loss's gradient with respect to `inputs`, from `d_outputs`, that for the outputs."""
+    d_inputs = np.empty_like(gates)
+    d_hidden, d_cell = np.zeros_like(kept[0]), np.zeros_like(kept[0])
+    earlier_hidden, earlier_cell = np.empty_like(d_hidden), np.empty_like(d_cell)
+    size = d_hidden.size
     for step in range(len(gates) - 1, -1, -1):
-        gate, by_gate = gates[step].ravel(), by_inputs[step].ravel()
+        gate, d_gate = gates[step].ravel(), d_inputs[step].ravel()
         i, f, o, g = gate[:size], gate[size:], gate[2 * size :], gate[3 * size :]
-        by_f, by_o, by_g = by_gate[size:], by_gate[2 * size :], by_gate[3 * size :]
+        d_f, d_o, d_g = d_gate[size:], d_gate[2 * size :], d_gate[3 * size :]
         share, old, tanh_c = kept[step].ravel(), cells[step].ravel(), squashed[step].ravel()
-        h, later, c = by_hidden.ravel(), by_cell.ravel(), earlier_cell.ravel()
-        slope = slopes[step].ravel()
+        h, later, c = d_hidden.ravel(), d_cell.ravel(), earlier_cell.ravel()
+        d_output = d_outputs[step].ravel()
         for at in range(size):
-            h[at] += slope[at]
+            h[at] += d_output[at]
         for at in range(size):
             c[at] = later[at] + h[at] * o[at] * (_ONE - tanh_c[at] * tanh_c[at])
         for at in range(size):
-            by_o[at] = h[at] * tanh_c[at] * o[at] * (_ONE - o[at])
+            d_o[at] = h[at] * tanh_c[at] * o[at] * (_ONE - o[at])
         for at in range(size):
-            by_gate[at] = c[at] * g[at] * share[at] * i[at] * (_ONE - i[at])
+            d_gate[at] = c[at] * g[at] * share[at] * i[at] * (_ONE - i[at])
         for at in range(size):
-            by_g[at] = c[at] * i[at] * share[at] * (_ONE - g[at] * g[at])
+            d_g[at] = c[at] * i[at] * share[at] * (_ONE - g[at] * g[at])
         for at in range(size):
-            by_f[at] = c[at] * old[at] * f[at] * (_ONE - f[at])
+            d_f[at] = c[at] * old[at] * f[at] * (_ONE - f[at])
         for at in range(size):
             c[at] *= f[at]
-        np.dot(weight.T, by_inputs[step], earlier_hidden)
+        np.dot(weight.T, d_inputs[step], earlier_hidden)
         for lane in range(marks.shape[1]):
             if marks[step, lane] == MASKED:
-                by_inputs[step, :, lane] = 0
-                _copy_lane(by_hidden, earlier_hidden, lane)
-                _copy_lane(by_cell, earlier_cell, lane)
-        _begin(earlier_hidden, marks[step], by_hidden)
-        _begin(earlier_cell, marks[step], by_cell)
-    return by_inputs
+                d_inputs[step, :, lane] = 0
+                _copy_lane(d_hidden, earlier_hidden, lane)
+                _copy_lane(d_cell, earlier_cell, lane)
+        _begin(earlier_hidden, marks[step], d_hidden)
+        _begin(earlier_cell, marks[step], d_cell)
+    return d_inputs

@@ -9,43 +9,34 @@ not on the other queries, nor on the threads.
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from pgmiss.kernels.runtime import kernel, parallel_map, thread_count
-from pgmiss.kernels.simd import (
-    LANES,
-    SORTED_LANES,
-    add_square,
-    below,
-    insert_sorted,
-    least,
-    load,
-    lowest_bit,
-    most,
-    splat,
-    store,
-    subtract,
-)
+from pgmiss.core.panel import Singles
+from pgmiss.kernels import simd
+from pgmiss.kernels.runtime import kernel, parallel_map, subroutine, thread_count
+from pgmiss.kernels.simd import LANES, SORTED_LANES, add_square, below, load, splat, subtract
 
-Points = NDArray[np.float32]
 Rows = NDArray[np.int32]
 
 # A candidate is one int64, the distance's bits above the donor's row, so that it sorts by distance.
-_NOBODY = (0x7F800000 << 32) | 0xFFFFFFFF
+_NO_DONOR = (0x7F800000 << 32) | 0xFFFFFFFF
 
 
 class Index(NamedTuple):
     """Donors, ready to search."""
 
-    tiles: Points  # (leaves, axes + 1, LANES); the last line holds the donors' ranks
+    tiles: Singles  # (leaves, axes + 1, LANES); the last row holds the donors' ranks
     rows: Rows  # (leaves * LANES,) the donor in each lane
-    boxes: Points  # (leaves, 2, axes + 1) each leaf's least and greatest values
+    boxes: Singles  # (leaves, 2, axes + 1) each leaf's least and greatest values
     split_axis: Rows  # (leaves,) for the split just before each leaf
-    split_value: Points
-    steps: Points  # (categories,) the distance between two levels, for each of the last axes
+    split_value: Singles
+    steps: Singles  # (categories,) the distance between two levels, for each of the last axes
 
 
-def build_index(donors: Points, steps: Points | None = None, ranks: Points | None = None) -> Index:
+def build_index(
+    donors: Singles, steps: Singles | None = None, ranks: Singles | None = None
+) -> Index:
     """Index `donors` (rows, axes).
 
     The last `len(steps)` axes are categories: they hold codes at least `steps[d]` apart, and add
@@ -53,17 +44,24 @@ def build_index(donors: Points, steps: Points | None = None, ranks: Points | Non
     """
     steps = np.zeros(0, np.float32) if steps is None else steps
     ranks = np.zeros(len(donors), np.float32) if ranks is None else ranks
-    return Index(*_build(np.ascontiguousarray(donors), steps, ranks), steps)
+    leaves, axes = -(-len(donors) // LANES), donors.shape[1]
+    # Spare lanes have an infinite rank, which no query accepts.
+    tiles = np.full((leaves, axes + 1, LANES), np.inf, np.float32)
+    boxes = np.full((leaves, 2, axes + 1), [[np.inf], [-np.inf]], np.float32)
+    splits = np.zeros(leaves, np.int32), np.zeros(leaves, np.float32)
+    index = Index(tiles, np.arange(leaves * LANES, dtype=np.int32), boxes, *splits, steps)
+    _build(index, np.ascontiguousarray(donors), ranks)
+    return index
 
 
 def search(
     index: Index,
-    queries: Points,
+    queries: Singles,
     k: int,
     *,
     skip: Rows | None = None,
-    ranks: Points | None = None,
-) -> tuple[Rows, Points]:
+    ranks: Singles | None = None,
+) -> tuple[Rows, Singles]:
     """Each query's `k` nearest donors and their squared distances, nearest first.
 
     Query i never gets donor `skip[i]`, nor a donor whose rank is above `ranks[i]`. Where fewer
@@ -85,23 +83,23 @@ def search(
     return found, distances
 
 
-@kernel
-def _widest_axis(donors: Points, rows: Rows, steps: Points) -> int:
-    axes = donors.shape[1]
-    spread = np.zeros(axes, np.float32)
-    reach = np.full(axes, np.inf, np.float32)
-    for category in range(len(steps)):
-        reach[axes - len(steps) + category] = steps[category]
-    half = len(rows) // 2
-    for position in range(0, half, 1 + half // LANES):
-        one, other = rows[position], rows[position + half]
-        for axis in range(axes):
-            spread[axis] += min(abs(donors[one, axis] - donors[other, axis]), reach[axis]) ** 2
-    return int(spread.argmax())
+@subroutine
+def _widest_axis(donors: Singles, rows: Rows, steps: Singles) -> int:
+    """The axis on which a sample of pairs of these donors differ most."""
+    numbers, half = donors.shape[1] - len(steps), len(rows) // 2
+    widest, most_spread = 0, np.float32(0)
+    for axis in range(donors.shape[1]):
+        reach = steps[axis - numbers] if axis >= numbers else np.float32(np.inf)
+        spread = np.float32(0)
+        for at in range(0, half, 1 + half // LANES):
+            spread += min(abs(donors[rows[at], axis] - donors[rows[at + half], axis]), reach) ** 2
+        if spread > most_spread:
+            widest, most_spread = axis, spread
+    return widest
 
 
-@kernel
-def _partition(keys: Points, rows: Rows, nth: int) -> None:
+@subroutine
+def _partition(keys: Singles, rows: Rows, nth: int) -> None:
     """Hoare's selection: reorder both arrays so that `keys[nth]` is in its sorted place."""
     first, last = 0, len(keys) - 1
     while first < last:
@@ -122,15 +120,12 @@ def _partition(keys: Points, rows: Rows, nth: int) -> None:
 
 
 @kernel
-def _build(
-    donors: Points, steps: Points, ranks: Points
-) -> tuple[Points, Rows, Points, Rows, Points]:
+def _build(index: Index, donors: Singles, ranks: Singles) -> None:
+    """Fill in `index`, by splitting the donors at the median of their widest axis."""
+    tiles, rows, boxes, split_axis, split_value, steps = index
     count, axes = donors.shape
-    leaves = (count + LANES - 1) // LANES
-    rows = np.arange(leaves * LANES).astype(np.int32)
-    split_axis, split_value = np.zeros(leaves, np.int32), np.zeros(leaves, np.float32)
-    keys = np.empty(count, np.float32)
-    pending = [(0, leaves)]
+    keys = np.zeros(count, np.float32)
+    pending = [(0, len(tiles))]
     while pending:
         first, end = pending.pop()
         if end - first < 2:
@@ -144,10 +139,6 @@ def _build(
         pending.append((first, middle))
         pending.append((middle, end))
 
-    # Spare lanes have an infinite rank, which no query accepts.
-    tiles = np.full((leaves, axes + 1, LANES), np.inf, np.float32)
-    boxes = np.full((leaves, 2, axes + 1), np.inf, np.float32)
-    boxes[:, 1] = -np.inf
     for at in range(count):
         leaf = at // LANES
         for axis in range(axes + 1):
@@ -155,14 +146,13 @@ def _build(
             tiles[leaf, axis, at % LANES] = value
             boxes[leaf, 0, axis] = min(boxes[leaf, 0, axis], value)
             boxes[leaf, 1, axis] = max(boxes[leaf, 1, axis], value)
-    return tiles, rows, boxes, split_axis, split_value
 
 
 @kernel
-def _group_by_leaf(index: Index, queries: Points) -> tuple[Rows, Rows]:
+def _group_by_leaf(index: Index, queries: Singles) -> tuple[Rows, Rows]:
     """The queries in leaf order, and (leaf, start, stop) for each block of at most LANES."""
     leaves = len(index.tiles)
-    homes, ends = np.empty(len(queries), np.int32), np.zeros(leaves + 2, np.int64)
+    homes, ends = np.empty(len(queries), np.int32), np.zeros(leaves + 2, np.int32)
     for query in range(len(queries)):
         first, end = 0, leaves
         while end - first > 1:
@@ -171,7 +161,8 @@ def _group_by_leaf(index: Index, queries: Points) -> tuple[Rows, Rows]:
             first, end = (first, middle) if left else (middle, end)
         homes[query] = first
         ends[first + 2] += 1
-    ends = np.cumsum(ends)
+    for leaf in range(leaves + 1):
+        ends[leaf + 1] += ends[leaf]
     order = np.empty(len(queries), np.int32)
     for query in range(len(queries)):
         order[ends[homes[query] + 1]] = query
@@ -188,9 +179,9 @@ def _group_by_leaf(index: Index, queries: Points) -> tuple[Rows, Rows]:
 @kernel
 def _search_blocks(
     index: Index,
-    queries: Points,
+    queries: Singles,
     skip: Rows,
-    limits: Points,
+    limits: Singles,
     order: Rows,
     blocks: Rows,
     found: Rows,
@@ -203,12 +194,12 @@ def _search_blocks(
     padded = (k + SORTED_LANES - 1) // SORTED_LANES * SORTED_LANES
     best = np.zeros((LANES, padded + 1), np.int64)  # column 0 stays below every candidate
     block = np.zeros((axes + 1, LANES), np.float32)
-    worst, scanned = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
+    worst, scanned = np.zeros(LANES, np.float32), np.zeros(LANES, np.float32)
     worst_bits, scanned_bits = worst.view(np.int32), scanned.view(np.int32)
 
     for number in range(len(blocks)):
         home, start, stop = blocks[number, 0], blocks[number, 1], blocks[number, 2]
-        best[:, 1:] = _NOBODY
+        best[:, 1:] = _NO_DONOR
         worst[:] = 0
         for lane in range(stop - start):
             worst[lane] = np.inf
@@ -224,19 +215,19 @@ def _search_blocks(
             bound: Any = splat(0)
             for axis in range(axes):
                 at = load(block, axis * LANES)
-                inside = least(most(at, splat(boxes[leaf, 0, axis])), splat(boxes[leaf, 1, axis]))
-                gap = subtract(at, inside)
+                low, high = splat(boxes[leaf, 0, axis]), splat(boxes[leaf, 1, axis])
+                gap = subtract(at, simd.clip(at, low, high))
                 if axis >= numbers:
                     reach = steps[axis - numbers]
-                    gap = least(most(gap, splat(-reach)), splat(reach))
+                    gap = simd.clip(gap, splat(-reach), splat(reach))
                 bound = add_square(bound, gap)
-            hopeful = below(bound, load(worst, 0))
-            hopeful &= below(splat(boxes[leaf, 0, axes]), load(block, axes * LANES))
+            reachable = below(bound, load(worst, 0))
+            reachable &= below(splat(boxes[leaf, 0, axes]), load(block, axes * LANES))
 
             tile = leaf * (axes + 1) * LANES
-            while hopeful:
-                lane = lowest_bit(hopeful)
-                hopeful &= hopeful - 1
+            while reachable:
+                lane = trailing_zeros(reachable)
+                reachable &= reachable - 1
                 total: Any = splat(0)
                 for axis in range(numbers):
                     gap = subtract(load(tiles, tile + axis * LANES), splat(block[axis, lane]))
@@ -244,21 +235,21 @@ def _search_blocks(
                 for axis in range(numbers, axes):
                     gap = subtract(load(tiles, tile + axis * LANES), splat(block[axis, lane]))
                     reach = steps[axis - numbers]
-                    total = add_square(total, least(most(gap, splat(-reach)), splat(reach)))
+                    total = add_square(total, simd.clip(gap, splat(-reach), splat(reach)))
                 nearer = below(total, splat(worst[lane]))
                 if not nearer:
                     continue
                 nearer &= below(load(tiles, tile + axes * LANES), splat(block[axes, lane]))
-                store(scanned, 0, total)
+                simd.store(scanned, 0, total)
                 skipped = skip[order[start + lane]]
                 while nearer:
-                    position = lowest_bit(nearer)
+                    position = trailing_zeros(nearer)
                     nearer &= nearer - 1
                     row = rows[leaf * LANES + position]
                     if row != skipped:
                         key = (np.int64(scanned_bits[position]) << 32) | row
                         for offset in range(padded - SORTED_LANES, -1, -SORTED_LANES):
-                            insert_sorted(best, lane * (padded + 1) + 1 + offset, key)
+                            simd.insert_sorted(best, lane * (padded + 1) + 1 + offset, key)
                 worst_bits[lane] = best[lane, k] >> 32
 
         for lane in range(stop - start):

@@ -1,4 +1,4 @@
-"""Random numbers that belong to a row, so that it draws the same in any batch."""
+"""Counter-based random numbers, keyed by row, so that a row draws the same in any batch."""
 
 import hashlib
 

@@ -1,4 +1,9 @@
-"""How kernels are compiled, and how they are spread over threads."""
+"""Compiling kernels, and running them on threads.
+
+A new installation waits while its kernels compile, so they are written as plain loops. Numba
+compiles each NumPy function and array expression from source, for each type that it meets:
+`np.diff` alone takes seconds, and so does assigning an array to a slice.
+"""
 
 import hashlib
 import os
@@ -11,6 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 from pgmiss import __version__
 from pgmiss.errors import InputError
@@ -25,9 +31,9 @@ _SERIAL: ContextVar[bool] = ContextVar("serial", default=False)
 def kernel(function: Function) -> Function:
     """Compile without the GIL, and cache the machine code on disk.
 
-    No index is checked, so a kernel asserts the shapes of arrays that come from a stored model.
+    Indices are not checked, so a kernel must assert the shapes of arrays from a stored model.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:
@@ -41,9 +47,15 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
+def subroutine(function: Function) -> Function:
+    """Mark a function that only kernels call. It compiles faster than a kernel, since it needs no
+    Python entry point, and is not compiled again for each constant argument."""
+    return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function))
+
+
 @cache
 def _source_hash() -> str:
-    """Of the release, and of all that a kernel may call."""
+    """A hash of the version, and of every file that a kernel may call into."""
     files = sorted(Path(__file__).parent.glob("*.py"))
     return hashlib.sha256(
         b"".join([__version__.encode(), *map(Path.read_bytes, files)])
@@ -68,7 +80,7 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:
 
 @contextmanager
 def on_this_thread() -> Iterator[None]:
-    """Within it, `parallel_map` uses no other thread."""
+    """Make `parallel_map` run serially inside the block."""
     token = _SERIAL.set(True)
     try:
         yield

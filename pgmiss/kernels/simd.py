@@ -25,6 +25,7 @@ class _LanesType(types.Type):  # type: ignore[misc]
         super().__init__(name="Lanes")
 
 
+_intrinsic: Callable[[Any], Any] = intrinsic
 _lanes = _LanesType()
 register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOATS))
 
@@ -47,25 +48,28 @@ def _binary(result: Any, emit: Callable[[Any, Any, Any], Any]) -> Any:
     return intrinsic(define)
 
 
-def _load(typing: Any, array: Any, offset: Any) -> Any:
+@_intrinsic
+def load(typing: Any, array: Any, offset: Any) -> Any:
+    """The lanes from `offset` on, which counts the elements of a C-ordered array."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.load(
-            _address(context, builder, array, args[0], args[1], _FLOATS), align=4, typ=_FLOATS
-        )
+        address = _address(context, builder, array, args[0], args[1], _FLOATS)
+        return builder.load(address, align=4, typ=_FLOATS)
 
     return _lanes(array, types.int64), emit
 
 
-def _store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
+@_intrinsic
+def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        builder.store(
-            args[2], _address(context, builder, array, args[0], args[1], _FLOATS), align=4
-        )
+        address = _address(context, builder, array, args[0], args[1], _FLOATS)
+        builder.store(args[2], address, align=4)
 
     return types.void(array, types.int64, _lanes), emit
 
 
-def _splat(typing: Any, value: Any) -> Any:
+@_intrinsic
+def splat(typing: Any, value: Any) -> Any:
     return _lanes(types.float32), lambda _, builder, __, args: _repeat(builder, args[0], _FLOATS)
 
 
@@ -75,14 +79,22 @@ def _add_square(builder: Any, total: Any, value: Any) -> Any:
     return builder.call(fused, [value, value, total])
 
 
-def _lowest_bit(typing: Any, mask: Any) -> Any:
+@_intrinsic
+def clip(typing: Any, value: Any, low: Any, high: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
+        raised = builder.select(builder.fcmp_ordered(">", *args[:2]), *args[:2])
+        return builder.select(builder.fcmp_ordered("<", raised, args[2]), raised, args[2])
 
-    return types.int64(types.int64), emit
+    return _lanes(_lanes, _lanes, _lanes), emit
 
 
-def _insert_sorted(typing: Any, array: Any, offset: Any, key: Any) -> Any:
+@_intrinsic
+def insert_sorted(typing: Any, array: Any, offset: Any, key: Any) -> Any:
+    """One branch-free step of an insertion into sorted int64 keys.
+
+    It rewrites SORTED_LANES of them, and reads one more before. Call it from the last block back.
+    """
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
         here = _address(context, builder, array, args[0], args[1], _KEYS)
         one_back = builder.sub(args[1], args[1].type(1))
@@ -96,20 +108,10 @@ def _insert_sorted(typing: Any, array: Any, offset: Any, key: Any) -> Any:
     return types.void(array, types.int64, types.int64), emit
 
 
-# load(array, offset) and store(array, offset, lanes) count elements of a C-ordered array.
-load: Any = intrinsic(_load)
-store: Any = intrinsic(_store)
-splat: Any = intrinsic(_splat)
 subtract = _binary(_lanes, lambda builder, a, b: builder.fsub(a, b))
 add_square = _binary(_lanes, _add_square)
-least = _binary(_lanes, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-most = _binary(_lanes, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
 # below(a, b) has bit i set where a[i] < b[i].
 below = _binary(
     types.int64,
     lambda builder, a, b: builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES)),
 )
-lowest_bit: Any = intrinsic(_lowest_bit)
-# insert_sorted(keys, offset, key) is one branch-free step of an insertion into sorted int64 keys:
-# it rewrites SORTED_LANES of them, reading one more before. Call it from the last block back.
-insert_sorted: Any = intrinsic(_insert_sorted)

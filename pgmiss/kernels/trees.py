@@ -8,7 +8,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from pgmiss.core.panel import Floats
+from pgmiss.core.panel import Floats, Singles
 from pgmiss.kernels.runtime import kernel
 
 _BLOCK = 512
@@ -16,10 +16,10 @@ _BLOCK = 512
 
 @kernel
 def evaluate(
-    features: NDArray[np.float32],
+    features: Singles,
     splits: NDArray[np.uint32],
-    thresholds: NDArray[np.float32],
-    leaves: NDArray[np.float32],
+    thresholds: Singles,
+    leaves: Singles,
 ) -> Floats:
     """The sum over trees, for `features` (features, rows).
 
@@ -28,7 +28,8 @@ def evaluate(
     """
     assert splits.shape == (len(leaves), leaves.shape[1] - 1, 3)
     assert thresholds.shape == splits.shape[:2]
-    assert (splits[:, :, 0] < len(features)).all()
+    for feature in splits[:, :, 0].flat:
+        assert feature < len(features)
     result, reachable = np.zeros(features.shape[1]), np.empty(_BLOCK, np.uint32)
     everywhere, last = np.uint32(0xFFFFFFFF), np.uint32(1 << min(leaves.shape[1] - 1, 31))
     for first in range(0, len(result), _BLOCK):

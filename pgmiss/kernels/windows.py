@@ -1,13 +1,12 @@
-"""What a GRU reads of a series before each row."""
+"""A GRU's inputs: a summary of the series before each row."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pgmiss.core.panel import Floats, Ints
+from pgmiss.core.panel import Floats, Ints, Singles
 from pgmiss.kernels.runtime import kernel
 
 STEPS = 7
-# After the steps: the mean so far, a decayed mean, the last value, how near that is (0 to 1), the
+# After the steps: the mean so far, a decayed mean, the last value, how recent it is (0 to 1), the
 # decayed number of values, and their plain number.
 MEAN, RECENT, LAST, RECENCY, SUPPORT, COUNT = range(STEPS, STEPS + 6)
 FIELDS = STEPS + 6
@@ -16,9 +15,7 @@ EDGE = 0.501
 
 
 @kernel
-def windows(
-    column: Floats, time: Floats, starts: Ints, step: float, rows: Ints
-) -> NDArray[np.float32]:
+def windows(column: Floats, time: Floats, starts: Ints, step: float, rows: Ints) -> Singles:
     """Shape (FIELDS, rows), from the earlier rows of each row's subject. `rows` must be sorted.
 
     Field k < STEPS is the mean of the values about k + 1 steps back, or NaN if there is none.
@@ -30,8 +27,9 @@ def windows(
     subject, row, count = -1, 0, 0
     last = decayed = support = 0.0
     for place, wanted in enumerate(rows):
-        if subject < 0 or wanted >= starts[subject + 1]:
-            subject = int(np.searchsorted(starts, wanted, side="right")) - 1
+        if wanted >= starts[subject + 1]:
+            while wanted >= starts[subject + 1]:
+                subject += 1
             row, count = starts[subject], 0
             last = decayed = support = 0.0
             edges[:] = 0
@@ -55,7 +53,7 @@ def windows(
         out[MEAN, place] = mean
         out[RECENT, place] = (decayed * kept + mean) / (support * kept + 1)
         out[LAST, place] = last
-        # Training meets nothing nearer than a step: a weekly value's neighbour is a week away.
+        # Capped at one step, since training sees no value that is more recent than that.
         out[RECENCY, place] = 2 / (1 + max(age, 1.0))
         out[SUPPORT, place] = support * kept
         out[COUNT, place] = count

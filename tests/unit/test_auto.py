@@ -73,7 +73,7 @@ def test_likelihood_whitening_and_simulation_match_the_covariance(series):
     column, whole = np.nan_to_num(column), covariance(time)
     white = np.linalg.solve(np.linalg.cholesky(whole), column)
     assert_allclose(smoother.whiten(column[:, None].copy(), steps, MODEL)[:, 0], white)
-    assert smoother.cost(column, steps, MODEL) == pytest.approx(
+    assert smoother.deviance(column, steps, MODEL) == pytest.approx(
         np.linalg.slogdet(whole)[1] + white @ white
     )
     effects = np.array(
@@ -86,8 +86,8 @@ def test_the_fit_is_as_likely_as_the_truth():
     steps = np.tile([np.inf, *[1.0] * 39], 100)
     column = smoother.simulate(np.random.default_rng(0).normal(size=(4, 4000)), steps, MODEL)
     assert (
-        smoother.cost(column, steps, smoother.fit(column, steps, 1.0))
-        < smoother.cost(column, steps, MODEL) + 20
+        smoother.deviance(column, steps, smoother.fit(column, steps, 1.0))
+        < smoother.deviance(column, steps, MODEL) + 20
     )
 
 
@@ -99,11 +99,11 @@ def test_a_cell_s_surroundings_match_their_twins(series, past):
         np.where(random.random((2, 70)) < 0.3, np.nan, random.normal(size=(2, 70))).astype("f4"),
         everything % 3,
     )
-    own = context.own_series(column, time, STARTS, everything, past)[0]
-    alike = context.like_rows(column, related, np.array([2.0, 1.0]), STARTS, everything, past)[0]
+    own = context.series_features(column, time, STARTS, everything, past)[0]
+    alike = context.similar_rows(column, related, np.array([2.0, 1.0]), STARTS, everything, past)[0]
     habits = context.slot_effects(column, slots, STARTS, past)
     for row in everything:
-        rows, expected = others(column, row, past), dict.fromkeys(context.OWN, np.nan)
+        rows, expected = others(column, row, past), dict.fromkeys(context.SERIES_FEATURES, np.nan)
         before, after, expected["count"] = rows[rows < row][::-1], rows[rows > row], len(rows)
         for side, name, age in ((before, "before", "since"), (after, "after", "until")):
             expected |= dict(zip((name, f"second_{name}"), column[side], strict=False))
@@ -135,7 +135,9 @@ def test_a_cell_s_surroundings_match_their_twins(series, past):
         )
         same = column[rows[slots[rows] == slots[row]]]
         assert habits[row] == pytest.approx(
-            (same - column[rows].mean()).sum() / (len(same) + context.FEW) if len(same) else 0,
+            (same - column[rows].mean()).sum() / (len(same) + context.PRIOR_COUNT)
+            if len(same)
+            else 0,
             abs=1e-9,
         )
 

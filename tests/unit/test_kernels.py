@@ -62,17 +62,17 @@ def test_decayed_sums_match_all_pairs(seed, past, at):
     factors, weights = decay.decay_factors(panel.steps, 2.0), naive.closeness(panel, 2.0, past)
     shares = np.array([naive.shares(column, row, levels, 0.7, prior) for row in weights])
     guesses, gaps = shares.argmax(axis=1) if levels else shares[:, 0], panel.gaps[at]
-    shape = (factors, panel.starts, levels, past)
+    decayed = decay.DecayedColumn(column, factors, panel.starts, levels, past)
 
-    filled, _ = decay.shrunk_means(column, *shape, 0.7, prior)
+    filled, _ = decay.shrunk_means(decayed, 0.7, prior)
     assert_allclose(filled, np.where(gaps, guesses, column))
 
     truth = column[:, None] == np.arange(levels) if levels else column[:, None]
-    errors = decay.leave_one_out_errors(column, *shape, np.array([0.7]), prior)
+    errors = decay.leave_one_out_errors(decayed, np.array([0.7]), prior)
     assert_allclose(errors, ((shares - truth)[~gaps] ** 2).sum())
 
     cost = (gaps[:, None] * weights * naive.delta(filled, levels)).sum()
-    assert_allclose(decay.time_cost(filled, 1.0 * gaps, *shape), cost, atol=1e-12)
+    assert_allclose(decay.time_cost(decayed._replace(values=filled), 1.0 * gaps), cost, atol=1e-12)
 
 
 @seeds
@@ -83,7 +83,7 @@ def test_leave_one_out_means_match_all_pairs(seed, past):
     means = np.array([naive.shares(column, row, 0, 0.7, 0)[0] for row in weights])
     factors = decay.decay_factors(panel.steps, 2.0)
     assert_allclose(
-        decay.leave_one_out_means(column, factors, panel.starts, past, 0.7),
+        decay.leave_one_out_means(decay.DecayedColumn(column, factors, panel.starts, 0, past), 0.7),
         np.where(weights @ ~panel.gaps[0] > 0, means, np.nan),
     )
 

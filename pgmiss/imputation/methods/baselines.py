@@ -9,7 +9,7 @@ import pandas as pd
 
 from pgmiss.core.panel import Floats, Panel
 from pgmiss.imputation.methods.base import Estimates, Method, Shares, common_levels
-from pgmiss.kernels.decay import decay_factors, shrunk_means
+from pgmiss.kernels.decay import DecayedColumn, decay_factors, shrunk_means
 
 
 class Baseline(Method):
@@ -129,5 +129,7 @@ def spread_constants(panel: Panel, past: bool) -> Panel:
 def subject_means(panel: Panel, column: Floats, levels: int, past: bool) -> Floats:
     """`column` with each gap at its subject's mean or commonest level, if there is one."""
     decay, prior = decay_factors(panel.steps, np.inf), np.zeros(max(levels, 1))
-    filled, weights = shrunk_means(column, decay, panel.starts, levels, past, 1.0, prior)
+    filled, weights = shrunk_means(
+        DecayedColumn(column, decay, panel.starts, levels, past), 1.0, prior
+    )
     return np.where(weights > 0, filled, column)

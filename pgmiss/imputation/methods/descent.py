@@ -5,12 +5,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from pgmiss.core.panel import Floats, Panel
-from pgmiss.kernels.decay import decay_factors, shrunk_means, time_cost
+from pgmiss.core.panel import Floats, Mask, Panel, Singles
+from pgmiss.kernels.decay import DecayedColumn, decay_factors, shrunk_means, time_cost
 from pgmiss.kernels.descent import Graph, link, sweep, weighted_medians
-from pgmiss.kernels.neighbours import Index, Points, Rows, build_index, search
+from pgmiss.kernels.neighbours import Index, Rows, build_index, search
 from pgmiss.kernels.runtime import parallel_map
 
 # In standard deviations. Keeps the squared distance of any outlier finite in float32.
@@ -71,19 +70,11 @@ class Descent:
         panel = self.panel
         for at in self.positions:
             levels, column, gaps = panel.level_counts[at], panel.values[at], panel.gaps[at]
-            self.own_means[at], weights = shrunk_means(
-                column,
-                self.decay[at],
-                panel.starts,
-                levels,
-                self.past,
-                self.parameters.start_alpha[at],
-                self.parameters.prior(at, levels),
-            )
+            alpha, prior = self.parameters.start_alpha[at], self.parameters.prior(at, levels)
+            self.own_means[at], weights = shrunk_means(self._column(at, column), alpha, prior)
             self.values[at] = self.own_means[at] if guesses is None else guesses[at]
             self.no_history[at] = weights == 0
             if random is not None and not gaps.all():
-                alpha = self.parameters.start_alpha[at]
                 own = alpha * weights / np.maximum(alpha * weights + 1 - alpha, 1e-300)
                 drawn = gaps & (random.random(len(panel)) > own)
                 self.values[at, drawn] = random.choice(column[~gaps], drawn.sum())
@@ -106,19 +97,7 @@ class Descent:
         graph = self.graph = link(len(self.panel), self.rows, self._search()[0], reverse)
 
         def update(at: int) -> float:
-            moved = sweep(
-                self.values[at],
-                self.panel.gaps[at],
-                self.weight,
-                self.decay[at],
-                self.panel.starts,
-                self.panel.level_counts[at],
-                self.past,
-                self.parameters.alpha[at],
-                graph,
-                self.donors.values[at],
-                self.confidence[at],
-            )
+            moved = sweep(*self._terms(at, graph), self.confidence[at])
             return float(moved / self.parameters.spread[at])
 
         return sum(parallel_map(update, self.positions))
@@ -128,9 +107,9 @@ class Descent:
         found, distances = self._search()
         total = float(distances[found >= 0].sum(dtype=np.float64)) / self.k
         counted = self.panel.incomplete.astype(np.float64)
-        for at, levels in enumerate(self.panel.level_counts):
+        for at in range(len(self.values)):
             column = (self.values[at] - self.parameters.centre[at]) / self.parameters.spread[at]
-            cost = time_cost(column, counted, self.decay[at], self.panel.starts, levels, self.past)
+            cost = time_cost(self._column(at, column), counted)
             total += self.parameters.alpha[at] * cost
         return total
 
@@ -141,36 +120,40 @@ class Descent:
         def column(at: int) -> Any:
             if graph is None or self.panel.level_counts[at]:
                 return self.values[at]
-            return weighted_medians(
-                self.values[at],
-                self.panel.gaps[at],
-                self.weight,
-                self.decay[at],
-                self.past,
-                self.parameters.alpha[at],
-                graph,
-                self.donors.values[at],
-            )
+            return weighted_medians(*self._terms(at, graph))
 
         return np.array(parallel_map(column, range(len(self.values))))
 
-    def unsupported(self) -> NDArray[np.bool_]:
+    def unsupported(self) -> Mask:
         """The cells that had neither their subject's values nor a neighbour to go on."""
         alone = np.zeros(len(self.panel), bool)
         if self.graph is not None:
             alone[self.rows] = self.graph.neighbours[:, 0] < 0
         alpha = self.parameters.alpha[:, None]
-        cells: NDArray[np.bool_] = (self.no_history | (alpha == 0)) & (alone | (alpha == 1))
+        cells: Mask = (self.no_history | (alpha == 0)) & (alone | (alpha == 1))
         return cells
 
-    def _search(self) -> tuple[Rows, Points]:
+    def _column(self, at: int, values: Floats) -> DecayedColumn:
+        panel = self.panel
+        return DecayedColumn(
+            values, self.decay[at], panel.starts, panel.level_counts[at], self.past
+        )
+
+    def _terms(
+        self, at: int, graph: Graph
+    ) -> tuple[DecayedColumn, Mask, Floats, float, Graph, Floats]:
+        """The arguments that `sweep` and `weighted_medians` share."""
+        column, alpha = self._column(at, self.values[at]), self.parameters.alpha[at]
+        return column, self.panel.gaps[at], self.weight, alpha, graph, self.donors.values[at]
+
+    def _search(self) -> tuple[Rows, Singles]:
         points = self._points(self.values)
         index = self._index(points) if self.joint else self._fixed_index
         ranks = self._ranks(self.panel.time[self.rows])
         skip = self.donors.same_row[self.rows]
         return search(index, points[self.rows], self.k, skip=skip, ranks=ranks)
 
-    def _points(self, values: Floats) -> Points:
+    def _points(self, values: Floats) -> Singles:
         """Rows as the search takes them: numbers first, scaled so that distance is Euclidean."""
         order = np.argsort(np.array(self.panel.level_counts) > 0, kind="stable")
         scale = np.sqrt(1 - self.parameters.alpha) / self.parameters.spread
@@ -180,7 +163,7 @@ class Descent:
             np.clip(scaled, -_FARTHEST, _FARTHEST, out=axis)
         return np.ascontiguousarray(points.T)
 
-    def _index(self, points: Points) -> Index:
+    def _index(self, points: Singles) -> Index:
         steps = np.sqrt(1 - self.parameters.alpha)[np.array(self.panel.level_counts) > 0]
         return build_index(points, steps.astype(np.float32), self._ranks(self.donors.time))
 
@@ -192,7 +175,7 @@ class Descent:
     def _donor_times(self) -> Floats:
         return np.unique(self.donors.time)
 
-    def _ranks(self, time: Floats) -> Points | None:
+    def _ranks(self, time: Floats) -> Singles | None:
         if not self.past:
             return None
         return np.searchsorted(self._donor_times, time, side="right").astype(np.float32)

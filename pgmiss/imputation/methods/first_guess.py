@@ -18,7 +18,7 @@ from pgmiss.imputation.methods.descent import Parameters
 from pgmiss.imputation.methods.regressions import between_subjects, rescaled_slopes
 from pgmiss.kernels.bins import sums_by_bin
 from pgmiss.kernels.context import regress
-from pgmiss.kernels.decay import decay_factors, leave_one_out_means
+from pgmiss.kernels.decay import DecayedColumn, decay_factors, leave_one_out_means
 from pgmiss.kernels.runtime import parallel_map
 
 _RELATED = 6
@@ -123,9 +123,8 @@ class FirstGuess:
         usual = np.empty_like(values)
         for line, at in enumerate(channels.owner):
             decay = decay_factors(panel.steps, given.half_life[at])
-            usual[line] = leave_one_out_means(
-                values[line], decay, panel.starts, self.past, given.start_alpha[at]
-            )
+            column = DecayedColumn(values[line], decay, panel.starts, 0, self.past)
+            usual[line] = leave_one_out_means(column, given.start_alpha[at])
         values, tame = values.clip(-_WILDEST, _WILDEST), usual.clip(-_WILDEST, _WILDEST)
         return _Scores(values.astype(np.float32), tame.astype(np.float32), usual - tame)
 

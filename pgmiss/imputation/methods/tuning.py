@@ -12,7 +12,7 @@ from pgmiss.core.panel import Floats, Mask, Panel
 from pgmiss.evaluation.hiding import hide_in_runs
 from pgmiss.evaluation.metrics import cell_errors, spreads
 from pgmiss.imputation.methods.descent import Parameters
-from pgmiss.kernels.decay import decay_factors, leave_one_out_errors, shrunk_means
+from pgmiss.kernels.decay import DecayedColumn, decay_factors, leave_one_out_errors, shrunk_means
 from pgmiss.kernels.runtime import parallel_map
 
 _START_ALPHAS = np.array([0, 0.02, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.97, 0.995, 0.9999])
@@ -47,7 +47,9 @@ def tune_decay(panel: Panel, given: Parameters, past: bool) -> Parameters:
         column, prior = panel.values[at], given.prior(at, levels)
         errors = np.array(
             [
-                leave_one_out_errors(column, decay, panel.starts, levels, past, alphas, prior)
+                leave_one_out_errors(
+                    DecayedColumn(column, decay, panel.starts, levels, past), alphas, prior
+                )
                 for decay in tried
             ]
         )
@@ -143,5 +145,5 @@ def tune_k(
 def _time_mass(panel: Panel, half_life: float, past: bool) -> float:
     """The weight that the time term puts on a typical row, before alpha."""
     decay, zeros = decay_factors(panel.steps, half_life), np.zeros(len(panel))
-    mass = shrunk_means(zeros, decay, panel.starts, 0, past, 1.0, zeros)[1].mean()
+    mass = shrunk_means(DecayedColumn(zeros, decay, panel.starts, 0, past), 1.0, zeros)[1].mean()
     return float(mass if past else mass * (1 + panel.incomplete.mean()))

@@ -15,7 +15,7 @@ from pgmiss.imputation.methods.auto.scales import Scale
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.regressions import between_subjects
 from pgmiss.kernels import context as kernels
-from pgmiss.kernels.context import FEW, OWN, VALUES
+from pgmiss.kernels.context import PRIOR_COUNT, SERIES_FEATURES, VALUE_FEATURES
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
 
@@ -119,7 +119,7 @@ class Context:
         shared = count > 0
         if counted is not None:
             total, count = total - np.nan_to_num(counted), count - ~np.isnan(counted)
-        return np.asarray(shared * total / (count + FEW))
+        return np.asarray(shared * total / (count + PRIOR_COUNT))
 
     def inputs(
         self, line: int, series: Series, rows: Ints, counted: Singles | None
@@ -167,25 +167,35 @@ class Context:
         inputs = self.inputs(line, series, rows, counted)
         corrections = self.corrections(line, series, rows, inputs)
         moved = (self.state["mix"][line, :, None] * corrections).sum(axis=0)
-        own, sides = kernels.own_series(series.own, panel.time, panel.starts, rows, self.past)
-        lone = own[OWN.index("count")] == 0
+        own, sides = kernels.series_features(series.own, panel.time, panel.starts, rows, self.past)
+        lone = own[SERIES_FEATURES.index("count")] == 0
         if (slopes := self.state.get(f"lone{line}")) is not None:
             given = self.lone_inputs(line, rows[lone], None if counted is None else counted[lone])
             moved[lone] = kernels.regress(given, slopes)
         base = self.means[line, rows] + series.trend[rows] + moved
         compared, weights = self.values[related[:COMPARED]], self.state["likeness"][line]
-        alike = kernels.like_rows(series.own, compared, weights, panel.starts, rows, self.past)
+        alike = kernels.similar_rows(series.own, compared, weights, panel.starts, rows, self.past)
         filled, sides = _pick(self.filled, related, rows), np.where(sides < 0, sides[::-1], sides)
         around = sum(_pick(self.filled, related[:_FOLLOWED], side) for side in sides) / 2
         others = self._observed[rows] - ~panel.gaps[self.channels.owner[line], rows]
         single = base.astype(np.float32)
         features = [
             *(single, moved, self.spreads[line, rows], *corrections, others, self._clock[:, rows]),
-            *(own[: len(VALUES)] - single, own[len(VALUES) :], own[:2], own[0] - own[1]),
+            *(
+                own[: len(VALUE_FEATURES)] - single,
+                own[len(VALUE_FEATURES) :],
+                own[:2],
+                own[0] - own[1],
+            ),
             *(alike[0] - single, alike[1], filled, inputs[1][: len(related)]),
             np.where(sides[0] < 0, np.nan, filled[:_FOLLOWED] - around),
         ]
-        simple = own[[OWN.index("line"), OWN.index("median" if self.median else "mean")]]
+        simple = own[
+            [
+                SERIES_FEATURES.index("line"),
+                SERIES_FEATURES.index("median" if self.median else "mean"),
+            ]
+        ]
         guesses = np.vstack([base, np.where(np.isnan(simple), base, simple)])
         return Described(np.vstack(features, dtype=np.float32), guesses, lone)
 
