@@ -12,7 +12,7 @@ import pandas as pd
 import psycopg
 import pytest
 
-from tests.conftest import PROGRAMS, ROOT
+from tests.support.environment import PROGRAMS, ROOT
 
 GOLDEN = ROOT / "tests/golden"
 

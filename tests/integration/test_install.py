@@ -4,7 +4,8 @@ import pytest
 
 import pgmiss
 from pgmiss.db.install import script
-from tests.conftest import KEYS, with_login
+from tests.support.data import KEYS
+from tests.support.database import with_login
 
 ROUTINES = """
     select oid::regprocedure::text, proowner, array(select unnest(proacl)::text order by 1) from pg_proc
