@@ -5,7 +5,7 @@ BIN := .venv/bin
 test stress: export OMP_WAIT_POLICY := passive
 test stress: export OPENBLAS_THREAD_TIMEOUT := 4
 
-.PHONY: demo test stress lint bench
+.PHONY: demo test stress lint docs bench
 
 demo: .venv/installed
 	$(BIN)/pgmiss demo
@@ -22,6 +22,10 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Any warning fails it. It starts afresh, or a page that has not changed would not warn again.
+docs: .venv/installed
+	$(BIN)/sphinx-build --quiet --fresh-env --fail-on-warning --doctree-dir dist/doctrees docs dist/site
 
 bench: .venv/installed
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
