@@ -1,10 +1,12 @@
 """Real PostgreSQL for every test that needs one: one server a process, one new database a test."""
 
+import gc
 import itertools
 import os
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 
 import pytest
 from click.testing import CliRunner
@@ -12,7 +14,9 @@ from click.testing import CliRunner
 import pgmiss
 from pgmiss.cli import main
 from pgmiss.db.embedded import EmbeddedServer
-from tests.support.data import KEYS
+from pgmiss.db.server import Server
+from tests.support import datasets
+from tests.support.data import make_visits
 from tests.support.database import Sql, pgbouncer, with_login
 from tests.support.environment import PGMISS, PROGRAMS
 from tests.support.processes import until
@@ -35,9 +39,11 @@ def admin(tmp_path_factory):
     server.connect().close()
     try:
         sql = Sql(server.url(admin=True))
-        for durability in ("fsync", "full_page_writes"):
+        for durability in ("fsync", "full_page_writes", "synchronous_commit"):
             sql(f"alter system set {durability} = off")
         sql("select pg_reload_conf()")
+        if sql.connection.info.server_version >= 160_000:
+            sql("set scram_iterations = 1")  # The default costs 3 ms at each login.
         for role in ("owner", "reader", "stranger"):
             sql(f"create role {role} login password 'secret'")
         sql("create database installed owner owner")
@@ -49,13 +55,32 @@ def admin(tmp_path_factory):
         server.stop()
 
 
+@pytest.fixture(scope="session")
+def template(admin):
+    """Runs `build(db, sql)` in a new database, and gives that database's name.
+
+    A test that uses a fixture named `*_template` starts from a copy of the database that it names.
+    So data that many tests need is loaded and trained once.
+    """
+
+    def make(build):
+        name = f"template_{next(_numbers)}"
+        admin(f"create database {name} template installed owner owner")
+        sql = Sql(with_login(admin.url, "owner", name))
+        with closing(sql.connection), Server(sql.url).session() as server:
+            build(pgmiss.Database(server), sql)
+        return name
+
+    return make
+
+
 @pytest.fixture
 def new_database(admin):
     made = []
 
     def make(template="installed", owner="owner"):
         made.append(f"test_{next(_numbers)}")
-        admin(f"create database {made[-1]} template {template} owner {owner}")
+        admin(f"create database {made[-1]} template {template} owner {owner} strategy file_copy")
         return with_login(admin.url, owner, made[-1])
 
     yield make
@@ -73,8 +98,10 @@ def pooled(admin):
 
 
 @pytest.fixture
-def direct_url(new_database):
-    return new_database()
+def direct_url(new_database, request):
+    templates = [name for name in request.fixturenames if name.endswith("_template")]
+    assert len(templates) < 2
+    return new_database(*map(request.getfixturevalue, templates))
 
 
 @pytest.fixture
@@ -84,7 +111,9 @@ def url(direct_url, pooled):
 
 @pytest.fixture
 def db(url):
-    return pgmiss.connect(url)
+    """It keeps its connections, for speed. `cli` makes new ones, as a user's calls do."""
+    with Server(url).session() as server:
+        yield pgmiss.Database(server)
 
 
 @pytest.fixture
@@ -128,25 +157,44 @@ def csv(tmp_path):
 
 @pytest.fixture
 def visits():
-    """A small made-up cohort with the keys `id` and `day`."""
-    frame = pgmiss.make_cohort(60, 6).rename(columns={"patient": "id", "seen_on": "day"})
-    frame["day"] = (frame["day"] - frame["day"].min()).dt.days
-    return frame[["id", "day", "sex", "bmi", "systolic", "glucose", "smoking", "diabetes"]]
+    return make_visits()
 
 
-@pytest.fixture(params=["loaded", "attached"])
-def clinic(request, db, sql, visits):
-    """`visits`, trained, as each sort of source. `clinic.table` names it."""
-    dataset = db.load("clinic", visits, **KEYS)
-    table = "pgmiss_data.clinic"
-    if request.param == "attached":
-        sql("create table public.visits as table pgmiss_data.clinic")
-        dataset.drop()
-        table = "public.visits"
-        dataset = db.attach("clinic", table, **KEYS)
-    dataset.train("med_impute", alpha=0.5, half_life=700)
-    dataset.table = table
-    return dataset
+@pytest.fixture(scope="session")
+def _clinics(template):
+    return {
+        source: template(partial(datasets.build_clinic, source=source))
+        for source in datasets.CLINIC_TABLES
+    }
+
+
+@pytest.fixture(params=datasets.CLINIC_TABLES)
+def clinic_source(request):
+    return request.param
+
+
+@pytest.fixture
+def clinic_template(_clinics, clinic_source):
+    return _clinics[clinic_source]
+
+
+@pytest.fixture
+def clinic(clinic_template, clinic_source, db):
+    """`visits`, trained, once loaded and once attached. `clinic.table` names its table."""
+    return datasets.with_table(db, "clinic", datasets.CLINIC_TABLES[clinic_source])
+
+
+@pytest.fixture(scope="session")
+def everything_template(template):
+    return template(datasets.build_everything)
+
+
+@pytest.fixture
+def everything(everything_template, db):
+    """A small trained dataset of each sort, by name. Their subjects are the numbers in `id`."""
+    return {
+        name: datasets.with_table(db, name, table) for name, table in datasets.EVERY_TABLE.items()
+    }
 
 
 @pytest.fixture
@@ -172,54 +220,13 @@ def start(url, tmp_path):
         worker.wait()
 
 
-@pytest.fixture
-def everything(db, sql):
-    """A small trained dataset of each sort, by name, with the table that holds its rows in `.table`.
-    Their subjects are the numbers in `id`."""
-    visits = pgmiss.make_cohort(30, 5).rename(columns={"patient": "id", "seen_on": "day"})
-    visits = visits[["id", "day", "sex", "bmi", "glucose", "smoking"]]
-    diary = pgmiss.make_surveys(10, 25).rename(columns={"athlete": "id", "date": "day"})
-    diary = diary[["id", "day", "condition", "fatigue", "mood"]].assign(
-        id=lambda rows: rows["id"].factorize()[0] + 1
-    )
-    feed = pgmiss.make_readings(5, 20).rename(columns={"person": "id", "at": "day"})
-    feed = feed[feed["variable"].isin(["weight", "sleep_minutes"])]
-    deaths = visits[["id"]].drop_duplicates().assign(died=lambda rows: rows["id"] % 3 == 0)
-    readings = KEYS | {"kind": "readings", "timezone": "UTC", "level": ["*"]}
-    made = {
-        "visits": db.load(
-            "visits", visits, **KEYS, outcome="died", outcome_file=deaths, until="3000 days"
-        ),
-        "diary": db.load(
-            "diary",
-            diary,
-            **KEYS | {"kind": "surveys"},
-            step="1 day",
-            outcome="condition",
-            horizon="1 day",
-        ),
-        "feed": db.load("feed", feed, **readings),
-    }
-    for name, dataset in made.items():
-        dataset.table = f"pgmiss_data.{name}"
-    sql(
-        "create table own_visits as table pgmiss_data.visits; create table own_feed as table pgmiss_data.feed"
-    )
-    for name, options in (
-        ("own_visits", KEYS),
-        ("own_feed", readings | {"version_column": "entry"}),
-    ):
-        made[name] = db.attach(name, name, **options)
-        made[name].table = f"public.{name}"
-    made["visits"].train("med_impute", alpha=0.5, half_life=700, predictor="last", draws=2)
-    made["diary"].train("linear", predictor="logistic")
-    made["feed"].train("knn")
-    made["own_visits"].train("auto")
-    made["own_feed"].train("last")
-    return made
-
-
 def pytest_collection_modifyitems(items):
     for item in items:
         if "admin" in item.fixturenames:
             item.add_marker(pytest.mark.database)
+
+
+def pytest_collection_finish():
+    # The imports have made a million objects, which each full collection would search again.
+    gc.freeze()
+    gc.set_threshold(20_000)

@@ -6,7 +6,7 @@ import re
 import selectors
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeAlias
 
 import psycopg
@@ -104,11 +104,13 @@ class Server:
                 return self._target.url()
         return self._target if isinstance(self._target, str) else _engine_url(self._target)
 
-    def session(self) -> "closing[Server]":
+    def session(self) -> AbstractContextManager["Server"]:
         """A copy that reuses its connections, for a `with` block of many transactions.
 
         A new connection costs more than most transactions, and must compile our functions again.
         """
+        if self._keep_connections:
+            return nullcontext(self)
         return closing(Server(self._target, keep_connections=True))
 
     @contextmanager
