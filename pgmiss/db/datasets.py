@@ -121,7 +121,7 @@ def describe_columns(cursor: Cursor, name: str) -> tuple[ColumnFacts, ...]:
     """For a dry run: the keys, and then the other columns in order."""
     query = sql.SQL("""
         select c.name, case when c.is_variable then 'variable' else c.type end,
-            case when c.is_variable then concat_ws(', ', c.type, known.measure, c.unit) end,
+            case when c.is_variable then concat_ws(', ', c.type, known.measure, known.unit) end,
             c.sql_type, q.missing_share
         from pgmiss_private.dataset d cross join pgmiss_private.columns(d.id) c
         join pgmiss_private.dataset_column known

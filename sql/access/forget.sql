@@ -65,8 +65,9 @@ begin
         end if;
     end loop;
     if outcomes is not null then
-        execute format('delete from %1$s where case when $2 and pgmiss_private.is_number(%2$I) then trim_scale(%2$I::numeric)::text = $1 '
-            'else %2$I = $1 or ($3 and lower(%2$I) = $1) end', outcomes, (select name from pgmiss_private.relation_columns(outcomes) limit 1))
+        execute pgmiss_private.render($sql$
+            delete from {outcomes} where case when $2 and pgmiss_private.is_number({ids:ident}) then trim_scale({ids:ident}::numeric)::text = $1
+                else {ids:ident} = $1 or ($3 and lower({ids:ident}) = $1) end $sql$, 'outcomes', outcomes::text, 'ids', pgmiss_private.first_column(outcomes))
         using subject, key.storage = 'number', key.storage = 'other';
         execute format('analyze %s', outcomes);
     end if;

@@ -1,11 +1,11 @@
 -- Row policies on a dataset's own tables. A subject's results come from all of its rows, so a role
 -- gets them only if it can read all of those.
 
--- Whether the current role may be seeing only part of `view`, one of the private schema's. A view of
--- the user's counts if anything in it could depend on who asks.
+-- Whether the current role may be seeing only part of `view`, a view in the private schema. A user's
+-- view beneath it counts if anything in it could depend on who asks.
 --
--- It is declared immutable, so that the planner drops the checks for a role that sees everything.
--- That is when PostgreSQL settles the source's own policies, and what voids those voids this plan.
+-- It is declared immutable, so that the planner drops the checks for a role that sees everything. That is
+-- safe: PostgreSQL applies the source's own policies at planning too, and replans when the role or they change.
 create or replace function pgmiss_private.is_restricted(view text)
 returns boolean language plpgsql immutable parallel safe set search_path = pg_catalog, pg_temp as $$
 begin
@@ -36,74 +36,73 @@ begin
         end);
 end $$;
 
--- The subjects whose rows, as they were filled from, are all there for the current role. Rows that
--- were added after them do not count. The function gives one of them, or for NULL all. It keeps the
--- cost out of a reader's plan, which PostgreSQL would else take seconds to compile.
+-- readable_ID lists the subjects for which the current role can read every row that their fills were made from.
+-- may_read_ID(subject) looks one up, or with NULL gives them all. Being a function keeps its cost out of
+-- a reader's plan, which PostgreSQL would otherwise take seconds to compile.
 create or replace function pgmiss_private.build_readable(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    execute (select format($sql$
-        create or replace view %1$s with (security_invoker) as
-        select filled.subject from %2$s filled join %3$s r on r.subject = filled.subject
-        where %4$s and (%5$s > filled.last_time) is not true
-        group by filled.subject, filled.hash having sum(%6$s) = filled.hash;
-        create or replace function %7$s(%8$s) returns setof %8$s language sql stable parallel safe cost 1 rows 1 set jit = off
-        begin atomic select subject from %1$s where $1 is null union all select subject from %1$s where subject = $1; end;
-        alter function %7$s owner to %9$s; revoke all on function %7$s from public; grant execute on function %7$s to pg_read_all_data $sql$,
-        pgmiss_private.object('readable', d.id), pgmiss_private.object('subjects', d.id), pgmiss_private.object('source', d.id),
-        is_read, pgmiss_private.as_number(d.id, 'time'), hash,
-        pgmiss_private.object('may_read', d.id), pgmiss_private.source_type(d.id, 'subject'), pgmiss_private.installer())
-        from pgmiss_private.source_row(d));
-end $$;
-
--- Whether its outcomes are in a table of the user's, which may have policies that the source has not.
-create or replace function pgmiss_private.has_own_outcome_table(dataset_id integer)
-returns boolean language sql stable security definer set search_path = pg_catalog, pg_temp as $$
-    select outcomes is not null and pgmiss_private.base_of(outcomes::text) is distinct from pgmiss_private.loaded_outcomes(d)
-    from pgmiss_private.dataset d, pgmiss_private.separate_outcomes(d) outcomes where id = dataset_id
-$$;
-
--- Any policy also keeps a table's common values out of pg_stats.
-create or replace function pgmiss_private.guard(d pgmiss_private.dataset)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    t record;
-begin
-    for t in
-        select relation, case
-            when part = 'subjects' then 'true'
-            -- These serve stored rows, which a restricted role does not use.
-            when part in ('changes', 'unmerged', 'merged', 'details')
-                then format('not (select row_security_active(%L::regclass))', pgmiss_private.source_of(d.id))
-            -- Both ways give one answer. Row by row suits a query for one subject, and any that goes on for long
-            -- does better to check everyone at once.
-            else format($sql$ (not pgmiss_private.is_restricted(%1$L) or (%2$s case
-                when clock_timestamp() < (select clock_timestamp() + interval '30 ms') then exists (select from %3$s(subject))
-                else subject in (select %3$s(null)) end)) $sql$,
-                'source_' || d.id, case when part = 'issued' then 'retired is null and' end, pgmiss_private.object('may_read', d.id))
-                -- Draws are made from the subject's outcome too.
-                || case when part = 'draws' and pgmiss_private.has_own_outcome_table(d.id) then format(
-                    ' and (not pgmiss_private.is_restricted(%L) or subject in (select s.subject from %s s left join %s known '
-                        'on known.subject = s.subject where outcome is null or outcome = answer))',
-                    'outcomes_' || d.id, pgmiss_private.object('subjects', d.id), outcomes) else '' end
-            end as condition
-        from unnest('{fills,bounds,draws,forecasts,predictions,issued,subjects,changes,unmerged,merged,details}'::text[]) part,
-            to_regclass(pgmiss_private.object(part, d.id)) relation, pgmiss_private.object('outcomes', d.id) outcomes
-        where relation is not null
-    loop
-        perform pgmiss_private.unguard(t.relation);
-        execute format('alter table %1$s enable row level security; create policy visible_in_source on %1$s for select using (%2$s)',
-            t.relation, t.condition);
-    end loop;
+    execute (select pgmiss_private.render($sql$
+        create or replace view pgmiss_private.readable_{id} with (security_invoker) as
+        select filled.subject from pgmiss_private.subjects_{id} filled join pgmiss_private.source_{id} r on r.subject = filled.subject
+        where {is_read} and ({time} > filled.last_time) is not true
+        group by filled.subject, filled.hash having sum({row_hash}) = filled.hash;
+        create or replace function pgmiss_private.may_read_{id}({subject_type}) returns setof {subject_type}
+        language sql stable parallel safe cost 1 rows 1 set jit = off begin atomic
+            select subject from pgmiss_private.readable_{id} where $1 is null
+            union all select subject from pgmiss_private.readable_{id} where subject = $1;
+        end $sql$,
+        'id', d.id::text, 'is_read', is_read, 'row_hash', hash, 'time', pgmiss_private.as_number(d.id, 'time'),
+        'subject_type', pgmiss_private.source_type(d.id, 'subject')::text) from pgmiss_private.source_row(d));
 end $$;
 
 -- With no policy, no reader sees a row.
 create or replace function pgmiss_private.unguard(relation regclass)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    policy name;
 begin
-    for policy in select polname from pg_policy where polrelid = relation and polname in ('visible_in_source', 'unrestricted') loop
-        execute format('drop policy %I on %s', policy, relation);
+    execute (select coalesce(string_agg(format('drop policy %I on %s', polname, relation), ';'), '')
+        from pg_policy where polrelid = relation and polname in ('visible_in_source', 'unrestricted'));
+end $$;
+
+create or replace function pgmiss_private.policy_condition(dataset_id integer, part text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case
+        -- Even this policy keeps the table's common values out of pg_stats.
+        when part = 'subjects' then 'true'
+        -- These serve stored rows, which a restricted role does not use.
+        when part in ('changes', 'unmerged', 'merged', 'details')
+            then format('not (select row_security_active(%L::regclass))', pgmiss_private.source_of(dataset_id))
+        -- Both branches give the same answer. Row by row suits a query for one subject; after 30 ms it pays to check everyone at once.
+        else pgmiss_private.render($sql$
+            (not pgmiss_private.is_restricted('source_{id}') or ({not_retired?} case
+                when clock_timestamp() < (select clock_timestamp() + interval '30 ms') then exists (select from pgmiss_private.may_read_{id}(subject))
+                else subject in (select pgmiss_private.may_read_{id}(null)) end)) {may_read_outcome?} $sql$,
+            'id', dataset_id::text, 'not_retired', case when part = 'issued' then 'retired is null and' end,
+            -- Draws are made from the subject's outcome too.
+            'may_read_outcome', case when part = 'draws' and pgmiss_private.has_own_outcome_table(dataset_id) then pgmiss_private.render($sql$
+                and (not pgmiss_private.is_restricted('outcomes_{id}') or subject in (
+                    select s.subject from pgmiss_private.subjects_{id} s left join pgmiss_private.outcomes_{id} known on known.subject = s.subject
+                    where outcome is null or outcome = answer)) $sql$, 'id', dataset_id::text) end)
+    end
+$$;
+
+create or replace function pgmiss_private.guard(d pgmiss_private.dataset)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    template constant text := 'alter table {table} enable row level security; create policy visible_in_source on {table} for {command} using ({condition})';
+    part text;
+    guarded regclass;
+begin
+    foreach part in array '{fills,bounds,draws,forecasts,predictions,issued,subjects,changes,unmerged,merged,details}'::text[] loop
+        guarded := pgmiss_private.relation(part, d.id);
+        continue when guarded is null;
+        perform pgmiss_private.unguard(guarded);
+        execute pgmiss_private.render(template, 'table', guarded::text, 'command', 'select', 'condition', pgmiss_private.policy_condition(d.id, part));
     end loop;
+    -- The table that load made of a file of outcomes follows the source's policies.
+    guarded := case when d.outcome is not null then pgmiss_private.loaded_outcomes(d) end;
+    if guarded is not null and not exists (select from pg_policy where (polrelid, polname) = (guarded, 'visible_in_source')) then
+        execute pgmiss_private.render(template, 'table', guarded::text, 'command', 'all', 'condition', format('%s in (select subject from %s)',
+            pgmiss_private.outcome_subject(d.id, pgmiss_private.first_column(guarded)), pgmiss_private.object('source', d.id)));
+    end if;
 end $$;

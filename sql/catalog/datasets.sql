@@ -90,17 +90,6 @@ from pgmiss_private.visible_dataset d
 join pgmiss_private.model m on m.dataset_id = d.id and sees_all
 join pgmiss_private.score s on s.model_id = m.id;
 
-create or replace function pgmiss_private.describe(view regclass, comment text, columns jsonb)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-declare
-    c record;
-begin
-    execute format('comment on view %s is %L', view, comment);
-    for c in select * from jsonb_each_text(columns) loop
-        execute format('comment on column %s.%I is %L', view, c.key, c.value);
-    end loop;
-end $$;
-
 select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, with its freshness.', $${
     "name": "The dataset. Its views are named after it.",
     "kind": "What its rows are.",

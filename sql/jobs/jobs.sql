@@ -22,12 +22,6 @@ begin
     return job_id;
 end $$;
 
-create or replace function pgmiss_private.attached(name text)
-returns pgmiss_private.dataset language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.check_attached(pgmiss_private.find(name));
-    select pgmiss_private.find(name);
-$$;
-
 create or replace function pgmiss.train(
     name text, method text default null, options jsonb default null, seed integer default null,
     force boolean default false, predictor text default null, predictor_options jsonb default null,

@@ -34,7 +34,7 @@ end $$;
 create or replace function pgmiss_private.result_types(dataset_id integer)
 returns json language sql stable set search_path = pg_catalog, pg_temp as $$
     select json_object_agg(part, (select json_object_agg(attname, atttypid::regtype) from pg_attribute
-        where attrelid = to_regclass(pgmiss_private.object(part, dataset_id)) and attnum > 0 and not attisdropped))
+        where attrelid = pgmiss_private.relation(part, dataset_id) and attnum > 0 and not attisdropped))
     from unnest('{fills,bounds,draws,subjects,forecasts,predictions}'::text[]) part
 $$;
 
@@ -50,16 +50,16 @@ declare
     part text;
 begin
     foreach part in array '{fills,bounds,draws,subjects,forecasts,predictions}'::text[] loop
-        continue when to_regclass(pgmiss_private.object(part, d.id)) is null;
+        continue when pgmiss_private.relation(part, d.id) is null;
         execute format('delete from %s where $1 is null or subject = any ($1::%s[])',
             pgmiss_private.object(part, d.id), subject_type)
         using subjects;
     end loop;
     if subjects is null then
-        execute format('delete from %1$s; insert into %1$s select true where $1', pgmiss_private.object('whole', d.id)) using whole;
+        execute pgmiss_private.render('delete from {whole}; insert into {whole} select true where $1', 'whole', pgmiss_private.object('whole', d.id)) using whole;
     end if;
-    execute format('delete from %1$s where draw > $1; insert into %1$s select generate_series(1, $1) on conflict do nothing',
-        pgmiss_private.object('drawn', d.id)) using (select draws from pgmiss_private.model m where m.id = model_id);
+    execute pgmiss_private.render('delete from {drawn} where draw > $1; insert into {drawn} select generate_series(1, $1) on conflict do nothing',
+        'drawn', pgmiss_private.object('drawn', d.id)) using (select draws from pgmiss_private.model m where m.id = model_id);
     if cardinality(entries) > 0 then
         execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id))
         using entries;

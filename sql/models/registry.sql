@@ -1,4 +1,4 @@
--- Stored models: which to train next, which to go back to, and which to let go.
+-- Stored models: which to train next, which to go back to, and which to delete.
 
 -- The arguments of a train job. A test holds the methods and predictors equal to those that Python has.
 create or replace function pgmiss_private.train_arguments(
@@ -16,7 +16,7 @@ create or replace function pgmiss_private.train_arguments(
         'predictor_options', predictor_options, 'draws', draws, 'shift', shift, 'seed', seed, 'force', nullif(force, false)));
 $$;
 
--- With no method, predictor or draws named, a retrain does what the last published one did.
+-- The full arguments of a train job: a method, predictor or draws that it leaves out are those last published.
 create or replace function pgmiss_private.recipe(dataset_id integer, arguments jsonb)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     select coalesce(jsonb_object_agg(key, value), '{}') || arguments
@@ -32,8 +32,8 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     end || case when is_predictor or arguments ? 'draws' then '{}' else jsonb_build_object('draws', draws, 'shift', shift) end)
 $$;
 
--- The arguments of a rollback job: `wanted`, or else the last imputer and the last predictor before
--- the published ones, as model_id and predictor_id, once they are known to be usable.
+-- The arguments of a rollback job, model_id and predictor_id: the model `wanted`, or else the imputer and
+-- the predictor that were published before the current ones. Raises if they cannot be used.
 create or replace function pgmiss_private.models_to_restore(name text, wanted bigint)
 returns jsonb language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -59,7 +59,7 @@ begin
     return m.arguments;
 end $$;
 
--- Models that lost to the published one are counted apart, so that they never push out a good one.
+-- Models that were never published are counted apart, so that they never push out a good one.
 create or replace function pgmiss_private.prune_models(dataset_id integer)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     delete from pgmiss_private.model where id in (
@@ -73,32 +73,3 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             and not exists (select from pgmiss_private.job where finished_at is null
                 and m.id::text in (arguments ->> 'model_id', arguments ->> 'predictor_id')))
 $$;
-
-create or replace function pgmiss.drift(name text)
-returns table (variable text, at_training float8, now float8, in_new_rows float8)
-language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-declare
-    d pgmiss_private.dataset := pgmiss_private.find(name);
-    total bigint;
-    gaps bigint[];
-begin
-    perform pgmiss_private.check_attached(d);
-    execute (
-        select format('select count(*), array[%s] from %s r',
-            string_agg(format('count(*) filter (where %s)', missing), ', ' order by place),
-            pgmiss_private.object('rows', d.id))
-        from pgmiss_private.questions(d))
-    into total, gaps;
-    return query
-    select c.name, share, missing::float8 / nullif(total, 0),
-        -- From the two counts, so it means little where old rows were rewritten.
-        case when total >= m.row_count + 20 and added between 0 and total - m.row_count
-            then added / (total - m.row_count) end
-    from unnest(array(select live.name from pgmiss_private.columns(d.id) live where is_variable order by place),
-        gaps) c (name, missing)
-    left join pgmiss_private.model m on m.id = d.model_id,
-    cast(m.parameters -> c.name ->> 'missing_share' as float8) share,
-    cast(missing - round(share * m.row_count) as float8) added;
-end $$;
-comment on function pgmiss.drift is
-    'Each variable''s missing share when the published model was trained, now, and in rows added since.';

@@ -1,4 +1,4 @@
--- What a dataset's outcome is, as SQL on its rows. pgmiss.predictors.target has the same rules.
+-- A dataset's outcome, as SQL on its rows. pgmiss.prediction has the same rules, and a test holds the two equal.
 
 -- `place` is NULL for an outcome in a table of its own. `value_type` is that of predictions.
 -- Lengths are in the dataset's unit of time.
@@ -28,34 +28,15 @@ begin
     end if;
 end $$;
 
--- The variable that fills must not read, if any. A subject's one outcome is often written on all of
--- its rows, so under the direction past it would bring the future in.
+-- The variable that fills must not read, if any. A subject's single outcome is often written on all of
+-- its rows, so under the direction past it would leak the future.
 create or replace function pgmiss_private.hindsight(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select name from pgmiss_private.measured(d.id)
     where d.direction = 'past' and d.outcome ? 'until' and name = d.outcome ->> 'column'
 $$;
 
--- The table that load made of a file of outcomes, if any. A dataset's name cannot begin as it does.
-create or replace function pgmiss_private.loaded_outcomes(d pgmiss_private.dataset)
-returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
-    select to_regclass(format('pgmiss_data.%I', '_outcomes_' || d.name))
-$$;
-
--- What stands for a gap among subjects' outcomes.
-create or replace function pgmiss_private.no_outcome(d pgmiss_private.dataset)
-returns text[] language sql stable set search_path = pg_catalog, pg_temp as $$
-    select '{"",NaN}'::text[] || pgmiss_private.listed(d.outcome, 'codes')
-$$;
-
--- The time of a row r in the dataset's unit.
-create or replace function pgmiss_private.moment(dataset_id integer)
-returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select case pgmiss_private.storage(pgmiss_private.source_type(dataset_id, 'time'))
-        when 'time' then '(date_part(''epoch'', r."time") / 86400)' else 'r."time"::float8' end
-$$;
-
--- An entry is a row in which something was answered. What never changes does not count.
+-- SQL that is true where a row r is an entry: some variable that is not constant was answered.
 create or replace function pgmiss_private.is_entry(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('(%s)', coalesce(string_agg(format('r.c%s is not null', position), ' or ' order by position), 'false'))
@@ -64,15 +45,14 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         and (d.outcome ? 'until' and not d.outcome ? 'table' and name = d.outcome ->> 'column') is not true
 $$;
 
--- PostgreSQL has no IGNORE NULLS. So each answer gets its row's number in front, as the column
--- `tagged`, and the greatest or least in a window is the last or first answer there.
+-- The rows, as r, with each answer of the outcome prefixed by its row's number, as the column `tagged`.
+-- PostgreSQL has no IGNORE NULLS; with the prefix, max and min over a window give its last and first answer.
 create or replace function pgmiss_private.tagged_rows(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format($query$(
-        select *, row_number() over w as number,
-            (lpad((row_number() over w)::text, 10, '0') || %s::text) collate "C" as tagged
-        from %s r window w as (partition by subject order by "time")) r $query$,
-        coalesce('c' || place, 'null'), pgmiss_private.object('rows', d.id))
+    select pgmiss_private.render($query$(
+        select *, row_number() over w as number, (lpad((row_number() over w)::text, 10, '0') || {answer}::text) collate "C" as tagged
+        from pgmiss_private.rows_{id} r window w as (partition by subject order by "time")) r $query$,
+        'id', d.id::text, 'answer', coalesce('c' || place, 'null'))
     from pgmiss_private.outcome_of(d)
 $$;
 
@@ -89,19 +69,25 @@ returns text language sql stable set search_path = pg_catalog, pg_temp set extra
         when not d.outcome ? 'horizon' then format('r.c%s::text', place)
         when horizon is null then pgmiss_private.untagged('min(tagged) over '
             '(partition by r.subject order by r."time" desc rows between unbounded preceding and 1 preceding)')
-        -- The nearest to the target time, and of two, the earlier.
-        else pgmiss_private.untagged(format($sql$ case
-            when max(%1$s) filter (where tagged is not null) over %2$s + min(%1$s) filter (where tagged is not null) over %3$s
-                < 2 * (%1$s + %4$s) - %5$s then min(tagged) over %3$s
-            else coalesce(max(tagged) over %2$s, min(tagged) over %3$s) end $sql$,
-            moment, format(frame, moment, horizon - tolerance, horizon), format(frame, moment, horizon, horizon + tolerance),
-            horizon, tolerance * 1e-5))
+        -- The answer nearest to the target time, and of two equally near, the earlier.
+        else pgmiss_private.untagged(pgmiss_private.render($sql$ case
+            when max({time}) filter (where tagged is not null) over {before} + min({time}) filter (where tagged is not null) over {after}
+                < 2 * ({time} + {horizon}) - {rounding} then min(tagged) over {after}
+            else coalesce(max(tagged) over {before}, min(tagged) over {after}) end $sql$,
+            'time', moment, 'horizon', horizon::text, 'rounding', (tolerance * 1e-5)::text,
+            'before', format(frame, moment, horizon - tolerance, horizon), 'after', format(frame, moment, horizon, horizon + tolerance)))
     end
     from pgmiss_private.outcome_of(d), pgmiss_private.moment(d.id) moment,
         concat('(partition by r.subject order by %s range between %s following and %s following)') frame
 $$;
 
--- From SQL for an answer as text, to SQL for what is predicted of it.
+create or replace function pgmiss_private.target_time(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case when d.outcome ?| '{until,horizon}'
+        then pgmiss_private.later(d.id, '1', nullif(d.outcome ->> 'horizon', 'next')) else 'r."time"' end
+$$;
+
+-- Turns SQL for an answer as text into SQL for what is predicted: the answer, or whether it reaches the threshold.
 create or replace function pgmiss_private.as_outcome(d pgmiss_private.dataset, answer text)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('(%s)::%s', case

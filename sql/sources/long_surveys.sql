@@ -19,8 +19,9 @@ begin
     return null;
 end $$;
 
--- A long source with a column for each question. An entry whose answers to one question disagree, or
--- with a word where numbers are expected, comes out as two rows, which then show as a conflict.
+-- A query for a long source with a column for each question. Each cell is aggregated twice, as its lowest and its
+-- highest answer. If those differ the entry comes out as two rows, which then show as a conflict. A word
+-- among numbers is made to differ, by counting as -infinity on one side and infinity on the other.
 create or replace function pgmiss_private.pivot_query(d pgmiss_private.dataset, source regclass, options jsonb)
 returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -33,15 +34,15 @@ declare
         select unnest(pgmiss_private.listed(options, setting)) union
         select unnest(pgmiss_private.listed(to_jsonb(c), setting)) from pgmiss_private.measured(d.id) c
         where to_jsonb(c) ->> setting is not null)) from unnest('{refused_codes,dont_know_codes}'::text[]) setting);
-    as_number text := (select format('when %1$s ~ %2$L then %1$s::float8 ', answer, number) || string_agg(
-        format('when %s = any (%L::text[]) then %s ', answer, pgmiss_private.listed(refusals, setting),
-            pgmiss_private.stand_in(setting)), '') from jsonb_object_keys(refusals) setting);
+    number_cases text := format('when %s ~ %L then %s::float8 ', answer, number, answer) || (select string_agg(
+        format('when %s = any (%L::text[]) then %s ', answer, pgmiss_private.listed(refusals, setting), pgmiss_private.stand_in(setting)), '')
+        from jsonb_object_keys(refusals) setting);
 begin
-    execute format($query$
+    execute pgmiss_private.render($query$
         select jsonb_object_agg(question, is_numbers) from (
-            select %1$s as question, count(*) filter (where %2$s ~ $1 or %2$s = any ($2)) * 2 >= count(%2$s)
-                and bool_or(%2$s ~ $1) is not false as is_numbers
-            from %3$s where %1$s is not null group by 1 limit 751) seen $query$, question, answer, source)
+            select {question} as question, count(*) filter (where {answer} ~ $1 or {answer} = any ($2)) * 2 >= count({answer})
+                and bool_or({answer} ~ $1) is not false as is_numbers
+            from {source} where {question} is not null group by 1 limit 751) seen $query$, 'question', question, 'answer', answer, 'source', source::text)
     into questions using number, pgmiss_private.listed(refusals, 'refused_codes') || pgmiss_private.listed(refusals, 'dont_know_codes');
     perform pgmiss_private.fail('invalid', format('%L cannot name a question.', left(name, 80)),
         'A question becomes a column, so its name needs 1 to 63 bytes, and must differ from the other columns''.')
@@ -49,23 +50,23 @@ begin
     where octet_length(name) not between 1 and 63
         or name in (select live.name from pgmiss_private.relation_columns(source) live where live.name <> all (d.answer_columns));
     return (
-        select format($query$
-            select %1$I, %2$I, side.* from (select %1$I, %2$I, %3$s from %4$s group by 1, 2) entry,
-            lateral (select %5$s union all select %6$s where %7$s) side $query$,
-            keys[1], keys[2], string_agg(format('%s as low%s, %s as high%2$s', low, at, high), ', ' order by at), source,
-            string_agg(format('low%s as %I', at, name), ', ' order by at),
-            string_agg('high' || at, ', ' order by at), string_agg(format('low%1$s <> high%1$s', at), ' or '))
-        from (
-            select *, row_number() over (order by asked, name collate "C") as at from (
-                select false as asked, name, format('(%s)::%s', pgmiss_private.extreme('min', name, base), format_type(base, -1)) as low,
-                    format('(%s)::%s', pgmiss_private.extreme('max', name, base), format_type(base, -1)) as high
-                from pgmiss_private.relation_columns(source)
-                where name <> all (keys || d.answer_columns || pgmiss_private.listed(options, 'carry'))
-                union all
-                select true, key, format(extreme, 'min', as_number, answer, '-infinity', question, key),
-                    format(extreme, 'max', as_number, answer, 'infinity', question, key)
-                from jsonb_each(questions), concat('%1$s(', case when value::boolean
-                    then 'case %2$s when %3$s is not null then %4$L end' else '%3$s' end, ') filter (where %5$s = %6$L)') extreme
-            ) both_sorts
-        ) numbered);
+        with sides (side, which, word) as (values ('low', 'min', '-infinity'), ('high', 'max', 'infinity')),
+        cells (is_question, name, side, expression) as (
+            select false, name, side, format('(%s)::%s', pgmiss_private.extreme(which, name, base), format_type(base, -1))
+            from pgmiss_private.relation_columns(source), sides
+            where name <> all (keys || d.answer_columns || pgmiss_private.listed(options, 'carry'))
+            union all
+            select true, key, side, pgmiss_private.render('{which}({value}) filter (where {question} = {name:literal})',
+                'which', which, 'question', question, 'name', key,
+                'value', case when value::boolean then format('case %s when %s is not null then %L end', number_cases, answer, word) else answer end)
+            from jsonb_each(questions), sides)
+        select pgmiss_private.render($query$
+            select {subject:ident}, {time:ident}, side.* from (select {subject:ident}, {time:ident}, {extremes} from {source} group by 1, 2) entry,
+            lateral (select {lows} union all select {highs} where {any_differ}) side $query$,
+            'subject', keys[1], 'time', keys[2], 'source', source::text,
+            'extremes', string_agg(format('%s as %s', expression, side || at), ', ' order by at, side desc),
+            'lows', string_agg(format('low%s as %I', at, name), ', ' order by at) filter (where side = 'low'),
+            'highs', string_agg('high' || at, ', ' order by at) filter (where side = 'high'),
+            'any_differ', string_agg(format('low%s <> high%s', at, at), ' or ' order by at) filter (where side = 'low'))
+        from (select *, dense_rank() over (order by is_question, name collate "C") as at from cells) numbered);
 end $$;

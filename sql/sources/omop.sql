@@ -19,12 +19,12 @@ create or replace function pgmiss_private.omop_series(name text, measurement reg
 returns table (concept text, unit_key text, variable text, unit text, main boolean, limits bigint)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 begin
-    return query execute format($query$
+    return query execute pgmiss_private.render($query$
         with seen as (
-            select %2$s as concept, nullif(measurement_concept_id, 0) as concept_id, nullif(unit_concept_id, 0) as unit_id,
+            select {concept} as concept, nullif(measurement_concept_id, 0) as concept_id, nullif(unit_concept_id, 0) as unit_id,
                 coalesce(nullif(unit_concept_id, 0)::text, unit_source_value, '') as unit_key, count(*) as n,
                 count(*) filter (where operator_concept_id in (4171754, 4171755, 4171756, 4172704)) as limits
-            from %1$s where value_as_number is not null and ($2 is null or %2$s = any ($2)) group by 1, 2, 3, 4 limit 5000
+            from {measurement} where value_as_number is not null and ($2 is null or {concept} = any ($2)) group by 1, 2, 3, 4 limit 5000
         ), known as (
             select c.name, c.unit from pgmiss_private.dataset_column c
             join pgmiss_private.dataset d on d.id = c.dataset_id where d.name = $1
@@ -34,14 +34,14 @@ begin
                 concat_ws('_', trim(left(regexp_replace(lower(coalesce(c.concept_name,
                     case when seen.concept_id is null then concept else 'concept' end)), '[^a-z0-9]+', '_', 'g'), 26), '_'),
                     coalesce(seen.concept_id::text, left(md5(concept), 6)))) as plain
-            from seen left join %3$s c on c.concept_id = seen.concept_id left join %3$s u on u.concept_id = unit_id
+            from seen left join {vocabulary} c on c.concept_id = seen.concept_id left join {vocabulary} u on u.concept_id = unit_id
         )
         select concept, unit_key, case when main then plain else concat(plain, '_as_',
             coalesce(nullif(trim(left(regexp_replace(lower(unit), '[^a-z0-9]+', '_', 'g'), 9), '_'), ''), 'none'), '_', left(md5(unit_key), 3)) end,
             unit, main, limits
         from (select *, 1 = row_number() over (partition by concept order by
             (plain, unit) in (select name, coalesce(unit, '') from known) desc, n desc, unit_key) as main from named) ranked $query$,
-        measurement, key, coalesce(
+        'measurement', measurement::text, 'concept', key, 'vocabulary', coalesce(
             (select c.oid::regclass::text from pg_class c join pg_class m on m.relnamespace = c.relnamespace
                 where m.oid = measurement and c.relname = 'concept'),
             '(select 0 as concept_id, null::text as concept_name, null::text as concept_code)'))
@@ -77,19 +77,19 @@ begin
         'Say what to use for them, with --censored limit or --censored missing.') where censored is null and series.limited is not null;
     -- Two results of one second both count, so each gets a microsecond of its own. A unit that comes
     -- later, or a limit that nobody has decided on, makes its cell a conflict.
-    execute format($sql$
-        create or replace view pgmiss_data.%I with (security_invoker) as
+    execute pgmiss_private.render($sql$
+        create or replace view pgmiss_data.{view:ident} with (security_invoker) as
         select person_id, date_trunc('second', coalesce(measurement_datetime::timestamp, measurement_date))
-                + abs(measurement_id %% 1000000)::integer * interval '1 microsecond' as "time",
+                + abs(measurement_id % 1000000)::integer * interval '1 microsecond' as "time",
             coalesce(pair.variable, main.variable) as variable,
-            case when operator_concept_id in (4171754, 4171755, 4171756, 4172704) then %s else value_as_number::float8 end as value,
+            case when operator_concept_id in (4171754, 4171755, 4171756, 4172704) then {censored} else value_as_number::float8 end as value,
             coalesce(pair.unit, 'unknown') as unit
-        from %s join (values %s) main (concept, variable) on main.concept = %s
-        left join (values %s) pair (concept, unit_key, variable, unit) on pair.concept = main.concept
+        from {measurement} join (values {mains}) main (concept, variable) on main.concept = {concept}
+        left join (values {pairs}) pair (concept, unit_key, variable, unit) on pair.concept = main.concept
             and unit_key = coalesce(nullif(unit_concept_id, 0)::text, unit_source_value, '')
         where value_as_number is not null $sql$,
-        '_omop_' || name, case censored when 'limit' then 'value_as_number::float8' when 'missing' then 'null' else '''infinity''' end,
-        measurement, series.mains, key, series.pairs);
+        'censored', case censored when 'limit' then 'value_as_number::float8' when 'missing' then 'null' else '''infinity''' end,
+        'view', '_omop_' || name, 'measurement', measurement::text, 'concept', key, 'mains', series.mains, 'pairs', series.pairs);
     perform pgmiss_private.adopt(pgmiss_private.omop_view(name));
     return pgmiss_private.omop_view(name);
 end $$;

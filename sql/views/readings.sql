@@ -1,19 +1,10 @@
 -- The views that only readings have: NAME_dedup, NAME_dedup_cells and NAME_agreement.
 
--- SQL for one of each variable's settings, given the variable's position.
-create or replace function pgmiss_private.by_position(dataset_id integer, setting text, place text)
-returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('(case %s %s end)::text', place, string_agg(format('when %s then %L', position,
-        coalesce(to_jsonb(c) ->> setting, case when type in ('categorical', 'ordinal') then 'mode' else 'mean' end)),
-        ' ' order by position))
-    from pgmiss_private.measured(dataset_id) c
-$$;
-
 create or replace function pgmiss_private.build_dedup(d pgmiss_private.dataset)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.create_view(d.name || '_dedup',
         'One row for each subject and period, with the devices'' readings merged. Nothing is filled.',
-        pgmiss_private.key_columns(d.id) || array_agg((name, 'r.c' || position,
+        pgmiss_private.key_columns(d) || array_agg((name, 'r.c' || position,
             format('The period''s %s%s. NULL where nothing was observed.', measure, ', in ' || unit)
         )::pgmiss_private.view_column order by position),
         pgmiss_private.object('rows', d.id) || ' r')
@@ -21,7 +12,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
 
     select pgmiss_private.create_view(d.name || '_dedup_cells',
         'One row for each subject, period and variable that has a reading: how its value was made.',
-        pgmiss_private.key_columns(d.id) || array[
+        pgmiss_private.key_columns(d) || array[
             ('variable', pgmiss_private.by_position(d.id, 'name', 'cell.place'), 'The variable.'),
             ('value', 'nullif(cell.x, ''NaN'')', 'The merged value.'),
             ('status', $sql$ case when cell.x = 'NaN' then 'conflict' when cell.x is null

@@ -1,0 +1,158 @@
+-- The queries that hand a readings dataset's source to the merge, and make wide rows of the result.
+
+-- A reading's value: NULL if it is missing, and NaN if it cannot be used.
+create or replace function pgmiss_private.reading_value(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.render(
+        'case when value::float8 = ''NaN'' then null {missing_codes?} {wrong_unit?} {out_of_range?} else value::float8 end',
+        'missing_codes', string_agg(pgmiss_private.render(
+            'when variable::text = {variable:literal} and {as_given}::float8 = any ({codes:literal}::{type}[]) then null', 'variable', name,
+            'as_given', case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end,
+            'codes', array(select code from unnest(missing_codes) code where pgmiss_private.is_number(code))::text,
+            'type', case when pgmiss_private.source_type(d.id, 'value') = 'real'::regtype then 'real' else 'float8' end
+        ), ' ') filter (where missing_codes is not null),
+        'wrong_unit', string_agg(format('when variable::text = %L and unit::text not in ('''', %L) then ''NaN''',
+            name, coalesce(unit, '')), ' ') filter (where d.reading_columns ? 'unit'),
+        'out_of_range', case when not d.loaded then pgmiss_private.render(
+            'when abs(value::float8) > 1e100 or {finish} < {start} or {finish} = ''infinity'' then ''NaN''',
+            'start', pgmiss_private.as_number(d.id, 'time'), 'finish', pgmiss_private.as_number(d.id, 'finish')) end)
+    from pgmiss_private.measured(d.id)
+$$;
+
+-- The variables, with an empty row at each other position, for arrays that are indexed by position.
+create or replace function pgmiss_private.variables_by_position(dataset_id integer)
+returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
+    select c.* from generate_series(1, (select max(position) from pgmiss_private.measured(dataset_id))) place
+    left join pgmiss_private.measured(dataset_id) c on c.position = place order by place
+$$;
+
+-- The settings that the merge needs, as a constant for the dataset's views.
+create or replace function pgmiss_private.merging_of(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp
+set intervalstyle = iso_8601 set extra_float_digits = 1 as $$
+    select format('%L::pgmiss_private.merging', (
+        case when clock = any ('{date,timestamp,timestamptz}'::regtype[]) then d.step end::interval,
+        pgmiss_private.step_width(d),
+        case when clock = 'timestamptz'::regtype then d.timezone else 'UTC' end,
+        coalesce(array_agg(position) filter (where measure = 'amount' and not coded), '{}'),
+        coalesce(array_agg(position) filter (where measure = 'total' and not coded), '{}'),
+        coalesce(array_agg(position) filter (where coded), '{}'),
+        coalesce(array_agg(position) filter (where not_worn), '{}'),
+        coalesce(array_agg(position) filter (where rule = 'learned'), '{}'),
+        array_agg(case when coded and rule not like 'priority:%' is not false then 'category'
+            else coalesce(rule, 'mean') end order by ordinality),
+        array_agg(min_coverage order by ordinality)
+    )::pgmiss_private.merging)
+    from pgmiss_private.source_type(d.id, 'time') clock, pgmiss_private.variables_by_position(d.id) with ordinality,
+        lateral (select type in ('categorical', 'ordinal')) kind (coded)
+    group by clock
+$$;
+
+-- One row for each subject, with all its readings in the column `readings`. Given SQL for a `subject`,
+-- one row for that subject.
+create or replace function pgmiss_private.readings_query(d pgmiss_private.dataset, subject text default null)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.render(case when subject is null
+        -- Sorted, or the planner might hash the groups, and hold every subject's arrays at once.
+        then 'select subject, {arrays} from ({readings} subject is not null {finite?} order by subject) given where variable is not null group by subject'
+        else 'select {arrays} from ({readings} subject = {subject} {finite?} offset 0) given where variable is not null' end,
+        'subject', subject,
+        'finite', case when not d.loaded then format('and abs(%s) < ''infinity''', start) end,
+        'arrays', pgmiss_private.render($sql$
+            {mark_conflicts?}((array_agg(variable), array_agg(start), {ends}, {devices}, array_agg(x), {versions}, {zones},
+                min(start), max(start), max(finish))::pgmiss_private.readings) as readings $sql$,
+            'mark_conflicts', case when not d.keyed then 'pgmiss_private.mark_conflicts' end,
+            'ends', case when roles ? 'finish' or dated then 'array_agg(finish)' else 'null' end,
+            'devices', case when roles ? 'device' then 'array_agg(coalesce(device::text, ''''))' else 'array_agg(''''::text)' end,
+            'versions', case when roles ? 'version' then 'array_agg(version)' else 'null' end,
+            'zones', case when roles ? 'zone' then 'array_agg(nullif(zone::text, ''''))' else 'null' end),
+        'readings', pgmiss_private.render($sql$
+            select subject, array_position({variables:literal}::text[], variable::text) as variable, {start} as start,
+                {finish} as finish, {value} as x, {version} as version {device?} {zone?}
+            from pgmiss_private.source_{id} where $sql$,
+            'id', d.id::text, 'variables', array(select name from pgmiss_private.variables_by_position(d.id))::text,
+            'start', start, 'value', pgmiss_private.reading_value(d), 'version', pgmiss_private.as_number(d.id, 'version'),
+            'device', case when roles ? 'device' then ', device' end, 'zone', case when roles ? 'zone' then ', zone' end,
+            'finish', pgmiss_private.render(case
+                    -- An amount on a date is for that whole day.
+                    when dated then 'case when variable::text = any ({amounts:literal}::text[]) '
+                        'then greatest(nullif({finish}, ''infinity''), {start} + 86400) end'
+                    when d.loaded then '{finish}'
+                    else 'case when {finish} >= {start} and {finish} < ''infinity'' then {finish} end' end,
+                'start', start, 'finish', pgmiss_private.as_number(d.id, 'finish'),
+                'amounts', array(select name from pgmiss_private.measured(d.id) where measure = 'amount')::text)))
+    from pgmiss_private.as_number(d.id, 'time') start,
+        lateral (select d.reading_columns, pgmiss_private.source_type(d.id, 'time') = 'date'::regtype) facts (roles, dated)
+$$;
+
+-- A period's time, from its label: a date for steps of whole days, and else its start.
+create or replace function pgmiss_private.period_time(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case
+        when pgmiss_private.storage(clock) = 'number' then
+            case when pgmiss_private.step_width(d) % 1 = 0 then 'label::bigint' else 'label' end
+        when clock = 'interval'::regtype then 'make_interval(secs => label)'
+        when pgmiss_private.step_width(d) % 86400 = 0 or d.step ~ 'mon|year'
+            then 'date ''1970-01-01'' + (label / 86400)::integer'
+        when clock = 'timestamptz'::regtype then 'to_timestamp(label)'
+        else 'to_timestamp(label) at time zone ''UTC'''
+    end
+    from pgmiss_private.source_type(d.id, 'time') clock
+$$;
+
+-- The select list that makes the columns cN of a period's arrays.
+create or replace function pgmiss_private.widened(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(pgmiss_private.render('nullif(numbers[array_position(variables, {n})], ''NaN'') as c{n}', 'n', position::text),
+        ', ' order by position)
+    from pgmiss_private.measured(dataset_id)
+$$;
+
+-- The merged periods of the subjects in unmerged_ID. In six parts, since PostgreSQL can give the parts
+-- of a UNION ALL to parallel workers, and does once the log is long.
+create or replace function pgmiss_private.unmerged_query(dataset_id integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select string_agg(pgmiss_private.render($query$
+        select subject, p.*
+        from (select distinct subject from pgmiss_private.unmerged_{id} where abs(hashtext(subject::text) % 6) = {part}) waiting,
+            pgmiss_private.periods_{id}(subject) p $query$, 'id', dataset_id::text, 'part', part::text), ' union all ')
+    from generate_series(0, 5) part
+$$;
+
+-- A row for each subject and period. An attached source is merged as it is read, which gives the columns `live`.
+-- A loaded one takes the columns `stored` from its table `part` instead, for the subjects that have not changed.
+create or replace function pgmiss_private.merged_query(d pgmiss_private.dataset, part text, stored text, live text)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select case when not d.loaded then pgmiss_private.render(
+        'select subject, {time} as "time", {live} from ({readings}) everyone, pgmiss_private.merge(readings, {settings})',
+        'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d), 'settings', pgmiss_private.merging_of(d))
+    else pgmiss_private.render($query$
+        select subject, "time", {stored} from (
+            select true as stored, subject, "time", {stored} from pgmiss_private.{part}_{id}
+            union all
+            select false, subject, {time}, {live} from (
+                select * from ({unmerged}) logged where {log_is_usable}
+                union all
+                -- This names the source, so that a role with no right on it is refused.
+                select subject, p.* from pgmiss_private.visible_{id}() subject, pgmiss_private.periods_{id}(subject) p
+                where not {log_is_usable} and exists (select from pgmiss_private.source_{id})
+            ) periods
+        ) either
+        -- Tested outside the union, where it costs the stored rows least.
+        where not stored or ({log_is_usable} and {unchanged}) $query$,
+        'id', d.id::text, 'part', part, 'stored', stored, 'live', live, 'time', pgmiss_private.period_time(d),
+        'unmerged', pgmiss_private.unmerged_query(d.id), 'log_is_usable', pgmiss_private.may_use_log(d.id),
+        'unchanged', pgmiss_private.not_in_log('unmerged', d.id))
+    end
+$$;
+
+-- The query of rows_ID for readings.
+create or replace function pgmiss_private.wide_query(d pgmiss_private.dataset)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('select subject, "time", %s from (%s) wide',
+        string_agg(pgmiss_private.render(case when d.loaded then 'c{n}, false as x{n}'
+            else 'c{n}, (numbers[array_position(variables, {n})] = ''NaN'') is true as x{n}' end, 'n', position::text), ', ' order by position),
+        pgmiss_private.merged_query(d, 'merged', string_agg('c' || position, ', ' order by position),
+            pgmiss_private.widened(d.id) || case when d.loaded then '' else ', variables, numbers' end))
+    from pgmiss_private.measured(d.id)
+$$;
