@@ -8,31 +8,31 @@ import numpy as np
 from benchmarks import diaries
 from benchmarks.common import present, table
 from benchmarks.lstm_speed import PADDINGS
-from pgmiss.evaluation.outcomes import class_metrics, hold_back
 from pgmiss.networks.training import on_threads
-from pgmiss.prediction.blend import chances
-from pgmiss.prediction.history import Table
+from pgmiss.prediction.features import FeatureTable
 from pgmiss.prediction.predictors.lstm import Lstm
+from pgmiss.prediction.splits import early_stopping
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare
+from pgmiss.prediction.training_set import prepare
 
 
 def experiment(frame, target, folds):
     """A function from the LSTM's options to a row: cross-validation on 90%, a test on the rest."""
     whole = prepare(diaries.as_panel(frame), target, "lstm", {}).table
-    cases, random = whole.cases, np.random.default_rng(0)
-    labelled, data = ~np.isnan(cases.labels), Table(cases, np.arange(len(cases)), whole.layout)
-    rank = random.permutation(len(cases.inputs.subjects))[cases.inputs.subject_of_row]
+    entries, random = whole.entries, np.random.default_rng(0)
+    labelled, data = entries.labelled, FeatureTable(entries, np.arange(len(entries)), whole.layout)
+    rank = random.permutation(len(entries.inputs.subjects))[entries.inputs.subject_of_row]
     test, fold = rank % 10 == 0, (rank - rank // 10) % 10
 
     @cache
     def row(cross_validate=True, **options):
         def run(tested):
             rows = labelled & ~test & ~tested
-            held = hold_back(cases.inputs, rows, True, np.random.default_rng(1))
-            (model := Lstm(0, **options)).fit(data, rows & ~held, held)
-            scores = model.predict(data, tested & labelled)
-            return class_metrics(chances(scores), cases.labels[tested & labelled])
+            split = early_stopping(entries, rows, True, np.random.default_rng(1))
+            (model := Lstm(0, **options)).fit(data, *split)
+            expected = entries.family.expected(model.predict(data, tested & labelled))
+            observed = entries.family.observed(entries.labels[tested & labelled])
+            return entries.family.metrics(expected, observed)
 
         parts = [(fold == k) & ~test for k in range(folds * cross_validate)]
         *crossed, tested = on_threads(run, [*parts, test])

@@ -15,7 +15,8 @@ from pgmiss.networks import lstm as net
 from pgmiss.networks.training import WARM_UP_STEPS, on_threads
 from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare, train
+from pgmiss.prediction.training import train
+from pgmiss.prediction.training_set import prepare
 
 PADDINGS = ("minimal", "partial", "complete")
 TARGET = Target("condition", "6", dated=True)
@@ -58,12 +59,12 @@ class Stock(nn.Module):
         return self.head(x)[..., 0]
 
 
-def plain_epoch(kind, inputs, cases, batch, device):
+def plain_epoch(kind, inputs, entries, batch, device):
     """Each batch of subjects is padded to its own longest."""
-    sizes = np.diff(cases.inputs.starts).tolist()
+    sizes = np.diff(entries.inputs.starts).tolist()
     series, labels = (
         torch.tensor(each, dtype=torch.float32, device=device).split(sizes)
-        for each in (inputs, cases.labels)
+        for each in (inputs, entries.labels)
     )
     model = kind(inputs.shape[1]).to(device)
     optimiser = torch.optim.Adam(model.parameters())
@@ -83,15 +84,17 @@ def plain_epoch(kind, inputs, cases, batch, device):
     return timed(partial(learn, batches))[0]
 
 
-def our_epoch(cases, **options):
+def our_epoch(entries, **options):
     """The seconds of one epoch on one thread, and the net's inputs."""
-    model, everything = Lstm(0, **options), np.ones(len(cases), bool)
-    model.fit_inputs(cases, everything)
-    inputs, random = model.inputs(cases), np.random.default_rng(0)
-    examples = net.TrainingData(inputs, cases.labels, cases.weights, 2, torch.device(model.device))
-    counted = ~np.isnan(cases.labels)
+    model, everything = Lstm(0, **options), np.ones(len(entries), bool)
+    model.fit_inputs(entries, everything)
+    inputs, random = model.inputs(entries), np.random.default_rng(0)
+    examples = net.TrainingData(
+        inputs, entries.labels, entries.weights, "binary", torch.device(model.device)
+    )
+    counted = entries.labelled
     trainer, steps = examples.trainer(
-        model.stream(cases, counted, random), counted, np.zeros(1), random
+        model.sequences(entries, counted, random), counted, np.zeros(1), random
     )
     trainer.advance(WARM_UP_STEPS + 1)
     # Reading the weights waits for a GPU.
@@ -100,10 +103,10 @@ def our_epoch(cases, **options):
     return seconds, inputs
 
 
-def epochs(cases, device):
-    ours, inputs = our_epoch(cases, device=device)
+def epochs(entries, device):
+    ours, inputs = our_epoch(entries, device=device)
     for (title, kind), batch in product({"same net": Plain, "`nn.LSTM`": Stock}.items(), (64, 673)):
-        theirs = plain_epoch(kind, inputs, cases, batch, device)
+        theirs = plain_epoch(kind, inputs, entries, batch, device)
         yield {
             "Device": device,
             "Epoch, s": ours,
@@ -128,17 +131,19 @@ def with_folds(subjects, device):
 
 
 def main():
-    cases = prepare(diaries.as_panel(diaries.paper_cohort()), TARGET, "lstm", {}).table.cases
-    print(f"{len(cases):,} entries; the longest subject has {np.diff(cases.inputs.starts).max()}.")
-    table(row for device in DEVICES for row in epochs(cases, device))
+    entries = prepare(diaries.as_panel(diaries.paper_cohort()), TARGET, "lstm", {}).table.entries
+    print(
+        f"{len(entries):,} entries; the longest subject has {np.diff(entries.inputs.starts).max()}."
+    )
+    table(row for device in DEVICES for row in epochs(entries, device))
     table(in_new_process(with_folds, *each) for each in product((60, 600, 5970), DEVICES))
-    sets = {"made-up cohort": cases}
+    sets = {"made-up cohort": entries}
     for title, path, read, target in (
         ("SoccerMon", diaries.SOCCER, diaries.soccer, Target("readiness", "7")),
         ("COVID diary", diaries.COVID, diaries.covid, Target("Q3", "2")),
     ):
         if present(path):
-            sets[title] = prepare(diaries.as_panel(read()), target, "lstm", {}).table.cases
+            sets[title] = prepare(diaries.as_panel(read()), target, "lstm", {}).table.entries
     table(
         {"Seconds an epoch": title}
         | {way: our_epoch(each, padding=way, device="cpu")[0] for way in PADDINGS}

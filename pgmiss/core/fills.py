@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -73,13 +73,9 @@ class Forecasts:
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """Of an outcome, for some of a panel's rows. NaN where a figure does not apply."""
+    """Of an outcome, for some of a panel's rows. The outcome's family defines the columns."""
 
     rows: Ints
-    levels: tuple[str, ...]  # empty for a number; "0" and "1" for a yes or no
-    value: Floats  # the number, or a position in `levels`
-    probabilities: Floats  # (rows, levels)
-    lower: Floats
-    upper: Floats
     trained_on: Mask
-    stated_level: str | None = None  # of two, the one whose chance is shown
+    expected: Floats  # (rows, 1) for a number; for classes, (rows, classes) of probabilities
+    columns: dict[str, Any]  # of the predictions' table, by name; NaN is NULL

@@ -1,13 +1,11 @@
 """A model's results, as rows of the tables that hold them."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgmiss.core.fills import Fills, Forecasts, Predictions
 from pgmiss.core.panel import Floats, Variable
@@ -59,25 +57,7 @@ def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa
     owners = snapshot.panel.subject_of_row[made.rows]
     columns = _keys(snapshot, made.rows, model_id)
     columns |= {"trained_on": made.trained_on, "latest": np.diff(owners, append=-1) != 0}
-    if not made.levels:
-        ends = {"value": made.value, "lower": made.lower, "upper": made.upper}
-        return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in ends.items()})
-    outcome = snapshot.layout.dataset.target
-    assert outcome
-    in_words, chances = outcome.value_type == "text", made.probabilities.astype("f4")
-    columns["value_text" if in_words else "value"] = pa.array(made.levels).take(
-        made.value.astype(int)
-    )
-    stated = made.stated_level
-    columns["probability"] = chances[:, made.levels.index(stated)] if stated else chances.max(1)
-    if made.levels == ("0", "1") and not in_words:
-        return pa.table(columns)
-    pairs = (
-        pc.binary_join_element_wise(json.dumps(level), pa.array(each).cast(pa.string()), ":")
-        for level, each in zip(made.levels, chances.T, strict=True)
-    )
-    listed = pc.binary_join_element_wise("{", pc.binary_join_element_wise(*pairs, ","), "}", "")
-    return pa.table(columns | {"probabilities": listed})
+    return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in made.columns.items()})
 
 
 def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pgmiss.core.panel import Floats, Mask, Panel
+from pgmiss.core.panel import Floats, Ints, Mask, Panel
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,17 @@ def number_metrics(errors: Floats, weights: Floats | None = None) -> dict[str, f
     """The mean absolute error and the root mean squared error."""
     absolute, squared = (np.average(each, weights=weights) for each in (np.abs(errors), errors**2))
     return {"mae": float(absolute), "rmse": float(np.sqrt(squared))}
+
+
+def dense_ranks(scores: Floats) -> Ints:
+    """Whole numbers from 0, in the order of the scores. Ties share one."""
+    return np.unique(scores, return_inverse=True)[1]
+
+
+def auroc(ranks: Ints, positive: Floats, weights: Floats | float = 1) -> float:
+    """The area under the ROC curve, from `dense_ranks` and labels of 1 or 0. A tie counts half."""
+    yes, no = np.bincount(ranks, positive * weights), np.bincount(ranks, (1 - positive) * weights)
+    return float(yes @ (np.cumsum(no) - no / 2) / (yes.sum() * no.sum()))
 
 
 def convex_weights(errors: Floats) -> Floats:

@@ -7,15 +7,15 @@ from dataclasses import asdict, dataclass
 import numpy as np
 import pandas as pd
 
-from pgmiss.core.panel import Floats, Ints, Panel
-from pgmiss.evaluation import outcomes
+from pgmiss.core.panel import Floats, Panel
 from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import score
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
-from pgmiss.prediction.cases import Cases
-from pgmiss.prediction.target import Coding, Target
+from pgmiss.prediction import families, splits
+from pgmiss.prediction.entries import Entries
+from pgmiss.prediction.target import Target
 
 _MOST_ROWS, _FEWEST_OUTCOMES, _RESAMPLES = 50_000, 30, 200
 
@@ -28,10 +28,7 @@ class Signal:
     value: float
     lower: float
     upper: float
-
-    @property
-    def predicts(self) -> bool:
-        return self.lower > (0.5 if self.metric == "AUROC" else 0)
+    predicts: bool  # the whole interval is better than chance
 
 
 @dataclass(frozen=True)
@@ -79,44 +76,30 @@ def missingness_signal(panel: Panel, target: Target, seed: int) -> Signal | None
     from sklearn.linear_model import RidgeCV
 
     random = np.random.default_rng(seed)
-    panel = panel.sample(_MOST_ROWS * (1 if target.until is None else 5), random)
-    cases = Cases.of(panel, target, Coding.of(target, panel))
-    labelled = ~np.isnan(cases.labels) & cases.is_judged
-    labels, owners = cases.labels[labelled], cases.inputs.subject_of_row[labelled]
-    if len(labels) < _FEWEST_OUTCOMES or not np.ptp(labels) or len(set(owners)) < outcomes.FOLDS:
+    panel = panel.sample(_MOST_ROWS * (5 if target.per_subject else 1), random)
+    entries = Entries.of(panel, family := families.infer(target, panel))
+    scored = entries.labelled & entries.is_scored
+    labels, subjects = entries.labels[scored], entries.inputs.subject_of_row[scored]
+    if len(labels) < _FEWEST_OUTCOMES or not np.ptp(labels) or len(set(subjects)) < splits.FOLDS:
         return None
-    waits = np.log1p(
-        np.nan_to_num([cases.missingness.since_entry, cases.missingness.skipped_periods])
-    )
-    now = pd.DataFrame(np.vstack([cases.inputs.missing, waits]).T)
-    subjects = now.groupby(cases.inputs.subject_of_row)
-    x = np.hstack([now, subjects.cumsum().div(subjects.cumcount() + 1, axis=0)])[labelled]
-    x = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 0.05)
-    classes = np.unique(labels) if cases.coding.classes else None
-    y = labels[:, None] if classes is None else 1.0 * (labels[:, None] == classes)
-    fold, guesses = outcomes.folds(cases.inputs, labelled, cases.labels, random)[labelled], 0 * y
-    for k in range(outcomes.FOLDS):
+    x, y = _missingness_features(entries)[scored], family.observed(labels)
+    x, y = (x - x.mean(axis=0)) / np.maximum(x.std(axis=0), 0.05), y[:, np.ptp(y, axis=0) > 0]
+    fold, scores = splits.folds(entries, scored, random)[scored], np.zeros(y.shape)
+    for k in range(splits.FOLDS):
         ridge = RidgeCV(np.logspace(1, 5, 5)).fit(x[fold != k], y[fold != k])
-        # Without the fold's own intercept, which says the opposite of the fold that it lacks.
-        guesses[fold == k] = x[fold == k] @ ridge.coef_.reshape(y.shape[1], -1).T
-    return _signal(guesses, y, owners, classes is not None, random)
-
-
-def _signal(
-    guesses: Floats, truth: Floats, owners: Ints, classes: bool, random: np.random.Generator
-) -> Signal:
-    ranks = [np.unique(each, return_inverse=True)[1] for each in guesses.T]
-
-    def measure(weights: Floats) -> float:
-        if classes:
-            areas = [outcomes.auroc(r, yes, weights) for r, yes in zip(ranks, truth.T, strict=True)]
-            return float(np.mean(areas))
-        (a, both), (_, b) = np.cov(guesses[:, 0], truth[:, 0], aweights=weights)
-        return float(both / np.sqrt(a * b)) if a else 0
-
+        # Without the intercept, which is negatively correlated with the held-out fold's mean.
+        scores[fold == k] = x[fold == k] @ ridge.coef_.reshape(y.shape[1], -1).T
     # The Bayesian bootstrap, by subject.
-    values = [measure(random.exponential(size=owners.max() + 1)[owners]) for _ in range(_RESAMPLES)]
-    lower, upper = np.quantile(values, [0.025, 0.975]).tolist()
-    return Signal(
-        "AUROC" if classes else "correlation", measure(np.ones(len(owners))), lower, upper
-    )
+    weights = (random.exponential(size=subjects.max() + 1)[subjects] for _ in range(_RESAMPLES))
+    lower, upper = np.quantile(family.associations(scores, y, weights), [0.025, 0.975]).tolist()
+    [value] = family.associations(scores, y, [np.ones(len(y))]).tolist()
+    metric, chance = family.association
+    return Signal(metric, value, lower, upper, lower > chance)
+
+
+def _missingness_features(entries: Entries) -> Floats:
+    """(entries, features): missing indicators and log waits, then their running means."""
+    waits = [entries.missingness[name] for name in ("time_since_entry", "skipped_periods")]
+    now = pd.DataFrame(np.vstack([entries.inputs.missing, np.log1p(np.nan_to_num(waits))]).T)
+    subjects = now.groupby(entries.inputs.subject_of_row)
+    return np.hstack([now, subjects.cumsum().div(subjects.cumcount() + 1, axis=0)])

@@ -13,8 +13,8 @@ from pgmiss.errors import InputError
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.prediction import predictors
-from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.target import Target
+from pgmiss.prediction.training_set import TrainingSet, prepare
 from pgmiss.settings import defaults
 
 
@@ -51,15 +51,13 @@ class TrainConfig:
         predictors.check(*config.predictor)
         return config
 
-    def training_set(self, data: Snapshot) -> predictor_training.TrainingSet | None:
+    def training_set(self, data: Snapshot) -> TrainingSet | None:
         """None with no outcome."""
         outcome, target = data.layout.dataset.target, target_of(data.layout.dataset)
         if outcome is None or target is None:
             return None
         seed, confirmed = self.imputer[1].seed, outcome.confirm
-        return predictor_training.prepare(
-            data.with_outcome, target, *self.predictor, seed, confirmed
-        )
+        return prepare(data.with_outcome, target, *self.predictor, seed, confirmed)
 
 
 def target_of(dataset: AttachedDataset) -> Target | None:

@@ -53,8 +53,8 @@ class Models:
         if model.sampler:
             fills = replace(fills, draws=model.sampler.draw(rows.with_outcome, fills))
         if self.predictor:
-            made = self.predictor.predict(rows.with_outcome)
-            fills = replace(fills, predictions=replace(made, stated_level=stated_level))
+            made = self.predictor.predict(rows.with_outcome, stated_level)
+            fills = replace(fills, predictions=made)
         return fills
 
 

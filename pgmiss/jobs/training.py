@@ -22,6 +22,7 @@ from pgmiss.jobs.filling import Models, Tally
 from pgmiss.jobs.lease import Lease
 from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.model import OutcomeModel
+from pgmiss.prediction.training_set import TrainingSet
 
 Stored = TypeVar("Stored", Model, OutcomeModel)
 
@@ -154,9 +155,7 @@ class Training:
             baseline.model, baseline.scores, Verdict(True, reason), in_place_of=lost.model
         )
 
-    def _fit_predictor(
-        self, training_set: predictor_training.TrainingSet
-    ) -> tuple[int | None, bytes]:
+    def _fit_predictor(self, training_set: TrainingSet) -> tuple[int | None, bytes]:
         """With none, the new one has lost to the baseline and there is no other."""
         self._lease.stage("Learning the outcome")
         incumbent = self._predictor.model

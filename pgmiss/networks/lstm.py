@@ -6,29 +6,35 @@ CUDA graph can capture. The state carries over between batches, and gradients st
 (truncated backpropagation through time).
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import gcd
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, embedding
 
-from pgmiss.core.panel import Floats, Ints, Mask
+from pgmiss.core.panel import Floats, Ints, Mask, Singles
 from pgmiss.core.storage import Arrays
 from pgmiss.kernels.lstm import BEGINS, CONTINUES, MASKED
 from pgmiss.networks.lstm_layers import SIZES, UNITS, layerwise, linear, wavefront
 from pgmiss.networks.training import Trainer, Weights, tensor, uniform
+
+Inputs = Floats | Singles  # (rows, features)
 
 DROPOUT, RECURRENT_DROPOUT = 0.5, 0.4
 _STEPS, _LANES = 24, 64
 _RATE = 0.01
 _MASK_SETS = 17
 _STEPS_AT_ONCE = 128
+# By a family's objective: from scores (steps, outputs, lanes) and labels (steps, lanes) to losses.
+LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "l2": lambda scores, y: (scores[:, 0] - y).square(),
+    "binary": lambda scores, y: binary_cross_entropy_with_logits(scores[:, 0], y, reduction="none"),
+    "multiclass": lambda scores, y: cross_entropy(scores, y.long(), reduction="none"),
+}
 
 
 @dataclass(frozen=True)
@@ -46,9 +52,8 @@ class Sequences:
         marks = np.where(self.rows < 0, MASKED, CONTINUES).astype(np.uint8)
         # A subject's first step may be masked. The state is cleared at its first row.
         real = np.flatnonzero(self.rows >= 0)
-        marks[
-            real[np.searchsorted(real, np.append(self.starts[:-1], firsts)).clip(max=len(real) - 1)]
-        ] = BEGINS
+        begins = np.searchsorted(real, np.append(self.starts[:-1], firsts))
+        marks[real[begins.clip(max=len(real) - 1)]] = BEGINS
         at = firsts + np.arange(steps)[:, None]
         at[at >= np.append(firsts[1:], len(self.rows))] = -1
         rows, marks = np.append(self.rows, -1)[at], np.append(marks, np.uint8(MASKED))[at]
@@ -101,17 +106,12 @@ class TrainingData:
     """Inputs (rows, features), with a label and a weight for each row, on one device."""
 
     def __init__(
-        self,
-        inputs: NDArray[Any],
-        labels: Floats,
-        weight: Floats,
-        classes: int,
-        device: torch.device,
+        self, inputs: Inputs, labels: Floats, weight: Floats, objective: str, device: torch.device
     ) -> None:
         # Masked steps read an extra row of zeros at the end.
         self._inputs = tensor(np.vstack([inputs, np.zeros_like(inputs[:1])]), device)
         self._labels = tensor(np.append(np.nan_to_num(labels), 0), device)
-        self._weight, self._classes = np.append(weight, 0), classes
+        self._weight, self._losses = np.append(weight, 0), LOSSES[objective]
 
     def trainer(
         self, sequences: Sequences, counted: Mask, bias: Floats, random: np.random.Generator
@@ -142,23 +142,15 @@ class TrainingData:
     def _loss(self, weights: Weights, batch: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         rows, marks, weight, *keep = batch
         if keep:
-            inputs = functional.embedding(rows, self._inputs)
+            inputs = embedding(rows, self._inputs)
             scores = outputs(weights, inputs, marks, self._state, keep[0])
         else:
             scores = _run(weights, self._inputs, rows, marks)
-        labels = self._labels[rows]
-        if self._classes > 2:
-            losses = functional.cross_entropy(scores, labels.long(), reduction="none")
-        elif self._classes:
-            losses = functional.binary_cross_entropy_with_logits(
-                scores[:, 0], labels, reduction="none"
-            )
-        else:
-            losses = (scores[:, 0] - labels).square()
+        losses = self._losses(scores, self._labels[rows])
         return (losses * weight).sum()[None], weight.sum()[None]
 
 
-def predict(weights: Arrays, inputs: NDArray[Any], sequences: Sequences) -> Floats:
+def predict(weights: Arrays, inputs: Inputs, sequences: Sequences) -> Floats:
     """(rows, outputs), with NaN for a row that is not in `sequences`.
 
     It runs in double precision, so that a row's result does not depend on its lane.

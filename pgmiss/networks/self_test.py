@@ -66,7 +66,7 @@ def of_grus(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]
 def of_lstm(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
     random, counted = np.random.default_rng(0), np.ones(_ROWS, bool)
     inputs, labels = random.normal(size=(_ROWS, 3)), random.random(_ROWS).round()
-    data = lstm.TrainingData(inputs, labels, np.ones(_ROWS), 2, device)
+    data = lstm.TrainingData(inputs, labels, np.ones(_ROWS), "binary", device)
     masked = random.random(_ROWS) < 0.1
     sequences = lstm.Sequences(np.where(masked, -1, np.arange(_ROWS)), np.arange(0, _ROWS + 1, 16))
     trainer, _ = data.trainer(sequences, counted, np.zeros(1), random)

@@ -7,10 +7,11 @@ import pandas as pd
 import pytest
 
 from pgmiss.core.panel import Panel, Variable
-from pgmiss.evaluation.outcome_comparison import Guesses
 from pgmiss.prediction.model import OutcomeModel
+from pgmiss.prediction.scoring import HeldOut
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare, train
+from pgmiss.prediction.training import train
+from pgmiss.prediction.training_set import prepare
 from tests.support.data import KEYS
 
 NUMBER, YES_OR_NO = Target("y"), Target("y", "80")
@@ -51,7 +52,7 @@ def test_skill_and_its_error_match_their_twins():
     owners = np.arange(600) // 3
     truth = random.normal(size=200)[owners] + random.normal(size=600) / 2
     values = truth / 2 + random.normal(size=200)[owners] / 2
-    guesses = Guesses(truth[:, None], values[:, None], np.ones(600), owners, np.arange(600))
+    guesses = HeldOut(truth[:, None], values[:, None], np.ones(600), owners, np.arange(600))
 
     def explained(rows):
         return 1 - np.mean((values - truth)[rows] ** 2) / truth[rows].var()
@@ -90,7 +91,7 @@ def test_mended_rows_another_unit_and_new_rules_are_learned():
 def test_the_published_predictor_itself_is_run_on_new_outcomes():
     published, now = fitted(visits(150), NUMBER), visits(160)
     published.model.learned["shift"] += 1
-    error = np.mean((published.model.predict(now).value - now.values[1])[OLD:] ** 2)
+    error = np.mean((published.model.predict(now).columns["value"] - now.values[1])[OLD:] ** 2)
     assert f"against {error:.3g}, on 40 outcomes" in fitted(now, NUMBER, published).verdict.reason
 
 

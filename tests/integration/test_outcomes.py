@@ -45,11 +45,11 @@ def stays():
     return rows, pd.DataFrame({"id": np.arange(120), "died": died, "days_survived": 9 - 8 * died})
 
 
-def model_s_cases(db):
+def model_s_entries(db):
     with db.server.transaction(snapshot=True) as cursor:
         dataset = catalog.attached(cursor, "d")
         data = snapshot.read(cursor, plan.make(cursor, dataset, True).layout)
-        return TrainConfig.read(cursor, dataset, {}).training_set(data).table.cases
+        return TrainConfig.read(cursor, dataset, {}).training_set(data).table.entries
 
 
 @pytest.mark.parametrize("step", [None, "1 day"])
@@ -64,22 +64,21 @@ def test_the_model_sees_the_features_that_sql_shows(db, surveys, step):
         variables={name: {"refused_codes": [5]} for name in surveys.columns[2:]},
         skip_if={"fatigue": "in_pain = 1"},
     )
-    cases = model_s_cases(db)
-    shown = dataset.missingness().iloc[cases.rows].astype({"skipped_periods": float})
+    entries = model_s_entries(db)
+    shown = dataset.missingness().iloc[entries.rows].astype({"skipped_periods": float})
     shown["time_since_entry"] /= pd.Timedelta(days=1)
-    for name, ours in zip(
-        ("missing_count", "missing_share", "time_since_entry", "skipped_periods"),
-        vars(cases.missingness).values(),
-        strict=True,
-    ):
+    assert len(entries.missingness) == 4
+    for name, ours in entries.missingness.items():
         assert_array_equal(shown[name], ours)
     assert_array_equal(
-        shown[[f"{each.name}_missing" for each in cases.inputs.variables]].T, cases.inputs.missing
+        shown[[f"{each.name}_missing" for each in entries.inputs.variables]].T,
+        entries.inputs.missing,
     )
     assert_allclose(
-        shown["lagged_outcome"], cases.latest[0] * cases.coding.scale + cases.coding.centre
+        shown["lagged_outcome"],
+        entries.lagged(1)[0][0] * entries.family.scale + entries.family.centre,
     )
-    assert cases.inputs.skipped.any()
+    assert entries.inputs.skipped.any()
 
 
 @pytest.mark.parametrize(
@@ -98,8 +97,8 @@ def test_the_model_learns_the_outcome_that_sql_shows(db, surveys, settings, jitt
         np.random.default_rng(0).integers(0, jitter + 1, len(surveys)), "h"
     )
     dataset = db.load("d", surveys, **KEYS, **GOOD, **settings)
-    cases = model_s_cases(db)
-    assert_array_equal(dataset.predicted()["observed"].iloc[cases.rows], cases.labels)
+    entries = model_s_entries(db)
+    assert_array_equal(dataset.predicted()["observed"].iloc[entries.rows], entries.labels)
 
 
 def test_a_horizon_takes_the_nearest_answer(db):
@@ -255,8 +254,8 @@ def test_a_threshold_in_words(db, surveys, ordered, expected):
     dataset = db.load("d", surveys, **KEYS, outcome="condition", threshold="mid")
     truth = surveys["condition"].isin(expected).astype(float).mask(surveys["condition"].isna())
     assert_array_equal(dataset.predicted()["observed"], truth)
-    cases = model_s_cases(db)
-    assert_array_equal(cases.labels, truth[cases.rows])
+    entries = model_s_entries(db)
+    assert_array_equal(entries.labels, truth[entries.rows])
 
 
 @pytest.mark.parametrize("way", ["file", "table", "column", "readings"])

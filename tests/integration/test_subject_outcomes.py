@@ -17,7 +17,8 @@ from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.jobs import assessment
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare, train
+from pgmiss.prediction.training import train
+from pgmiss.prediction.training_set import prepare
 from tests.support.data import KEYS
 
 QUICK = {"method": "last", "predictor": "last"}
@@ -58,7 +59,7 @@ def test_a_risk_is_right_at_each_visit_and_a_score_holds_in_use(name, signal):
     options = {"epochs": 10} if name in ("auto", "lstm") else {}
     trained = train(prepare(cohort(600, signal), UNTIL, name, options))
     new = cohort(3000, signal, seed=1)
-    risk, died = trained.model.predict(new).probabilities[:, 1], new.values[1]
+    risk, died = trained.model.predict(new).expected[:, 1], new.values[1]
     assert_allclose(by_visit(new, risk), by_visit(new, died), atol=0.05)
     at = new.time == trained.model.summary()["scored_at"]
     in_use = np.mean(np.sign(risk[at & (died == 1), None] - risk[at & (died == 0)]) + 1) / 2
@@ -70,20 +71,24 @@ def test_levels_and_numbers_are_right_at_each_visit():
     levels = Variable("y", "categorical", ("2", "3", "4"))
     model = train(prepare(cohort(600, 1, levels), UNTIL, "logistic", {})).model
     new = cohort(3000, 1, levels, seed=1)
-    for level, chances in enumerate(model.predict(new).probabilities.T):
+    for level, chances in enumerate(model.predict(new).expected.T):
         assert_allclose(by_visit(new, chances), by_visit(new, new.values[1] == level), atol=0.05)
     model = train(prepare(cohort(600, 1, Variable("y")), UNTIL, "boosted", {})).model
     new = cohort(3000, 1, Variable("y"), seed=1)
     made, truth = OutcomeModel.from_bytes(model.to_bytes()).predict(new), new.values[1]
-    assert_allclose(by_visit(new, made.value), by_visit(new, truth), atol=0.25)
-    assert_allclose(by_visit(new, (made.lower < truth) & (truth < made.upper)), 0.9, atol=0.04)
+    assert_allclose(by_visit(new, made.columns["value"]), by_visit(new, truth), atol=0.25)
+    assert_allclose(
+        by_visit(new, (made.columns["lower"] < truth) & (truth < made.columns["upper"])),
+        0.9,
+        atol=0.04,
+    )
 
 
 def test_a_risk_is_the_same_whether_or_not_more_rows_come():
     model = train(prepare(panel := cohort(100, 2), UNTIL, "logistic", {})).model
     early = np.flatnonzero(panel.time < 3)
     assert_array_equal(
-        model.predict(panel.take(early)).probabilities, model.predict(panel).probabilities[early]
+        model.predict(panel.take(early)).expected, model.predict(panel).expected[early]
     )
 
 

@@ -3,7 +3,8 @@
 import pgmiss
 from pgmiss.api.frames import Roles
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare, train
+from pgmiss.prediction.training import train
+from pgmiss.prediction.training_set import prepare
 
 GOOD = Target("condition", "6", dated=True)
 

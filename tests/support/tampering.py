@@ -14,6 +14,7 @@ from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.inference.draws import MultipleImputer
 from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.target import Target
+from pgmiss.prediction.training_set import prepare
 from pgmiss.settings import defaults
 
 
@@ -34,7 +35,7 @@ def models(panel, everything):
             model.sampler = MultipleImputer.fit(panel, 2, {}, 0, None)
         yield name, model
     for name in defaults.PREDICTORS[1:] if everything else ():
-        training_set = predictor_training.prepare(panel, Target("bmi", ahead=True), name, {})
+        training_set = prepare(panel, Target("bmi", ahead=True), name, {})
         yield name, predictor_training.train(training_set).model
 
 

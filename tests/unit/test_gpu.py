@@ -26,7 +26,7 @@ from pgmiss.networks import gpu, lstm, self_test
 from pgmiss.networks.lstm_layers import UNITS, layerwise, wavefront
 from pgmiss.networks.training import Trainer
 from pgmiss.prediction.predictors.lstm import Lstm
-from pgmiss.prediction.training import prepare
+from pgmiss.prediction.training_set import prepare
 from tests.support.data import KEYS, panel_of
 from tests.support.environment import PGMISS
 from tests.support.gru import GRU, diary, error, some, trained
@@ -148,7 +148,7 @@ def test_the_lstm_starts_afresh_too_and_its_later_nets_stay_on_the_cpu(stand_in,
         return model.state
 
     table = prepare(surveys(10), GOOD, "lstm", {}).table
-    labelled = ~np.isnan(table.cases.labels)
+    labelled = table.entries.labelled
     # The first two calls are the trial's.
     expected, whole, calls = state(), Trainer.advance, itertools.count()
     stand_in(SOUND)

@@ -9,15 +9,18 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
 
 import pgmiss
-from pgmiss.evaluation import outcomes
+from pgmiss.core.panel import Panel, Variable
 from pgmiss.kernels import history
 from pgmiss.kernels.lstm import BEGINS, MASKED
 from pgmiss.networks.lstm_layers import Layer
+from pgmiss.prediction import families, splits
+from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.predictors import tabular
 from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.target import Target
-from pgmiss.prediction.training import prepare, train
+from pgmiss.prediction.training import train
+from pgmiss.prediction.training_set import prepare
 from pgmiss.settings import defaults
 from tests.support.predictors import GOOD, area, as_panel, fitted, surveys
 
@@ -176,17 +179,17 @@ def test_recurrent_dropout_drops_the_update_and_never_the_memory():
 
 @pytest.mark.parametrize("padding", ["minimal", "partial", "complete"])
 def test_batches_hold_each_row_once_and_in_order(padding):
-    cases = prepare(surveys(30), GOOD, "lstm", {}).table.cases
-    model, everything = Lstm(0, padding=padding), np.ones(len(cases), bool)
-    model.fit_inputs(cases, everything)
-    stream = model.stream(cases, everything, np.random.default_rng(0))
+    entries = prepare(surveys(30), GOOD, "lstm", {}).table.entries
+    model, everything = Lstm(0, padding=padding), np.ones(len(entries), bool)
+    model.fit_inputs(entries, everything)
+    stream = model.sequences(entries, everything, np.random.default_rng(0))
     rows, marks = (each.flatten(0, 1).T.flatten().numpy() for each in stream.batches())
-    assert sorted(rows[rows >= 0]) == list(range(len(cases)))
+    assert sorted(rows[rows >= 0]) == list(range(len(entries)))
     assert (np.diff(rows[rows >= 0])[marks[rows >= 0][1:] != BEGINS] == 1).all()
-    assert (marks[np.isin(rows, cases.inputs.starts[:-1])] == BEGINS).all()
-    time, starts = cases.inputs.time, cases.inputs.starts
+    assert (marks[np.isin(rows, entries.inputs.starts[:-1])] == BEGINS).all()
+    time, starts = entries.inputs.time, entries.inputs.starts
     spans = {
-        "minimal": len(cases),
+        "minimal": len(entries),
         "partial": (time[starts[1:] - 1] - time[starts[:-1]] + 1).sum(),
         "complete": 30 * (np.ptp(time) + 1),
     }
@@ -196,15 +199,15 @@ def test_batches_hold_each_row_once_and_in_order(padding):
 def test_the_lstm_s_inputs_are_the_paper_s():
     frame = pgmiss.make_surveys(30, 4, entries=20)
     frame["rare"] = np.where(np.arange(len(frame)) % 30 == 0, 1.5, np.nan)
-    cases = prepare(as_panel(frame), GOOD, "lstm", {}).table.cases
-    (model := Lstm(0)).fit_inputs(cases, np.ones(len(cases), bool))
-    frame = frame.set_index("athlete").loc[cases.inputs.subjects.astype(int)]
+    entries = prepare(as_panel(frame), GOOD, "lstm", {}).table.entries
+    (model := Lstm(0)).fit_inputs(entries, np.ones(len(entries), bool))
+    frame = frame.set_index("athlete").loc[entries.inputs.subjects.astype(int)]
     lagged = frame["condition"].groupby("athlete").shift()
     lines = [frame[name] for name in ("sleep_quality", "fatigue", "mood")] + [
         frame.iloc[:, 2:].isna().sum(axis=1),
         lagged,
     ]
-    inputs = model.inputs(cases)
+    inputs = model.inputs(entries)
     assert_allclose(
         inputs[:, [0, 1, 2, 4, 5]].T,
         [((x - x.mean()) / x.std(ddof=0)).fillna(0) for x in lines],
@@ -218,17 +221,17 @@ def test_the_lstm_s_inputs_are_the_paper_s():
 def test_nothing_is_fitted_on_other_subjects(name):
     options = {"missingness": "fcs", "imputations": 1, "epochs": 1}
     table, states = prepare(surveys(), GOOD, name, options if name == "lstm" else {}).table, []
-    owners = table.cases.inputs.subject_of_row
+    owners = table.entries.inputs.subject_of_row
     for shift in (0, 100):
-        inputs = table.cases.inputs
+        inputs = table.entries.inputs
         values = inputs.values + shift * np.outer(np.array(inputs.level_counts) == 0, owners >= 50)
-        cases = replace(
-            table.cases,
+        entries = replace(
+            table.entries,
             inputs=inputs.with_values(values),
-            labels=np.where(owners >= 50, shift > 0, table.cases.labels),
+            labels=np.where(owners >= 50, shift > 0, table.entries.labels),
         )
         model = pgmiss.predictors.create(name, 0, options)
-        model.fit(replace(table, cases=cases), owners < 40, (owners >= 40) & (owners < 50))
+        model.fit(replace(table, entries=entries), owners < 40, (owners >= 40) & (owners < 50))
         states.append(model.state)
     for key, value in states[0].items():
         assert_array_equal(value, states[1][key])
@@ -247,14 +250,14 @@ def test_a_saved_model_reads_no_later_row_and_no_other_subject(name, options, ta
     whole, first = model.predict(panel), panel.starts[panel.subject_of_row]
     some = np.flatnonzero((np.arange(len(panel)) - first < 6) & (panel.subject_of_row % 2 == 0))
     assert_array_equal(
-        OutcomeModel.from_bytes(model.to_bytes()).predict(panel.take(some)).probabilities,
-        whole.probabilities[some],
+        OutcomeModel.from_bytes(model.to_bytes()).predict(panel.take(some)).expected,
+        whole.expected[some],
     )
     if not target.ahead:
         values = panel.values.copy()
         values[0, panel.starts[1:] - 1] = np.resize([np.nan, 1, 10], 20)
         changed = model.predict(panel.with_values(values))
-        assert_array_equal(changed.probabilities, whole.probabilities[changed.rows])
+        assert_array_equal(changed.expected, whole.expected[changed.rows])
 
 
 def test_each_beats_the_last_answer_and_the_blend_is_calibrated():
@@ -263,7 +266,7 @@ def test_each_beats_the_last_answer_and_the_blend_is_calibrated():
         assert area(trained, name) > area(trained, "last") + 0.05
         assert area(trained, name, "forward in time") > area(trained, "last", "forward in time")
     fresh = surveys(600, seed=1)
-    chance, truth = trained.model.predict(fresh).probabilities[:, 1], fresh.values[0] >= 6
+    chance, truth = trained.model.predict(fresh).expected[:, 1], fresh.values[0] >= 6
     for band in np.array_split(np.argsort(chance), 5):
         assert abs(chance[band].mean() - truth[band].mean()) < 0.05
 
@@ -291,14 +294,17 @@ def test_few_subjects_and_few_rows(subjects, rows, target):
     )
     trained = train(prepare(as_panel(frame), target, "auto", {"epochs": 1}))
     made = trained.model.predict(as_panel(frame))
-    assert np.isfinite(made.value).all()
-    assert np.isfinite(made.probabilities).all()
+    assert len(made.columns["value"]) == len(made.rows) > 0
+    assert np.isfinite(made.expected).all()
     assert any(each.validation == "unseen subjects" for each in trained.scores) == (subjects >= 5)
 
 
 def test_forward_in_time_learns_no_outcome_from_the_tested_time():
-    time = np.arange(100.0)
-    learned, tested = outcomes.forward(time, time + 7, np.ones(100, bool))
+    time = np.arange(107.0)
+    variables, ids = (Variable("x"), Variable("y")), np.array(["a"], object)
+    panel = Panel(variables, np.array([time, time]), time, np.array([0, 107]), ids)
+    family = families.infer(Target("y", ahead=True, horizon=7), panel)
+    learned, tested = splits.temporal(Entries.of(panel, family))
     assert (time[learned].max() + 7, time[tested].min()) == (79, 80)
 
 
@@ -306,7 +312,9 @@ def test_the_l1_path_matches_scikit_learn():
     random = np.random.default_rng(0)
     x = np.column_stack([np.ones(500), random.normal(size=(500, 8))]).astype(np.float32)
     y = 1.0 * (x[:, 1] - x[:, 2] + random.logistic(size=500) > 0.5)
-    ours = tabular.lasso_path(x, y, np.ones(500), 2, np.log([y.mean() / (1 - y.mean())]))[:, 1, 0]
+    family = families.create(Target("y"), "01", ordered=False, centre=0, scale=1)
+    null = np.log([y.mean() / (1 - y.mean())])
+    ours = tabular.lasso_path(family, tabular.Sample(x, y, np.ones(500)), null)[:, 1, 0]
     penalty = 0.3 * np.abs(x.T @ (y - y.mean())).max()
     theirs = LogisticRegression(
         l1_ratio=1, C=1 / penalty, solver="saga", tol=1e-8, max_iter=9999

@@ -1,4 +1,4 @@
-"""What every predictor provides, and the one that the others are scored beside."""
+"""The interface of a predictor, and the baseline that the others are scored beside."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -8,8 +8,7 @@ import numpy as np
 
 from pgmiss.core.panel import Floats, Mask
 from pgmiss.core.storage import Arrays
-from pgmiss.prediction.cases import Cases
-from pgmiss.prediction.history import Table
+from pgmiss.prediction.features import FeatureTable
 
 
 @dataclass
@@ -25,12 +24,12 @@ class Predictor(ABC):
     state: Arrays = field(default_factory=dict, init=False, repr=False)
 
     @abstractmethod
-    def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        """Learn from the labels of the `training` cases, and stop or tune by the others'."""
+    def fit(self, table: FeatureTable, training: Mask, validation: Mask) -> None:
+        """Learn from the `training` entries, and stop early or tune on the `validation` ones."""
 
     @abstractmethod
-    def predict(self, table: Table, wanted: Mask) -> Floats:
-        """(rows, outputs) for the `wanted` cases that the table has: logits, or a z-score."""
+    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
+        """(rows, outputs): the family's scores for the `wanted` entries that the table has."""
 
     def summary(self) -> dict[str, Any]:
         """How the fit went, to show to users."""
@@ -38,27 +37,19 @@ class Predictor(ABC):
 
 
 class Last(Predictor):
-    """The last answer. Before the first, and for a subject's one outcome, the average."""
+    """The last observed outcome. Before the first, and for a per-subject outcome, the average."""
 
     name: ClassVar[str] = "last"
 
-    def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        """Calibration does all the learning."""
+    def fit(self, table: FeatureTable, training: Mask, validation: Mask) -> None:
+        """Nothing to fit: the blend calibrates its scores."""
 
-    def predict(self, table: Table, wanted: Mask) -> Floats:
-        cases, rows = table.cases, table.rows[wanted[table.rows]]
-        if not len(cases.latest):
-            return np.zeros((len(rows), cases.outputs))
-        latest = cases.latest[-cases.outputs :] if cases.outputs > 1 else cases.latest[:1]
-        # Midway between no and yes, for an indicator.
-        return np.nan_to_num(latest[:, rows].T, nan=0.0 if cases.coding.ordered else 0.5)
-
-
-def first_guess(cases: Cases, rows: Mask) -> Floats:
-    """The scores of a predictor that knows only the average of these labels."""
-    labels, classes = cases.labels[rows], len(cases.coding.classes)
-    if not classes:
-        return np.array([labels.mean()])
-    logs = np.log(np.bincount(labels.astype(np.int64), minlength=classes) + 0.5)
-    guess: Floats = np.diff(logs) if classes == 2 else logs - logs.mean()
-    return guess
+    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
+        family, rows = table.entries.family, table.rows[wanted[table.rows]]
+        [last] = table.entries.lagged(1)
+        if not len(last):
+            return np.zeros((len(rows), family.outputs))
+        # A single score is the first feature: the value itself if it is ordered, even under a
+        # threshold. Several are the indicators. An unknown indicator is midway between 0 and 1.
+        last = last[-family.outputs :] if family.outputs > 1 else last[:1]
+        return np.nan_to_num(last[:, rows].T, nan=0.0 if family.ordered else 0.5)

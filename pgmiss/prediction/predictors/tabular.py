@@ -1,14 +1,15 @@
 """Predictors on the table of history and missingness features."""
 
-from typing import Any, ClassVar
+from abc import abstractmethod
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from pgmiss.core.panel import Floats, Mask, Singles
 from pgmiss.core.storage import as_array
-from pgmiss.prediction.blend import chances, losses
-from pgmiss.prediction.history import Table, fit_own, own_features
-from pgmiss.prediction.predictors.base import Predictor, first_guess
+from pgmiss.prediction.families import Family
+from pgmiss.prediction.features import FeatureTable
+from pgmiss.prediction.predictors.base import Predictor
 
 _TREES: dict[str, Any] = {
     "num_leaves": 15,
@@ -18,75 +19,73 @@ _TREES: dict[str, Any] = {
     "extra_trees": True,
     "max_bin": 63,
     "bin_construct_sample_cnt": 10_000,
-    # Folds run side by side instead.
+    # Folds run in parallel instead.
     "num_threads": 1,
     "deterministic": True,
     "force_col_wise": True,
+    "feature_pre_filter": False,
     "verbosity": -1,
 }
-_MOST_TREES, _PATIENCE, _RATE = 2000, 2, 0.05
-# As shares of the least penalty that leaves no feature in.
+_MAX_TREES, _PATIENCE, _RATE = 2000, 2, 0.05
+# As shares of the smallest penalty that sets every coefficient to 0.
 _PENALTIES = np.array([1, 0.3, 0.1, 0.05, 0.025, 0.012, 0.005, 0.002], np.float32)
-_ROUNDS = 200
+_ITERATIONS = 200
 _FEW_ROWS, _ENOUGH_ROWS = 10_000, 30_000
 
 
+class Sample(NamedTuple):
+    x: Singles  # (rows, features), with NaN for what is unknown
+    labels: Floats
+    weights: Floats
+
+
 class Tabular(Predictor):
-    def fit(self, table: Table, training: Mask, validation: Mask) -> None:
-        self.state = fit_own(table, training)
-        own = own_features(table, self.state)
-        picks = [np.flatnonzero(each[table.rows]) for each in (training, validation)]
-        x = [np.vstack([table.features[:, at], own[:, at]]).T for at in picks]
-        y = [table.cases.labels[table.rows[at]] for at in picks]
-        weights = [table.weights[at] for at in picks]
-        base = first_guess(table.cases, training)
-        self._learn(x, y, weights, len(table.cases.coding.classes), base)
+    """A learner that sees each row's features alone."""
 
-    def predict(self, table: Table, wanted: Mask) -> Floats:
-        at, own = wanted[table.rows], own_features(table, self.state)
-        return self._scores(np.vstack([table.features[:, at], own[:, at]]).T)
+    def fit(self, table: FeatureTable, training: Mask, validation: Mask) -> None:
+        def sample(wanted: Mask) -> Sample:
+            at, x = wanted[table.rows], table.features(wanted, self.state)
+            return Sample(x, labels[table.rows[at]], table.weights[at])
 
-    def _learn(
-        self, x: list[Singles], y: list[Floats], weights: list[Floats], classes: int, base: Floats
-    ) -> None:
-        """Each list has the training rows, then the validation rows."""
-        raise NotImplementedError
+        family, labels = table.entries.family, table.entries.labels
+        self.state = table.fit_regression(training)
+        null = family.null_scores(labels[training])
+        self._fit(family, sample(training), sample(validation), null)
 
+    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
+        return self._scores(table.features(wanted, self.state))
+
+    @abstractmethod
+    def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
+        """Add to `state`. `null` has the scores of a model with only an intercept."""
+
+    @abstractmethod
     def _scores(self, x: Singles) -> Floats:
-        raise NotImplementedError
+        """(rows, outputs)"""
 
 
 class Boosted(Tabular):
-    """LightGBM, stopped early."""
+    """Gradient-boosted trees from LightGBM, with early stopping."""
 
     name: ClassVar[str] = "boosted"
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
 
-    def _learn(
-        self, x: list[Singles], y: list[Floats], weights: list[Floats], classes: int, base: Floats
-    ) -> None:
+    def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
         import lightgbm
 
-        settings = _TREES | {"seed": self.seed, "min_data_in_leaf": min(len(y[0]) // 10 + 1, 40)}
-        # Few rows are cheap to learn slowly, and gain most from it.
-        settings["learning_rate"] = np.clip(_RATE * np.sqrt(weights[0].sum() / 10_000), 0.02, 0.15)
-        settings |= {"objective": {0: "l2", 2: "binary"}.get(classes, "multiclass")}
-        settings |= {"num_class": len(base), "feature_pre_filter": False}
-        patience = int(_PATIENCE / settings["learning_rate"])
-        training = lightgbm.Dataset(x[0], y[0], weight=weights[0], params=settings)
-        booster = lightgbm.train(
-            settings,
-            training,
-            _MOST_TREES,
-            [training.create_valid(x[1], y[1], weights[1])],
-            callbacks=[lightgbm.early_stopping(patience, verbose=False, min_delta=1e-5)],
-        )
-        if weights[0].sum() < _FEW_ROWS:
-            # The validation rows are worth learning from too.
-            everything = lightgbm.Dataset(
-                np.vstack(x), np.concatenate(y), weight=np.concatenate(weights)
-            )
-            booster = lightgbm.train(settings, everything, booster.best_iteration * 5 // 4)
+        # Small data gains most from a low learning rate, and can afford one.
+        rate = np.clip(_RATE * np.sqrt(train.weights.sum() / 10_000), 0.02, 0.15)
+        settings = _TREES | {"seed": self.seed, "min_data_in_leaf": min(len(train.x) // 10 + 1, 40)}
+        settings |= {"learning_rate": rate, "objective": family.objective, "num_class": len(null)}
+        data = lightgbm.Dataset(train.x, train.labels, weight=train.weights, params=settings)
+        stop = lightgbm.early_stopping(int(_PATIENCE / rate), verbose=False, min_delta=1e-5)
+        checks = [data.create_valid(*valid)]
+        booster = lightgbm.train(settings, data, _MAX_TREES, checks, callbacks=[stop])
+        if train.weights.sum() < _FEW_ROWS:
+            # Refit with the validation rows, which small data cannot spare.
+            both = Sample._make(np.concatenate([train[at], valid[at]]) for at in range(3))
+            data = lightgbm.Dataset(both.x, both.labels, weight=both.weights)
+            booster = lightgbm.train(settings, data, booster.best_iteration * 5 // 4)
         self.state["trees"] = as_array(booster.model_to_string())
 
     def _scores(self, x: Singles) -> Floats:
@@ -101,59 +100,54 @@ class Logistic(Tabular):
 
     name: ClassVar[str] = "logistic"
 
-    def _learn(
-        self, x: list[Singles], y: list[Floats], weights: list[Floats], classes: int, base: Floats
-    ) -> None:
-        seen = np.maximum((~np.isnan(x[0])).sum(axis=0), 1)
-        centre = np.nansum(x[0], axis=0, dtype=np.float64) / seen
-        spread = np.sqrt(np.nansum((x[0] - centre.astype(np.float32)) ** 2, axis=0) / seen)
+    def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
+        seen = np.maximum((~np.isnan(train.x)).sum(axis=0), 1)
+        centre = np.nansum(train.x, axis=0, dtype=np.float64) / seen
+        spread = np.sqrt(np.nansum((train.x - centre.astype(np.float32)) ** 2, axis=0) / seen)
         self.state |= {"centre": centre, "scale": np.where(spread > 1e-6, spread, np.inf)}
-        some = slice(None, None, len(y[0]) // _ENOUGH_ROWS + 1)
-        path = lasso_path(
-            self._standard(x[0][some], np.float32), y[0][some], weights[0][some], classes, base
-        )
-        scores = np.tensordot(self._standard(x[1], np.float32), path, 1)
-        errors = [weights[1] @ losses(each, y[1], classes) for each in scores.transpose(1, 0, 2)]
-        self.state["slopes"] = path[:, np.argmin(errors)]
+        some = Sample._make(each[:: len(train.x) // _ENOUGH_ROWS + 1] for each in train)
+        path = lasso_path(family, some._replace(x=self._design(some.x, np.float32)), null)
+        scores = np.tensordot(self._design(valid.x, np.float32), path, 1).transpose(1, 0, 2)
+        losses = [valid.weights @ family.loss(each, valid.labels) for each in scores]
+        self.state["slopes"] = path[:, np.argmin(losses)]
 
     def _scores(self, x: Singles) -> Floats:
-        scores: Floats = self._standard(x, np.float64) @ self.state["slopes"]
-        return scores
+        return np.asarray(self._design(x, np.float64) @ self.state["slopes"])
 
-    def _standard(self, x: Singles, kind: type) -> Any:
-        """With a first column of ones. A gap is the mean, and no outlier goes far."""
-        result: Any = np.ones((len(x), x.shape[1] + 1), kind, order="F")
-        np.subtract(x, self.state["centre"].astype(kind), out=result[:, 1:])
-        result[:, 1:] /= self.state["scale"].astype(kind)
+    def _design(self, x: Singles, dtype: type) -> Any:
+        """A column of ones, then `x` as z-scores: 0 where it is unknown, and clipped at 4."""
+        result: Any = np.ones((len(x), x.shape[1] + 1), dtype, order="F")
+        np.subtract(x, self.state["centre"].astype(dtype), out=result[:, 1:])
+        result[:, 1:] /= self.state["scale"].astype(dtype)
         result[np.isnan(result)] = 0
         return result.clip(-4, 4, out=result)
 
 
-def lasso_path(x: Singles, y: Floats, weights: Floats, classes: int, base: Floats) -> Singles:
-    """(features, penalties, outputs), by FISTA. The first feature is 1, and has no penalty.
+def lasso_path(family: Family, sample: Sample, null: Floats) -> Singles:
+    """The coefficients (features, penalties, outputs), by FISTA (Beck and Teboulle, 2009).
 
-    All penalties are solved at once, since reading `x` is what takes the time.
+    The first feature is the intercept, which starts at `null` and has no penalty. All penalties are
+    solved at once, since reading the features is what takes the time.
     """
-    share = (weights / weights.sum()).astype(np.float32)[:, None, None]
-    truth = (y[:, None] == np.arange(classes)[-len(base) :] if classes else y[:, None])[:, None]
-    truth = truth.astype(np.float32)
+    x, labels = sample.x, sample.labels.astype(np.float32)[:, None]
+    share = (sample.weights / sample.weights.sum()).astype(np.float32)
 
     def gradient(slopes: Singles) -> Singles:
-        scores = np.tensordot(x, slopes, 1)
-        fitted = chances(scores)[..., -len(base) :] if classes else scores
-        return np.tensordot(x.T, (fitted - truth) * share, 1)
+        by_row = family.gradient(np.tensordot(x, slopes, 1), labels)
+        return np.tensordot(x.T, by_row * share[:, None, None], 1)
 
+    # Power iteration for the Gram matrix's largest eigenvalue, which bounds the step size.
     axis = np.ones(x.shape[1], np.float32)
     for _ in range(15):
-        axis = x.T @ (x @ (axis / np.linalg.norm(axis)) * share.ravel())
-    step = 0.9 / (np.linalg.norm(axis) * {0: 1, 2: 0.25}.get(classes, 0.5))
-    slopes = np.zeros((x.shape[1], len(_PENALTIES), len(base)), np.float32)
-    slopes[0] = base
-    limit = np.zeros_like(slopes)
-    limit[1:] = step * np.abs(gradient(slopes)).max() * _PENALTIES[:, None]
+        axis = x.T @ (x @ (axis / np.linalg.norm(axis)) * share)
+    step = 0.9 / (np.linalg.norm(axis) * family.curvature)
+    slopes = np.zeros((x.shape[1], len(_PENALTIES), len(null)), np.float32)
+    slopes[0] = null
+    threshold = np.zeros_like(slopes)
+    threshold[1:] = step * np.abs(gradient(slopes)).max() * _PENALTIES[:, None]
     ahead = slopes
-    for done in range(_ROUNDS):
+    for done in range(_ITERATIONS):
         moved = ahead - step * gradient(ahead)
-        moved -= moved.clip(-limit, limit)
+        moved -= moved.clip(-threshold, threshold)
         ahead, slopes = moved + done / (done + 3) * (moved - slopes), moved
     return slopes
