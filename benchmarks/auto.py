@@ -16,9 +16,9 @@ import pandas as pd
 
 import pgmiss
 from benchmarks.common import DATA, table, timed
-from pgmiss.api.frames import Roles
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
+from pgmiss.ingest.frame import Roles
 
 SCORER = Path(os.environ.get("PGMISS_BENCH_SCORER", DATA.parent / "yardstick"))
 KEYS = {"subject": "subject", "time": "time"}
@@ -36,7 +36,7 @@ def scorer():
 def trust(data, holed, hidden):
     """The share of hidden numbers within their interval, and each variable's bias in standard
     errors, which are clustered by subject."""
-    layout = Roles(*KEYS.values(), data.categorical, (), (), (), (), {}).settle(holed)
+    layout = Roles(*KEYS.values(), data.categorical).settle(holed)
     panel, places = layout.read(holed)
     fills = imputer_training.train(panel, "auto", FillPolicy(), {}).model.fill(panel)
     inside, biases = [], []

@@ -4,7 +4,7 @@ import pandas as pd
 
 import pgmiss
 from benchmarks.common import DATA
-from pgmiss.api.frames import Roles
+from pgmiss.ingest.frame import Roles
 
 SOCCER, COVID = "soccermon/master_dataset.csv.gz", "covid_ema/clean_ema.csv"
 
@@ -29,4 +29,4 @@ def covid():
 
 
 def as_panel(frame):
-    return Roles("id", "date", (), (), (), (), (), {}).settle(frame).read(frame)[0]
+    return Roles("id", "date").settle(frame).read(frame)[0]

@@ -11,10 +11,10 @@ from scipy import optimize, signal, special
 
 import pgmiss
 from benchmarks.common import table
-from pgmiss.api.frames import Roles
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.inference.draws import MultipleImputer
+from pgmiss.ingest.frame import Roles
 
 RUNS, DRAWS, SLOPE = 600, 10, 0.5
 # The column with gaps, and its true mean.
@@ -71,7 +71,7 @@ def analyse(frame, lacking):
 
 
 def imputations(frame, count, seed):
-    layout = Roles("id", "day", (), (), (), (), (), {}).settle(frame)
+    layout = Roles("id", "day").settle(frame)
     panel, places = layout.read(frame)
     fills = Model.fit(panel, "linear", FillPolicy(), {}).fill(panel)
     for cells in MultipleImputer.fit(panel, count, {}, seed, None).draw(panel, fills):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 if TYPE_CHECKING:
-    from pgmiss.api.database import Database, Dataset, connect
+    from pgmiss.api.database import Database, connect
+    from pgmiss.api.dataset import Dataset
     from pgmiss.api.frames import impute
     from pgmiss.api.transformer import Imputer
     from pgmiss.inference.pooling import pool

@@ -1,4 +1,3 @@
-import atexit
 import gc
 
 from pgmiss.cli import main
@@ -7,7 +6,6 @@ from pgmiss.cli import main
 def run() -> None:
     # Imports make a million objects that never die, and searching them takes half a second.
     gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
     main(prog_name="pgmiss")
 
 

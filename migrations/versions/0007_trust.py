@@ -10,7 +10,16 @@ alter table pgmiss_private.dataset
     -- The state of the table's triggers when its log was last known to have every change.
     add tracking text,
     -- Columns that a file's dictionary marked as identifiers, and that were not asked for.
-    add identifiers text[] not null default '{}';
+    add identifiers text[] not null default '{}',
+    -- False while max_gap follows the step.
+    add max_gap_stated boolean not null default false,
+    -- The missing, refused and don't-know codes that were given for all variables, by setting.
+    add shared_codes jsonb not null default '{}';
+
+update pgmiss_private.dataset d
+set max_gap_stated = max_gap is distinct from 14 * case storage
+    when 'time' then (extract(epoch from step::interval) / 86400)::float8 else step::float8 end
+from pgmiss_private.dataset_column c where (c.dataset_id, c.type) = (d.id, 'time');
 
 alter table pgmiss_private.model
     -- What its owner should look into, for pgmiss.problems.

@@ -1,4 +1,4 @@
-"""The Python API. Each CLI command is one call here, and most of these are one call in SQL."""
+"""The Python API of a database. Each command is one call here, and most are one call in SQL."""
 
 import os
 import shutil
@@ -6,38 +6,53 @@ import subprocess
 from datetime import timedelta
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from pgmiss.api.dataset import Dataset, OnStage, set_schedule
+from pgmiss.api.dataset import Dataset, OnStage, read_query, set_schedule
 from pgmiss.core.results import Preview
 from pgmiss.db import catalog, datasets, embedded, install
 from pgmiss.db.query import call
 from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError, InputError
-from pgmiss.settings import saved as settings
-from pgmiss.settings.options import FileOptions, TableOptions
+from pgmiss.settings import FILE, TABLE, schedules
+from pgmiss.settings.merging import with_file, with_variables
+from pgmiss.settings.table import FileSettings, TableSettings
 
 if TYPE_CHECKING:
     import pandas as pd
     from sqlalchemy import Engine
 
-
 # Modules that need pandas or Numba are imported where they are used, so that the commands that
 # need neither start quickly.
 
-__all__ = ["Database", "Dataset", "connect"]
-
 
 def connect(target: "str | Engine | None" = None) -> "Database":
-    """A URL, an SQLAlchemy engine, or nothing: PGMISS_DATABASE_URL, else the embedded server."""
+    """Give the database that holds, or is to hold, your datasets.
+
+    Parameters
+    ----------
+    target
+        A PostgreSQL URL or an SQLAlchemy engine. By default it is PGMISS_DATABASE_URL or, if that
+        is not set, the embedded server.
+
+    Returns
+    -------
+    Database
+
+    Examples
+    --------
+    >>> db = pgmiss.connect()
+    >>> db.status()["name"].tolist()
+    ['clinic']
+    """
     return Database(Server(target))
 
 
 class Database:
-    """Holds no connection between calls, so there is nothing to close."""
+    """A database, as `pgmiss.connect` gives it. It holds no connection, so it needs no closing."""
 
     def __init__(self, server: Server) -> None:
         self.server = server
@@ -48,7 +63,7 @@ class Database:
         return self.server.url
 
     def install(self) -> bool:
-        """Install or upgrade the schema. False if it was up to date."""
+        """Install or upgrade the schema. Returns False if it was up to date."""
         with self.server.connection() as connection, connection.transaction():
             connection.execute("set transaction isolation level read committed")
             return install.install(connection)
@@ -61,14 +76,42 @@ class Database:
         append: bool = False,
         replace: bool = False,
         on_stage: OnStage = lambda stage: None,
-        **options: Unpack[FileOptions],
+        **settings: Unpack[FileSettings],
     ) -> Dataset:
-        """Load a file or a DataFrame into pgmiss_data.NAME: all or nothing."""
+        """Load a file or a DataFrame into the table pgmiss_data.NAME: all of it, or nothing.
+
+        Parameters
+        ----------
+        name
+            The dataset's name, which starts the names of its views.
+        source
+            A file's path, or a DataFrame.
+        append
+            Add the rows to an existing dataset. Rows that it has already count once.
+        replace
+            Replace all the rows of an existing dataset.
+        on_stage
+            Called with a few words as each stage begins, for a progress display.
+        **settings
+            The settings of a dataset, a source and a file. A new dataset needs `kind`, `subject`
+            and `time`.
+
+        Returns
+        -------
+        Dataset
+            Its attribute `loaded` says what was read, stored and set aside.
+
+        Examples
+        --------
+        >>> visits = pgmiss.make_cohort(20, 4)
+        >>> trial = db.load("trial", visits, kind="visits", subject="patient", time="seen_on")
+        >>> trial.loaded.rows_stored == len(visits)
+        True
+        """
         from pgmiss.ingest.load import Load
 
-        given = settings.arguments(options, FileOptions)
-        loaded = Load(self.server, name, source, given, append, replace, on_stage).run()
-        return Dataset(self, name, loaded)
+        load = Load(self.server, name, source, with_file(settings, FILE), append, replace, on_stage)
+        return Dataset(self.server, name, load.run())
 
     def dry_run(
         self,
@@ -78,104 +121,209 @@ class Database:
         append: bool = False,
         replace: bool = False,
         on_stage: OnStage = lambda stage: None,
-        **options: Unpack[FileOptions],
+        **settings: Unpack[FileSettings],
     ) -> Preview:
-        """What `load` would make, and all the problems that would stop it. Nothing is changed."""
+        """Show what `load` would make, and all the problems that would stop it. Nothing changes.
+
+        Parameters
+        ----------
+        name, source, append, replace, on_stage, **settings
+            As for `load`.
+
+        Returns
+        -------
+        Preview
+            Its attributes are `columns`, `problems` and `loaded`.
+
+        Examples
+        --------
+        >>> db.dry_run("clinic", pgmiss.make_cohort(20, 4)).problems
+        ("Dataset 'clinic' exists. Use --append to add rows, or --replace to replace them all.",)
+        """
         from pgmiss.ingest.load import Load
 
-        given = settings.arguments(options, FileOptions)
-        return Load(self.server, name, source, given, append, replace, on_stage).dry_run()
+        load = Load(self.server, name, source, with_file(settings, FILE), append, replace, on_stage)
+        return load.dry_run()
 
-    def attach(self, name: str, table: str, **options: Unpack[TableOptions]) -> Dataset:
-        """Make a dataset of a table or view, named as in SQL. It is never changed."""
-        given = settings.with_variables(settings.arguments(options, TableOptions), {})
+    def attach(self, name: str, table: str, **settings: Unpack[TableSettings]) -> Dataset:
+        """Make a dataset of your own table or view, which pgmiss never changes.
+
+        Call it again to take in columns that were added or renamed.
+
+        Parameters
+        ----------
+        name
+            The dataset's name, which starts the names of its views.
+        table
+            The table or view, named as in SQL.
+        **settings
+            The settings of a dataset, a source and a table. A new dataset needs `kind`, `subject`
+            and `time`.
+
+        Returns
+        -------
+        Dataset
+
+        Examples
+        --------
+        >>> db.attach("own", "public.visits", kind="visits", subject="patient", time="seen_on")
+        <pgmiss.Dataset own>
+        """
+        given = with_variables(with_file(settings, TABLE), {})
         omop = {key: given.pop(key) for key in {"concepts", "censored"} & given.keys()}
         with self.server.transaction() as cursor:
             if given.pop("format", None) == "omop":
                 table = str(call(cursor, "pgmiss.omop_readings", name, table, **omop))
                 given |= {"kind": "readings", "subject": "person_id", "time_column": "time"}
-            elif not options.get("settings") and (omop or options.get("format")):
+            elif omop and not settings.get("settings"):
                 raise InputError("concepts and censored need --format omop, a table's only format.")
             datasets.attach(cursor, name, table, datasets.qualified(cursor, given))
-        return Dataset(self, name)
+        return Dataset(self.server, name)
 
     def dataset(self, name: str) -> Dataset:
+        """The existing dataset `name`. Raises InputError if there is none."""
         self.server.run(catalog.require, name)
-        return Dataset(self, name)
+        return Dataset(self.server, name)
 
     def status(self) -> "pd.DataFrame":
-        """The view pgmiss.datasets."""
+        """The view pgmiss.datasets: each dataset's settings, published model and state."""
         return self.query("select * from pgmiss.datasets order by name")
 
     def problems(self) -> "pd.DataFrame":
-        """The view pgmiss.problems: what is stale or has failed."""
+        """The view pgmiss.problems: what is stale or has failed, with the remedy."""
         return self.query("select * from pgmiss.problems order by dataset")
 
     def jobs(self) -> "pd.DataFrame":
+        """The view pgmiss.jobs: queued, running and ended jobs, oldest first."""
         return self.query("select * from pgmiss.jobs order by id")
 
     def schedules(self) -> "pd.DataFrame":
+        """The view pgmiss.schedules, with each one's next run."""
         return self.query("select * from pgmiss.schedules order by dataset, task")
 
     def wait(self, job: int, timeout: float | None = None) -> str:
-        """The job's message, once it has succeeded. Raises if it did not, or after `timeout` s."""
-        ending = "select status, message, error from pgmiss.jobs where id = %s"
+        """Wait for a worker to finish a job.
+
+        Parameters
+        ----------
+        job
+            The id that `Dataset.queue_train` or `Dataset.queue_refresh` gave.
+        timeout
+            The most seconds to wait.
+
+        Returns
+        -------
+        str
+            The job's message.
+
+        Raises
+        ------
+        DatabaseError
+            If the job failed or was cancelled, if no worker runs, or after `timeout`.
+        """
+        patience = None if timeout is None else timedelta(seconds=timeout)
         try:
-            self.call("pgmiss.wait", job, None if timeout is None else timedelta(seconds=timeout))
+            self.server.run(call, "pgmiss.wait", job, patience)
         except DatabaseError as error:
             if error.sqlstate != "PM008":
                 raise
-        [ended] = self.server.rows(ending, job)
+        [ended] = self.server.rows("select * from pgmiss.jobs where id = %s", job)
         if ended.status != "succeeded":
             reason = ended.error if ended.status == "failed" else ended.message
             raise DatabaseError(f"Job {job} did not succeed. {reason}", "PM008")
         return str(ended.message)
 
     def cancel(self, job: int) -> bool:
-        """Stop a queued or running job. False if it had ended."""
-        return bool(self.call("pgmiss.cancel", job))
+        """Stop the queued or running job whose id is `job`. Returns False if it had ended."""
+        return bool(self.server.run(call, "pgmiss.cancel", job))
 
     def apply_schedules(self, path: str | PathLike[str]) -> None:
-        """Set every schedule in a TOML file, or none. The dataset "*" is each that exists now."""
-        from pgmiss.settings import schedules
+        """Set every schedule in the TOML file at `path`, or none if one of them is wrong.
 
+        The dataset "*" stands for each that exists now.
+        """
         entries = schedules.read(Path(path))
         with self.server.transaction() as cursor:
             everyone = [str(name) for (name,) in cursor.execute("select name from pgmiss.datasets")]
             # Those for all go first, so that a named dataset's own schedule wins.
-            for entry in sorted(entries, key=lambda entry: entry["dataset"] != "*"):
-                dataset = entry.pop("dataset")
-                for name in everyone if dataset == "*" else [dataset]:
-                    set_schedule(cursor, name, **entry)
+            for entry in sorted(entries, key=lambda entry: entry.dataset != "*"):
+                for name in everyone if entry.dataset == "*" else [entry.dataset]:
+                    set_schedule(cursor, name, entry)
 
-    def work(self, **options: Any) -> list[int]:
-        """Be a worker, with the options of `pgmiss worker`. Call it from the main thread.
+    def work(
+        self,
+        *,
+        drain: bool = False,
+        lease: float = 30,
+        grace: float = 20,
+        check_every: float = 5,
+        metrics_host: str = "127.0.0.1",
+        metrics_port: int | None = None,
+        cluster: str | None = None,
+    ) -> list[int]:
+        """Be a worker: run jobs and schedules, and keep datasets fresh.
 
-        With `drain`, gives the ids of the jobs that failed.
+        It starts processes, so call it from the main thread, under ``if __name__ == "__main__":``.
+
+        Parameters
+        ----------
+        drain
+            Do what is due, and then return.
+        lease
+            For how many seconds a worker that has gone silent keeps its job.
+        grace
+            For how many seconds a job may go on after SIGTERM, before it is handed back.
+        check_every
+            The seconds between looks for datasets that need a refresh.
+        metrics_host, metrics_port
+            Where to serve /health and /metrics. With no port, they are not served.
+        cluster
+            The address of a Dask scheduler, to run batches and tuning folds.
+
+        Returns
+        -------
+        list of int
+            With `drain`, the ids of the jobs that failed.
         """
         from pgmiss.worker.loop import Worker, WorkerOptions
 
-        return Worker(self.url, WorkerOptions(**options)).run()
+        options = WorkerOptions(
+            drain, lease, grace, check_every, metrics_host, metrics_port, cluster
+        )
+        return Worker(self.url, options).run()
 
     def query(self, query: str | sql.Composable) -> "pd.DataFrame":
-        """The rows of one SELECT."""
-        from pgmiss.db.transfer import read_frame
+        """Run one SELECT.
 
+        Parameters
+        ----------
+        query
+            SQL as text, or as composed by `psycopg.sql`.
+
+        Returns
+        -------
+        pandas.DataFrame
+
+        Examples
+        --------
+        >>> db.query("select count(distinct patient) as patients from pgmiss.clinic_imputed")
+           patients
+        0        60
+        """
         if isinstance(query, str):
             query = sql.SQL(query.rstrip().rstrip(";") + "\n")
-        with self.server.transaction(snapshot=True) as cursor:
-            return read_frame(cursor, query)
-
-    def call(self, function: str, *arguments: Any, **named: Any) -> Any:
-        return self.server.run(call, function, *arguments, **named)
+        return read_query(self.server, query)
 
     def psql(self, *arguments: str) -> int:
-        """Run psql on this database, and give its exit status."""
+        """Run psql on this database with `arguments`, and return its exit status."""
         command, environment = self.psql_command(*arguments)
         return subprocess.run(command, env=environment).returncode
 
     def psql_command(self, *arguments: str) -> tuple[list[str], dict[str, str]]:
-        """psql's arguments and environment. The password is in the latter, out of sight of `ps`."""
+        """The command that runs psql with `arguments`, and its environment.
+
+        The password is in the environment, out of sight of `ps`.
+        """
         parts = conninfo_to_dict(self.url)
         password = {"PGPASSWORD": str(parts.pop("password"))} if "password" in parts else {}
         # The bundled one has no TLS, which other servers may need.
@@ -184,7 +332,7 @@ class Database:
         return [*command, *arguments], {**os.environ, **password}
 
     def stop(self) -> bool:
-        """Stop the embedded server. False if it was not running."""
+        """Stop the embedded server. Returns False if it was not running."""
         if self.server.embedded is None:
             raise InputError(
                 "Only the embedded server can be stopped. Leave out --db and PGMISS_DATABASE_URL."

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from os import PathLike
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal, Unpack
+from typing import IO, TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from psycopg import sql
 from psycopg.types.json import Jsonb
@@ -12,16 +12,17 @@ from psycopg.types.json import Jsonb
 from pgmiss.core.results import JobResult, Loaded
 from pgmiss.db import catalog, datasets
 from pgmiss.db.query import Cursor, call, expect, records
-from pgmiss.db.server import as_json
+from pgmiss.db.server import Server, as_json
 from pgmiss.errors import InputError
-from pgmiss.settings import defaults
-from pgmiss.settings import saved as settings
-from pgmiss.settings.options import DATASET_CHANGES, Changes, Options, sql_arguments
+from pgmiss.settings import CHANGES, SOURCE, VARIABLE, defaults
+from pgmiss.settings.checking import checked
+from pgmiss.settings.merging import from_file, with_variables
+from pgmiss.settings.schedules import Schedule
+from pgmiss.settings.table import Changes, VariableSettings
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pgmiss.api.database import Database
     from pgmiss.jobs.assessment import Evaluation
 
 # Modules that need pandas or Numba are imported where they are used, so that the commands that
@@ -32,63 +33,101 @@ Task = Literal["train", "refresh"]
 
 
 class Dataset:
-    """One dataset. `loaded` says what the load did, on the object that `load` gives back."""
+    """One dataset, as `Database.load`, `Database.attach` or `Database.dataset` gives it.
 
-    def __init__(self, database: "Database", name: str, loaded: Loaded | None = None) -> None:
-        self.database, self.name, self.loaded = database, name, loaded
+    Attributes
+    ----------
+    name : str
+    loaded : Loaded or None
+        On the object that `load` gave, what that load did.
+    """
+
+    def __init__(self, server: Server, name: str, loaded: Loaded | None = None) -> None:
+        self.server, self.name, self.loaded = server, name, loaded
 
     def __repr__(self) -> str:
         return f"<pgmiss.Dataset {self.name}>"
 
-    def set(self, variable: str | None = None, **changes: Unpack[Changes]) -> None:
-        """Change the dataset's settings, or one variable's. None clears a setting.
+    @overload
+    def set(self, variable: None = None, **changes: Unpack[Changes]) -> None: ...
+    @overload
+    def set(self, variable: str, **changes: Unpack[VariableSettings]) -> None: ...
+    def set(self, variable: str | None = None, **changes: object) -> None:
+        """Change settings of the dataset, or of one variable.
 
-        A change that the published fills may not obey withdraws them until the next train.
+        A change that the published fills may not obey withdraws them until the next `train`.
+
+        Parameters
+        ----------
+        variable
+            The variable to change. With none, the dataset's own settings are changed.
+        **changes
+            The new settings. None clears one.
+
+        Examples
+        --------
+        >>> clinic.set(direction="past", max_gap="2 years")
+        >>> clinic.set("bmi", lower=10, upper=80)
+        >>> clinic.status()["state"]
+        'needs training'
         """
-        for setting in changes:
-            if (setting in DATASET_CHANGES) != (variable is None):
-                raise InputError(
-                    f"{setting} is a setting of the whole dataset. Name no variable."
-                    if variable
-                    else f"{setting} is no setting of the dataset. Name a variable."
-                )
-        if (unit := changes.get("unit")) and self.status()["kind"] == "readings":
+        scope, other = (CHANGES, VARIABLE) if variable is None else (VARIABLE, CHANGES)
+        for name in changes.keys() & other.keys() - scope.keys():
+            raise InputError(
+                f"{name} is a setting of a variable. Name one."
+                if variable is None
+                else f"{name} is a setting of the whole dataset. Name no variable."
+            )
+        given, reset = checked(changes, scope), [k for k, v in changes.items() if v is None]
+        if given.get("unit") and self.status()["kind"] == "readings":
             from pgmiss.ingest.parsing import units
 
-            units.parse(unit)
-        target = (
-            ("pgmiss.set_variable", self.name, variable)
-            if variable
-            else ("pgmiss.set_dataset", self.name)
-        )
-        reset = [setting for setting, value in changes.items() if value is None]
-        arguments = sql_arguments(changes, Changes)
-        with self.database.server.transaction() as cursor:
-            if "outcome_file" not in arguments:
-                call(cursor, *target, reset=reset, **arguments)
+            units.parse(given["unit"])
+        with self.server.transaction() as cursor:
+            given = datasets.qualified(cursor, given)
+            if "outcome_file" not in given:
+                datasets.change_settings(cursor, self.name, variable, given, reset)
                 return
             from pgmiss.ingest.load import outcomes
 
-            file_ids = outcomes.load(cursor, self.name, arguments)
-            call(cursor, *target, reset=reset, **arguments)
+            file_ids = outcomes.load(cursor, self.name, given)
+            datasets.change_settings(cursor, self.name, None, given, reset)
             outcomes.match(cursor, self.name, file_ids)
 
     def unmatched_outcomes(self) -> str | None:
         """How many outcomes of a file or table have no subject, and how many subjects no outcome.
         None if all match."""
-        return self.database.server.run(datasets.match_outcomes, self.name, required=False)
+        return self.server.run(datasets.match_outcomes, self.name, required=False)
 
     def settings(self) -> str:
-        """As TOML, for `apply_settings` or for the `settings` of `load` and `attach`."""
-        with self.database.server.transaction(snapshot=True) as cursor:
-            return settings.saved(cursor, self.name)
+        """All of the dataset's settings.
+
+        Returns
+        -------
+        str
+            TOML, for `apply_settings` and for the keyword `settings` of `load` and `attach`.
+
+        Examples
+        --------
+        >>> print(clinic.settings())
+        kind = "visits"
+        subject = "patient"
+        time = "seen_on"
+        ...
+        """
+        from pgmiss.settings.saved import as_toml
+
+        return as_toml(self.server.run(catalog.stored_settings, self.name))
 
     def apply_settings(self, path: str | PathLike[str]) -> None:
-        """All that a TOML file has, or none. Those that it leaves out stay as they are."""
-        given = settings.with_variables(settings.arguments({"settings": path}, Options), {})
+        """Apply all the settings in the TOML file at `path`, or none if one of them is wrong.
+
+        Those that the file leaves out stay as they are.
+        """
+        given = with_variables(from_file(Path(path), SOURCE), {})
         # Which columns are the keys is settled by load or attach.
         given = {k: v for k, v in given.items() if k != "subject" and not k.endswith("_column")}
-        with self.database.server.transaction() as cursor:
+        with self.server.transaction() as cursor:
             datasets.reattach(cursor, self.name, datasets.qualified(cursor, given))
 
     def train(
@@ -105,11 +144,41 @@ class Dataset:
         on_stage: OnStage = lambda stage: None,
         **options: Any,
     ) -> JobResult:
-        """Fit and score in this process, and publish unless the model is worse than the last.
+        """Fit a model in this process, score it on hidden cells, and publish its fills.
 
-        `options` go to the method. With no method, it and its options are the last model's;
-        and so for the `predictor` of an outcome, and for the number of `draws` and their `shift`.
-        `cluster` is the address of a Dask scheduler, for the batches and the folds.
+        A model that is worse than the published one, or than a baseline, is stored and not
+        published. What is left out is as it was for the last model.
+
+        Parameters
+        ----------
+        method
+            The imputation method. The first time, the default is "auto".
+        seed
+            For hiding cells and for the method. The default is 0.
+        force
+            Publish the model even if it is worse.
+        draws
+            How many multiple imputations to keep in NAME_draws, such as 20.
+        shift
+            What to add to a variable's drawn values, for a sensitivity analysis.
+        predictor, predictor_options
+            The model of the dataset's outcome, and its options.
+        cluster
+            The address of a Dask scheduler, to run batches and tuning folds.
+        on_stage
+            Called with a few words as each stage begins, for a progress display.
+        **options
+            Options of the method, such as ``k=10``.
+
+        Returns
+        -------
+        JobResult
+
+        Examples
+        --------
+        >>> result = clinic.train("subject_mean", force=True)
+        >>> result.published, clinic.status()["method"]
+        (True, 'subject_mean')
         """
         given = {"method": method, "options": options or None, "seed": seed, "force": force or None}
         given |= {"predictor": predictor, "predictor_options": predictor_options or None}
@@ -119,7 +188,22 @@ class Dataset:
     def refresh(
         self, *, cluster: str | None = None, on_stage: OnStage = lambda stage: None
     ) -> JobResult:
-        """Fill the subjects that changed, with the published model."""
+        """Fill the subjects whose rows have changed, with the published model.
+
+        Parameters
+        ----------
+        cluster, on_stage
+            As for `train`.
+
+        Returns
+        -------
+        JobResult
+
+        Examples
+        --------
+        >>> clinic.refresh().message
+        'Nothing has changed in the data.'
+        """
         return self._run("refresh", {}, on_stage, cluster)
 
     def rollback(
@@ -129,7 +213,26 @@ class Dataset:
         cluster: str | None = None,
         on_stage: OnStage = lambda stage: None,
     ) -> JobResult:
-        """Publish a stored model: by default, the one before."""
+        """Publish a stored model, and fill the dataset with it.
+
+        Parameters
+        ----------
+        model_id
+            One of those that `models` lists. By default it is the one that was published before.
+        cluster, on_stage
+            As for `train`.
+
+        Returns
+        -------
+        JobResult
+
+        Examples
+        --------
+        >>> first = clinic.status()["model_id"]
+        >>> second = clinic.train("mean", force=True)
+        >>> clinic.rollback().model_id == first
+        True
+        """
         return self._run("rollback", {"model_id": model_id}, on_stage, cluster)
 
     def queue_train(
@@ -144,12 +247,30 @@ class Dataset:
         predictor_options: dict[str, Any] | None = None,
         **options: Any,
     ) -> int:
-        """Leave `train` to a worker. Gives the job's id."""
+        """Leave `train` to a worker.
+
+        Parameters
+        ----------
+        method, seed, force, draws, shift, predictor, predictor_options, **options
+            As for `train`.
+
+        Returns
+        -------
+        int
+            The job's id, for `Database.wait` and `Database.cancel`.
+
+        Examples
+        --------
+        >>> job = clinic.queue_train("med_impute", k=10)
+        >>> db.cancel(job)
+        True
+        """
         given = (method, _json(options), seed, force, predictor, _json(predictor_options))
-        return int(self.database.call("pgmiss.train", self.name, *given, draws, _json(shift)))
+        return expect(int, self._call("train", *given, draws, _json(shift)))
 
     def queue_refresh(self) -> int:
-        return int(self.database.call("pgmiss.refresh", self.name))
+        """Leave `refresh` to a worker, and return the job's id."""
+        return expect(int, self._call("refresh"))
 
     def schedule(
         self,
@@ -162,67 +283,164 @@ class Dataset:
         predictor_options: dict[str, Any] | None = None,
         **options: Any,
     ) -> datetime:
-        """Have a worker run `task` on a cron line. Gives the next run."""
-        with self.database.server.transaction() as cursor:
-            config = (method, options, predictor, predictor_options)
-            return set_schedule(cursor, self.name, task, cron, timezone, *config)
+        """Have a worker run a task at set times. It replaces that task's earlier schedule.
+
+        Parameters
+        ----------
+        task
+            "train" or "refresh".
+        cron
+            A cron line, such as "0 2 * * *" for two o'clock each night.
+        timezone
+            The time zone of the cron line.
+        method, predictor, predictor_options, **options
+            As for `train`.
+
+        Returns
+        -------
+        datetime
+            The next run.
+
+        Examples
+        --------
+        >>> next_run = clinic.schedule("train", "0 2 * * *", timezone="Europe/Oslo")
+        >>> db.schedules()["cron"].tolist()
+        ['0 2 * * *']
+        """
+        how = (method, options, predictor, predictor_options)
+        return self.server.run(
+            set_schedule, self.name, Schedule(self.name, task, cron, timezone, *how)
+        )
 
     def unschedule(self, task: Task | None = None) -> bool:
-        return bool(self.database.call("pgmiss.unschedule", self.name, task))
+        """Remove the schedule of `task`, or all of them. Returns False if there was none."""
+        return bool(self._call("unschedule", task))
 
     def evaluate(self, methods: Sequence[str] | None = None, *, seed: int = 0) -> "Evaluation":
-        """Score methods on hidden cells, and test whether missingness predicts the outcome."""
+        """Compare methods on hidden cells, and test whether missingness predicts the outcome.
+
+        Nothing is stored or published.
+
+        Parameters
+        ----------
+        methods
+            The methods to compare. By default they are auto, med_impute and the baselines.
+        seed
+            For hiding cells and for the methods.
+
+        Returns
+        -------
+        Evaluation
+            Its attributes are `scores`, `signal` and `message`.
+
+        Examples
+        --------
+        >>> sorted(set(clinic.evaluate(["linear", "mean"]).scores["method"]))
+        ['linear', 'mean']
+        """
         from pgmiss.jobs import tasks
 
         methods = [methods] if isinstance(methods, str) else methods
-        return tasks.evaluate(self.database.server, self.name, methods or defaults.COMPARED, seed)
+        return tasks.evaluate(self.server, self.name, methods or defaults.COMPARED, seed)
 
     def report(self, output: str | PathLike[str] | None = None, *, subject: object = None) -> Path:
-        """Write one HTML page, by default NAME.html. It names no subject but `subject`."""
+        """Write one HTML page about the gaps, the fills and how far to trust them.
+
+        Parameters
+        ----------
+        output
+            The file to write. By default it is NAME.html.
+        subject
+            The subject whose timeline to show. The page names no other.
+
+        Returns
+        -------
+        pathlib.Path
+
+        Examples
+        --------
+        >>> clinic.report().name
+        'clinic.html'
+        """
         from pgmiss.report import render
 
-        with self.database.server.transaction(snapshot=True) as cursor:
+        with self.server.transaction(snapshot=True) as cursor:
             page = render(cursor, self.name, subject)
         (path := Path(output or f"{self.name}.html")).write_text(page, "utf-8")
         return path
 
     def drift(self) -> "pd.DataFrame":
         """Each variable's missing share at training, now, and in the rows added since."""
-        return self.database.query(sql.SQL("select * from pgmiss.drift({})").format(self.name))
+        return read_query(self.server, sql.SQL("select * from pgmiss.drift({})").format(self.name))
 
     def view(self, view: str) -> "pd.DataFrame":
-        """All of the view NAME_`view`, by subject and time."""
+        """Read the whole of one of the dataset's views.
+
+        Parameters
+        ----------
+        view
+            The end of the view's name, such as "by_subject" for NAME_by_subject.
+
+        Returns
+        -------
+        pandas.DataFrame
+            In order of subject and time.
+
+        Examples
+        --------
+        >>> len(clinic.view("by_subject"))
+        60
+        """
         from pgmiss.db import export, transfer
 
-        with self.database.server.transaction(snapshot=True) as cursor:
+        with self.server.transaction(snapshot=True) as cursor:
             return transfer.read_frame(cursor, export.view_query(cursor, self.name, view))
 
     def imputed(self) -> "pd.DataFrame":
+        """The view NAME_imputed: the rows with their gaps filled, and a flag for each fill."""
         return self.view("imputed")
 
     def cells(self) -> "pd.DataFrame":
+        """The view NAME_cells: each cell's value, status, method and interval."""
         return self.view("cells")
 
     def missingness(self) -> "pd.DataFrame":
+        """The view NAME_missingness: what is missing in each row."""
         return self.view("missingness")
 
     def dedup(self) -> "pd.DataFrame":
+        """The view NAME_dedup: readings merged to one value for each variable and period."""
         return self.view("dedup")
 
     def draws(self) -> "pd.DataFrame":
+        """The view NAME_draws: the multiple imputations, each a whole copy of the rows."""
         return self.view("draws")
 
     def predicted(self) -> "pd.DataFrame":
+        """The view NAME_predicted: the outcome as predicted from each row."""
         return self.view("predicted")
 
     def forecast(self) -> "pd.DataFrame":
+        """The view NAME_forecast: what is predicted from each subject's latest row."""
         return self.view("forecast")
 
     def export(self, output: str | PathLike[str] | IO[bytes], view: str = "imputed") -> None:
-        """Write a view as CSV; or, by the file's ending, as gzipped CSV, xlsx or Parquet."""
+        """Write a view to a file.
+
+        Parameters
+        ----------
+        output
+            A path that ends in .csv, .csv.gz, .xlsx or .parquet; or an open binary file, for CSV.
+        view
+            The end of the view's name.
+
+        Examples
+        --------
+        >>> clinic.export("cells.parquet", view="cells")
+        """
         from pgmiss.db import export
 
-        with self.database.server.transaction(snapshot=True) as cursor:
+        with self.server.transaction(snapshot=True) as cursor:
             query = export.view_query(cursor, self.name, view)
             if isinstance(output, str | PathLike):
                 export.write_file(cursor, query, Path(output))
@@ -231,38 +449,47 @@ class Dataset:
 
     def status(self) -> dict[str, Any]:
         """This dataset's row of pgmiss.datasets."""
-        with self.database.server.transaction(snapshot=True) as cursor:
+        with self.server.transaction(snapshot=True) as cursor:
             catalog.require(cursor, self.name)
             return records(cursor, "select * from pgmiss.datasets where name = %s", [self.name])[0]
 
     def variables(self) -> "pd.DataFrame":
+        """This dataset's rows of pgmiss.variables: types, settings and what was learned."""
         return self._catalog("variables", "position")
 
     def models(self) -> "pd.DataFrame":
+        """This dataset's rows of pgmiss.models: the stored models, published or not."""
         return self._catalog("models", "model_id")
 
     def scores(self) -> "pd.DataFrame":
+        """This dataset's rows of pgmiss.scores: each model's errors, beside the baselines'."""
         return self._catalog("scores", "model_id, variable nulls first, metric, value")
 
     def grant_read(self, role: str) -> None:
         """Let `role` read the views, as far as it may read the source."""
-        self.database.call("pgmiss.grant_read", self.name, role)
+        self._call("grant_read", role)
 
     def revoke_read(self, role: str) -> None:
-        self.database.call("pgmiss.revoke_read", self.name, role)
+        """Undo `grant_read` for `role`."""
+        self._call("revoke_read", role)
 
     def forget(self, subject: object) -> str:
-        """Remove a subject from all that pgmiss stores, models included. Says what is left to
-        do."""
-        return str(self.database.call("pgmiss.forget", self.name, str(subject)))
+        """Remove `subject` from all that pgmiss stores, models included.
+
+        Returns a message that says what is left for you to do.
+        """
+        return str(self._call("forget", str(subject)))
 
     def detach(self) -> None:
         """Drop the views and fills, so that the source can be altered. `attach` undoes it."""
-        self.database.call("pgmiss.detach", self.name)
+        self._call("detach")
 
     def drop(self) -> None:
         """Remove the dataset and its models, and its table if `load` made it."""
-        self.database.call("pgmiss.drop_dataset", self.name)
+        self._call("drop_dataset")
+
+    def _call(self, function: str, *arguments: object) -> object:
+        return self.server.run(call, f"pgmiss.{function}", self.name, *arguments)
 
     def _run(
         self, task: str, given: dict[str, Any], on_stage: OnStage, cluster: str | None
@@ -270,29 +497,28 @@ class Dataset:
         from pgmiss.jobs import tasks
 
         arguments = {name: value for name, value in given.items() if value is not None}
-        with self.database.server.session() as server:
+        with self.server.session() as server:
             return tasks.run_here(server, self.name, task, as_json(arguments), on_stage, cluster)
 
     def _catalog(self, view: str, order: str) -> "pd.DataFrame":
         query = sql.SQL("select * from {} where dataset = {} order by {}")
-        return self.database.query(
-            query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order))
+        return read_query(
+            self.server, query.format(sql.Identifier("pgmiss", view), self.name, sql.SQL(order))
         )
 
 
-def set_schedule(
-    cursor: Cursor,
-    name: str,
-    task: str,
-    cron: str,
-    timezone: str = "UTC",
-    method: str | None = None,
-    options: dict[str, Any] | None = None,
-    predictor: str | None = None,
-    predictor_options: dict[str, Any] | None = None,
-) -> datetime:
-    config = (method, _json(options), predictor, _json(predictor_options))
-    return expect(datetime, call(cursor, "pgmiss.schedule", name, task, cron, timezone, *config))
+def read_query(server: Server, query: sql.Composable) -> "pd.DataFrame":
+    from pgmiss.db.transfer import read_frame
+
+    with server.transaction(snapshot=True) as cursor:
+        return read_frame(cursor, query)
+
+
+def set_schedule(cursor: Cursor, name: str, entry: Schedule) -> datetime:
+    """Gives the next run."""
+    when = (entry.task, entry.cron, entry.timezone)
+    how = (entry.method, _json(entry.options), entry.predictor, _json(entry.predictor_options))
+    return expect(datetime, call(cursor, "pgmiss.schedule", name, *when, *how))
 
 
 def _json(options: dict[str, Any] | None) -> Jsonb | None:

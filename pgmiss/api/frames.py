@@ -1,30 +1,15 @@
 """Imputation of a DataFrame, with no database."""
 
-from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from datetime import timedelta
-from itertools import islice
+from collections.abc import Collection, Hashable
 from typing import Any, Literal
 
-import numpy as np
 import pandas as pd
-from pandas.api import types
 
-from pgmiss.core.fills import Fills
-from pgmiss.core.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
-from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
-from pgmiss.kernels.runtime import parallel_map
+from pgmiss.ingest.frame import Bounds, Ordinals, Roles
 from pgmiss.settings import defaults
-from pgmiss.settings.options import Duration
-
-Bounds = Mapping[Any, tuple[float | None, float | None]]
-Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]
-
-_MOST_VARIABLES = 1000
-_DAY = pd.Timedelta(days=1)
-_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
+from pgmiss.settings.definition import Duration
 
 
 def impute(
@@ -45,291 +30,56 @@ def impute(
     seed: int = 0,
     **options: Any,
 ) -> pd.DataFrame:
-    """A copy of `frame` with its gaps filled: the same rows, order and index.
+    """Fill the gaps of a DataFrame, with no database.
 
-    Every column but `subject`, `time` and `carry` is a variable. A variable with no value at all
-    stays empty. `options` go to the method. docs/python.md has the details.
+    Every column but `subject`, `time` and `carry` is a variable. NaN, None and empty text are gaps.
+
+    Parameters
+    ----------
+    frame
+        One row for each subject and time, with at most 1,000 variables.
+    subject, time
+        The key columns. The time is a number, date, timestamp or timedelta.
+    categorical, continuous
+        Columns of that type. The type of a column that is not named is inferred.
+    ordinal
+        Numeric columns of ordered levels; or a mapping from each column to its levels, lowest
+        first, such as ``{"pain": ["none", "mild", "severe"]}``.
+    constant
+        Columns with one value for each subject.
+    carry
+        Columns to return as they are, and never to fill from.
+    bounds
+        The lowest and the highest fill, by column. Either may be None.
+    method
+        The imputation method.
+    estimate
+        "mean" is the one to average. "median" has the smaller typical error.
+    direction
+        With "past", a cell is filled from earlier and same-time rows only.
+    max_gap
+        A cell stays empty if it is farther than this from all of its subject's observations:
+        a length such as "2 weeks", or a number if the time is one.
+    seed
+        The same seed gives the same fills.
+    **options
+        Options of the method, such as ``k=10``.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A copy of `frame` with the same rows, order and index. A variable with no value at all
+        stays empty.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> frame = pd.DataFrame({"id": [1, 1, 1], "week": [0, 1, 4], "kg": [80.0, None, 76.0]})
+    >>> pgmiss.impute(frame, subject="id", time="week", method="linear")["kg"].tolist()
+    [80.0, 79.0, 76.0]
     """
     roles = Roles(subject, time, categorical, ordinal, continuous, constant, carry, bounds or {})
     layout = roles.settle(frame)
     panel, places = layout.read(frame)
     settings = FillPolicy(direction, estimate, layout.length(max_gap), seed)
     return layout.write(frame, Model.fit(panel, method, settings, options).fill(panel), places)
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Which columns of a frame are the keys and the variables."""
-
-    subject: Hashable
-    time: Hashable
-    dated: bool
-    columns: dict[Hashable, Variable]
-
-    def length(self, duration: Duration | None) -> float | None:
-        """`duration` in the panel's unit of time."""
-        if not isinstance(duration, str | timedelta):
-            return duration
-        if not self.dated:
-            raise InputError(f"Column {self.time!r} is a number, so give max_gap as a number too.")
-        try:
-            # pandas would read a bare 30 as nanoseconds.
-            if isinstance(duration, timedelta) or duration.strip("+-. 0123456789"):
-                return pd.Timedelta(duration) / _DAY
-        except ValueError:
-            pass
-        raise InputError(f"max_gap is {duration!r}. Give it with its unit, such as '30 days'.")
-
-    def read(self, frame: pd.DataFrame) -> tuple[Panel, Ints]:
-        """The frame as a panel, and each row's place in it."""
-        _require(frame, [self.subject, self.time, *self.columns])
-
-        def where(row: int) -> str:
-            return f"row {frame.index[row : row + 1].tolist()[0]!r}"
-
-        time, dated = _times(frame[self.time])
-        if dated != self.dated and len(frame):
-            raise InputError(f"Column {self.time!r} has another kind of time than in training.")
-        check_finite(str(self.time), time, where)
-        owners, ids = pd.factorize(frame[self.subject])
-        for key, empty in ((self.subject, owners < 0), (self.time, np.isnan(time))):
-            if empty.any():
-                raise InputError(
-                    f"Column {key!r}, {where(int(empty.argmax()))}: the value is empty. "
-                    "Every row needs a subject and a time: fill it in, or remove the row."
-                )
-        values = np.empty((len(self.columns), len(frame)))
-
-        def read_column(job: tuple["pd.Series[Any]", Variable, Floats]) -> Variable:
-            column, variable, line = job
-            if variable.categorical or variable.levels:
-                variable, line[:] = encode(variable, *_labels(column)[:2], where)
-            else:
-                line[:] = _as_numbers(column)
-                check_finite(variable.name, line, where)
-            return variable
-
-        columns = (frame[name] for name in self.columns)
-        variables = parallel_map(
-            read_column, zip(columns, self.columns.values(), values, strict=True)
-        )
-        return arrange(variables, values, time, [_label(each) for each in ids], owners, where)
-
-    def write(
-        self,
-        frame: pd.DataFrame,
-        fills: Fills,
-        places: Ints,
-        known: Mapping[Hashable, Mapping[str, Any]] | None = None,
-    ) -> pd.DataFrame:
-        """Put `fills` in the frame's gaps. `known` is `levels` of the training frame."""
-
-        def fill_column(job: tuple[int, "pd.Series[Any]"]) -> Any:
-            at, column = job
-            variable, line = fills.variables[at], fills.values[at]
-            gaps = np.flatnonzero(column.isna().to_numpy() & ~np.isnan(line)[places])
-            if not len(gaps):
-                return None
-            values = line[places[gaps]]
-            if not variable.levels:
-                return _with_numbers(column, gaps, values)
-            if fills.filled_with_probability(at).any() and _holds_numbers(column, known):
-                return _with_numbers(column, gaps, fills.as_numbers(at)[places[gaps]])
-            originals = {**(known or {}).get(column.name, {}), **_labels(column)[2]}
-            levels = pd.Series([originals.get(each, each) for each in variable.levels])
-            return _with_levels(column, gaps, levels.iloc[values.astype(np.int64)])
-
-        filled, jobs = frame.copy(), enumerate(frame[name] for name in self.columns)
-        for name, column in zip(self.columns, parallel_map(fill_column, jobs), strict=True):
-            if column is not None:
-                filled[name] = column
-        return filled
-
-    def levels(self, frame: pd.DataFrame) -> dict[Hashable, dict[str, Any]]:
-        """For each column with levels, the frame's own object for each of them."""
-        return {
-            name: _labels(frame[name])[2]
-            for name, variable in self.columns.items()
-            if variable.categorical or variable.levels
-        }
-
-
-@dataclass(frozen=True)
-class Roles:
-    """What the user said about the columns."""
-
-    subject: Hashable
-    time: Hashable
-    categorical: Collection[Hashable]
-    ordinal: Ordinals
-    continuous: Collection[Hashable]
-    constant: Collection[Hashable]
-    carry: Collection[Hashable]
-    bounds: Bounds
-
-    def settle(self, frame: pd.DataFrame) -> Layout:
-        """Infer the rest from `frame`."""
-        lists = (self.categorical, self.ordinal, self.continuous, self.carry, self.constant)
-        for names in lists:
-            if isinstance(names, str):
-                raise InputError(f"Give columns as a list: [{names!r}], not {names!r}.")
-        named = [self.subject, self.time, *(name for names in lists[:-1] for name in names)]
-        _require(frame, [*named, *self.constant, *self.bounds])
-        for name in named:
-            if named.count(name) > 1:
-                raise InputError(f"Column {name!r} is given two roles. Give it one.")
-        others = [name for name in frame if name not in (self.subject, self.time, *self.carry)]
-        variables = ((name, each) for name in others if (each := self._variable(frame[name])))
-        if len(columns := dict(islice(variables, _MOST_VARIABLES + 1))) > _MOST_VARIABLES:
-            raise InputError(
-                f"There are over {_MOST_VARIABLES:,} variables, which is the limit. Keep those you "
-                "need, or name the others in carry."
-            )
-        if not columns:
-            raise InputError("There is no column to fill. Add one of numbers or categories.")
-        return Layout(self.subject, self.time, _times(frame[self.time])[1], columns)
-
-    def _variable(self, column: "pd.Series[Any]") -> Variable | None:
-        name = column.name
-        variable = Variable(str(name), constant=True if name in self.constant else None)
-        if isinstance(self.ordinal, Mapping) and name in self.ordinal:
-            levels = tuple(map(_label, self.ordinal[name]))
-            variable = replace(variable, type="ordinal", levels=levels)
-        elif name in self.categorical:
-            variable = replace(variable, type="categorical")
-        elif isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-            levels = tuple(map(_label, column.dtype.categories))
-            variable = replace(variable, type="ordinal", levels=levels)
-        elif name in self.ordinal:
-            variable = replace(variable, type="ordinal")
-        elif name not in self.continuous:
-            if (inferred := _infer_type(column)) is None:
-                return None
-            variable = replace(variable, type=inferred)
-        lower, upper = self.bounds.get(name, (None, None))
-        if name in self.bounds and (variable.categorical or variable.levels):
-            raise InputError(f"Column {name!r} has levels, so it cannot have bounds.")
-        if lower is not None and upper is not None and lower > upper:
-            raise InputError(f"Column {name!r} has its lower bound above its upper. Swap them.")
-        return replace(variable, lower=lower, upper=upper)
-
-
-def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "categorical"] | None:
-    """The rules of the SQL function `infer_type`, for a frame. None is a column to carry."""
-    kind = _kind(column)
-    if kind in _NUMBERS:
-        seen = _as_numbers(column.dropna())
-        if len(seen) and np.isin(seen, (0, 1)).all() and np.ptp(seen):
-            return "categorical"
-        return "integer" if len(seen) and (seen == np.rint(seen)).all() else "continuous"
-    if kind in ("boolean", "categorical"):
-        return "categorical"
-    if kind not in ("string", "mixed", "mixed-integer") or not column.map(types.is_scalar).all():
-        return None
-    text = column.dropna()
-    numeric = pd.to_numeric(text, errors="coerce").notna()
-    if numeric.mean() > 0.5 and not numeric.all():
-        raise InputError(
-            f"Column {column.name!r}, row {text.index[~numeric].tolist()[0]!r}: text in a column "
-            "of numbers. Correct it, or name the column in categorical or carry."
-        )
-    distinct = text.nunique()
-    free_text = distinct > 50 or (distinct >= 10 and distinct > 0.9 * len(text))
-    return None if free_text else "categorical"
-
-
-def _kind(column: "pd.Series[Any]") -> str:
-    return types.infer_dtype(column if types.is_numeric_dtype(column) else column.dropna())
-
-
-def _require(frame: pd.DataFrame, names: Collection[Hashable]) -> None:
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()][0]
-        raise InputError(f"Two columns are named {repeated!r}. Rename one.")
-    for name in names:
-        if name not in frame.columns:
-            columns = ", ".join(map(str, frame.columns))
-            raise InputError(f"There is no column {name!r}. The columns are: {columns}.")
-
-
-def _as_numbers(column: "pd.Series[Any]") -> Floats:
-    if _kind(column) not in (*_NUMBERS, "boolean") and column.notna().any():
-        raise InputError(
-            f"Column {column.name!r} does not hold numbers. Convert it with pandas.to_numeric, "
-            "or give its levels, as in ordinal={'pain': ['none', 'mild', 'severe']}."
-        )
-    return column.to_numpy(np.float64, na_value=np.nan)
-
-
-def _times(column: "pd.Series[Any]") -> tuple[Floats, bool]:
-    """The times as numbers, and whether those are days."""
-    kind = _kind(column)
-    if kind in _NUMBERS:
-        return _as_numbers(column), False
-    if kind in ("timedelta", "timedelta64"):
-        return _as_numbers(pd.to_timedelta(column) / _DAY), True
-    try:
-        stamps = pd.to_datetime(column, utc=True, format="ISO8601")
-    except (ValueError, TypeError):
-        raise InputError(
-            f"Column {column.name!r} holds neither numbers nor ISO dates. Convert it with "
-            "pandas.to_datetime, giving the format."
-        ) from None
-    return _as_numbers((stamps - pd.Timestamp("1970-01-01", tz="UTC")) / _DAY), True
-
-
-def _label(value: Any) -> str:
-    """As PostgreSQL writes it. 1 and 1.0 are one level, since a gap turns integers to floats."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    return str(value)
-
-
-def _labels(column: "pd.Series[Any]") -> tuple[list[str], np.ndarray, dict[str, Any]]:
-    """The distinct values as text, each row's position among them, and the values by text."""
-    picks, distinct = pd.factorize(column)
-    labels = [_label(each) for each in distinct]
-    possible = (
-        column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else distinct
-    )
-    return labels, picks, {_label(each): each for each in possible}
-
-
-def _holds_numbers(
-    column: "pd.Series[Any]", known: Mapping[Hashable, Mapping[str, Any]] | None
-) -> bool:
-    """Whether a fraction fits in it. An empty column goes by what it held in training."""
-    if column.isna().all() and not isinstance(column.dtype, pd.CategoricalDtype):
-        column = pd.Series(list((known or {})[column.name].values()))
-    return _kind(column) in _NUMBERS
-
-
-def _with_levels(column: "pd.Series[Any]", gaps: np.ndarray, levels: "pd.Series[Any]") -> Any:
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        new = [each for each in levels.unique() if each not in column.dtype.categories]
-        filled = column.cat.add_categories(new).array
-    elif column.isna().all():
-        # An empty column's dtype says nothing of what belongs in it.
-        filled = column.astype(object).array.copy()
-    else:
-        filled = column.array.copy()
-    filled[gaps] = levels.tolist()
-    return filled
-
-
-def _with_numbers(column: "pd.Series[Any]", gaps: np.ndarray, values: Floats) -> Any:
-    if types.is_integer_dtype(column):
-        # Floats would change integers this large, and their fractions mean nothing.
-        if (values == np.rint(values)).all() or (column.abs() > 2**53).any():
-            values = np.rint(values)
-        else:
-            column = column.astype("Float64")
-    elif types.is_float_dtype(column):
-        values = values.astype(column.dtype.type)
-    else:
-        column = pd.Series(_as_numbers(column))
-    filled = column.array.copy()
-    filled[gaps] = values
-    return filled

@@ -9,19 +9,39 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from pgmiss.api.frames import Bounds, Ordinals, Roles
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
+from pgmiss.ingest.frame import Bounds, Ordinals, Roles
 from pgmiss.settings import defaults
-from pgmiss.settings.options import Duration
+from pgmiss.settings.definition import Duration
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learns from one DataFrame and fills others, whose subjects and levels may be new.
 
-    The arguments are those of `pgmiss.impute`, with the method's own in the dict `options`.
-    After `fit`, `variables_` shows each variable's type and what was learned for it.
+    It is `pgmiss.impute` as a scikit-learn transformer.
+
+    Parameters
+    ----------
+    subject, time, categorical, ordinal, continuous, constant, carry, bounds
+        What the columns hold, as for `pgmiss.impute`.
+    method, estimate, direction, max_gap, seed
+        How to fill, as for `pgmiss.impute`.
+    options
+        Options of the method, such as ``{"k": 10}``.
+
+    Attributes
+    ----------
+    variables_ : pandas.DataFrame
+        After `fit`, each variable's type and what was learned for it.
+
+    Examples
+    --------
+    >>> visits = pgmiss.make_cohort(60, 6)
+    >>> imputer = pgmiss.Imputer("patient", "seen_on", method="linear").fit(visits[:200])
+    >>> int(imputer.transform(visits[200:])["bmi"].isna().sum())
+    0
     """
 
     def __init__(
@@ -49,6 +69,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.estimate, self.direction, self.max_gap = estimate, direction, max_gap
 
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:  # noqa: N803
+        """Learn from the rows of `X`, and return this imputer. `y` is ignored."""
         roles = Roles(
             self.subject,
             self.time,

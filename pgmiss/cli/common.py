@@ -1,8 +1,6 @@
 """The command group, and what its commands share. Nothing heavy is imported until one runs."""
 
-import csv
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,9 +8,8 @@ from pgmiss import __version__
 from pgmiss.errors import PgmissError
 
 if TYPE_CHECKING:
-    from pgmiss.api.database import Database, Dataset
-
-Command = TypeVar("Command", bound=Callable[..., Any])
+    from pgmiss.api.database import Database
+    from pgmiss.api.dataset import Dataset
 
 
 def _remember_url(context: click.Context, _: click.Parameter, url: str | None) -> None:
@@ -68,44 +65,3 @@ def database() -> "Database":
 
 def dataset(name: str) -> "Dataset":
     return database().dataset(name)
-
-
-def list_option(flag: str, metavar: str, help: str, *aliases: str) -> Callable[[Command], Command]:
-    """Takes a,b or several uses. An item with a comma goes in double quotes, as in CSV."""
-
-    def split(_: click.Context, __: click.Parameter, uses: tuple[str, ...]) -> list[str] | None:
-        items = [item.strip() for use in uses for row in csv.reader([use]) for item in row]
-        return [item for item in items if item] if uses else None
-
-    return click.option(flag, *aliases, metavar=metavar, multiple=True, callback=split, help=help)
-
-
-def pairs_option(
-    flag: str,
-    name: str,
-    metavar: str,
-    help: str,
-    cut: Callable[[str, str], tuple[str, str, str]] = str.rpartition,
-) -> Callable[[Command], Command]:
-    """Takes KEY=VALUE, as often as needed."""
-
-    def split(
-        _: click.Context, __: click.Parameter, uses: tuple[str, ...]
-    ) -> dict[str, str] | None:
-        pairs = {
-            key.strip(): value.strip() for key, _sign, value in (cut(use, "=") for use in uses)
-        }
-        if len(pairs) < len(uses) or not all([*pairs, *pairs.values()]):
-            raise click.BadParameter(f"give each once, as {metavar}.")
-        return pairs or None
-
-    return click.option(flag, name, metavar=metavar, multiple=True, callback=split, help=help)
-
-
-def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def apply(command: Command) -> Command:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return apply

@@ -1,7 +1,7 @@
 """`pgmiss demo`: made-up data, end to end."""
 
 import shlex
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -79,7 +79,11 @@ def demo() -> None:
 
 
 def _show(
-    database: "Database", kind: str, frame: "pd.DataFrame", method: str, **options: Any
+    database: "Database",
+    kind: Literal["visits", "surveys", "readings"],
+    frame: "pd.DataFrame",
+    method: str,
+    **options: Any,
 ) -> None:
     from pgmiss.cli import display
     from pgmiss.db.embedded import default_home

@@ -13,8 +13,9 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from pgmiss.api.database import Database, Dataset
+from pgmiss.api.dataset import Dataset
 from pgmiss.core.results import JobResult, Loaded, Preview, count
+from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError
 
 if TYPE_CHECKING:
@@ -117,7 +118,7 @@ def show_next_step(dataset: Dataset) -> None:
 
 
 def show_columns(dataset: Dataset, drift: bool = False) -> None:
-    server = dataset.database.server
+    server = dataset.server
     [about] = server.rows(
         "select time_unit, source, step, timezone from pgmiss.datasets where name = %s",
         dataset.name,
@@ -145,7 +146,7 @@ def show_columns(dataset: Dataset, drift: bool = False) -> None:
         click.echo(
             f"Periods of {about.step}{f', cut in {about.timezone}' if about.timezone else ''}."
         )
-    later = _drift(dataset.database, dataset.name) if drift and about.source else {}
+    later = _drift(server, dataset.name) if drift and about.source else {}
     table(
         header,
         (
@@ -159,24 +160,24 @@ def _percent(share: float | None) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _drift(database: Database, name: str) -> dict[str, tuple[float | None, ...]]:
+def _drift(server: Server, name: str) -> dict[str, tuple[float | None, ...]]:
     try:
-        rows = database.server.rows("select * from pgmiss.drift(%s)", name)
+        rows = server.rows("select * from pgmiss.drift(%s)", name)
     except DatabaseError:
         return {}  # The source cannot be read, which the dataset's state says.
     return {row.variable: row[1:] for row in rows}
 
 
-def _largest_drift(database: Database, name: str) -> str | None:
+def _largest_drift(server: Server, name: str) -> str | None:
     changes = [
         (abs(later - then), f"{variable} {then:.0%} to {later:.0%}")
-        for variable, (then, now, new) in _drift(database, name).items()
+        for variable, (then, now, new) in _drift(server, name).items()
         if then is not None and (later := now if new is None else new) is not None
     ]
     return max(changes)[1] if changes and max(changes)[0] >= 0.01 else None
 
 
-def show_datasets(database: Database, name: str | None = None) -> None:
+def show_datasets(server: Server, name: str | None = None) -> None:
     query = """
         select name, state, nullif(changed_subjects, 0), refreshed_at, method || ' #' || model_id,
             rmse, best_baseline,
@@ -188,22 +189,22 @@ def show_datasets(database: Database, name: str | None = None) -> None:
         ) scores (rmse, best_baseline)
         where name = coalesce(%s, name) order by name
     """
-    if not (rows := database.server.rows(query, name)):
+    if not (rows := server.rows(query, name)):
         click.echo("There is no dataset yet. Make one with pgmiss load, or try pgmiss demo.")
         return
     header = ("dataset", "state", "changed", "filled", "model", "RMSE", "best baseline", "next run")
     table(
         (*header, "drift in missing"),
         (
-            (*row, _largest_drift(database, row.name) if row.rmse is not None else None)
+            (*row, _largest_drift(server, row.name) if row.rmse is not None else None)
             for row in rows
         ),
     )
 
 
-def show_problems(database: Database, name: str | None) -> bool:
+def show_problems(server: Server, name: str | None) -> bool:
     query = "select * from pgmiss.problems where dataset = coalesce(%s, dataset) order by 1"
-    problems = database.server.rows(query, name)
+    problems = server.rows(query, name)
     for each in problems:
         click.echo(f"{each.dataset}: {each.problem} Run: {each.remedy}")
     return bool(problems)
@@ -216,29 +217,29 @@ def show_models(dataset: Dataset) -> None:
             when published_at is null then 'rejected' else 'earlier' end, verdict
         from pgmiss.models where dataset = %s order by model_id desc
     """
-    if rows := dataset.database.server.rows(query, dataset.name):
+    if rows := dataset.server.rows(query, dataset.name):
         table(("model", "method", "trained", "rows", "", "verdict"), rows)
 
 
-def show_jobs(database: Database, name: str | None) -> None:
+def show_jobs(server: Server, name: str | None) -> None:
     query = """
         select id, dataset, task, status, requested_at, case when status = 'running'
             then stage || ', ' || round(100 * progress) || '%%' else coalesce(message, error) end
         from pgmiss.jobs where dataset = coalesce(%s, dataset) order by id desc limit 20
     """
-    if rows := database.server.rows(query, name):
+    if rows := server.rows(query, name):
         table(("job", "dataset", "task", "status", "requested", ""), reversed(rows))
     else:
         click.echo("There is no job.")
 
 
-def show_schedules(database: Database) -> None:
+def show_schedules(server: Server) -> None:
     query = """
         select dataset, task, cron, timezone, arguments ->> 'method',
             to_char(next_run_at at time zone timezone, 'Dy YYYY-MM-DD HH24:MI')
         from pgmiss.schedules order by 1, 2
     """
-    if rows := database.server.rows(query):
+    if rows := server.rows(query):
         table(("dataset", "task", "cron", "time zone", "method", "next run, in that zone"), rows)
     else:
         click.echo("There is no schedule. Make one with pgmiss schedule set.")
@@ -251,7 +252,7 @@ def show_scores(dataset: Dataset) -> None:
         from pgmiss.scores where dataset = %s and published and variable is null
         group by 1, 2, 3 order by rmse, baseline
     """
-    if not (rows := dataset.database.server.rows(query, dataset.name)):
+    if not (rows := dataset.server.rows(query, dataset.name)):
         return
     click.echo(f"Error on {count(rows[0].cells, 'hidden cell')}, in standard deviations:")
     table(
@@ -282,7 +283,7 @@ def show_outcome_scores(dataset: Dataset) -> None:
         group by 1, 2, 3, 4, 5
         order by 1 desc, 3, min(value) filter (where metric in ('brier', 'rmse'))
     """
-    if not (rows := dataset.database.server.rows(query, dataset.name)):
+    if not (rows := dataset.server.rows(query, dataset.name)):
         return
     names = {
         "auroc": "AUROC",

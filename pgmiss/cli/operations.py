@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from pgmiss.cli.common import Command, Group, database, dataset, main
+from pgmiss.cli.common import Group, database, dataset, main
+from pgmiss.cli.options import Command
 from pgmiss.cli.training import cluster_option, method_options
 
 _TASK = click.Choice(["train", "refresh"])
@@ -44,7 +45,7 @@ def jobs(name: str | None) -> None:
     """Show the latest jobs, of all datasets or of NAME."""
     from pgmiss.cli import display
 
-    display.show_jobs(dataset(name).database if name else database(), name)
+    display.show_jobs((dataset(name) if name else database()).server, name)
 
 
 @main.command()
@@ -104,4 +105,4 @@ def apply(file: str) -> None:
 def _show_schedules() -> None:
     from pgmiss.cli import display
 
-    display.show_schedules(database())
+    display.show_schedules(database().server)

@@ -1,15 +1,13 @@
 """Commands that fill datasets and report on them."""
 
 import json
-import sys
-from contextlib import suppress
-from importlib import import_module
 from inspect import signature
 from typing import Any
 
 import click
 
-from pgmiss.cli.common import database, dataset, list_option, main, together
+from pgmiss.cli.common import database, dataset, main
+from pgmiss.cli.options import split_list, together
 from pgmiss.settings import defaults
 
 
@@ -135,20 +133,9 @@ def train(
     if _queued(queue, cluster):
         click.echo(trained.queue_train(method, **flags | options))
         return
-    if method in (None, "auto") and "sklearn" not in sys.modules:
-        _import_lightgbm_alone()
     with display.stages() as on_stage:
         outcome = trained.train(method, on_stage=on_stage, cluster=cluster, **flags | options)
     display.show_training(trained, outcome)
-
-
-def _import_lightgbm_alone() -> None:
-    """It would take half a second over scikit-learn, for wrappers that this process never uses."""
-    sys.modules["sklearn"] = None  # type: ignore[assignment]
-    # A method that needs it meets the error again.
-    with suppress(OSError):
-        import_module("lightgbm")
-    del sys.modules["sklearn"]
 
 
 @main.command()
@@ -183,7 +170,14 @@ def rollback(name: str, model: int | None, cluster: str | None) -> None:
 
 @main.command()
 @click.argument("name")
-@list_option("--methods", "A,B", f"Default: {', '.join(defaults.COMPARED)}.", "--method")
+@click.option(
+    "--methods",
+    "--method",
+    metavar="A,B",
+    multiple=True,
+    callback=split_list,
+    help=f"Default: {', '.join(defaults.COMPARED)}.",
+)
 @click.option("--seed", type=int, default=0, help="For hiding cells and for the methods.")
 @click.option("--by-variable", is_flag=True, help="Also show each variable's error.")
 def evaluate(name: str, methods: list[str] | None, seed: int, by_variable: bool) -> None:
@@ -218,7 +212,7 @@ def status(name: str | None) -> None:
     from pgmiss.cli import display
 
     shown = dataset(name) if name else None
-    source = shown.database if shown else database()
+    source = (shown or database()).server
     display.show_datasets(source, name)
     if shown:
         display.show_columns(shown, drift=True)

@@ -38,6 +38,7 @@ class DatasetRow:
     answer_columns: list[str] | None
     file_options: dict[str, object]
     identifiers: list[str]
+    shared_codes: dict[str, list[str]]
 
 
 @dataclass(frozen=True)

@@ -12,19 +12,34 @@ from pgmiss.db.query import Cursor, call, optional, scalar
 
 
 def attach(
-    cursor: Cursor, name: str, table: str, settings: Mapping[str, object], loaded: bool = False
+    cursor: Cursor,
+    name: str,
+    table: str,
+    settings: Mapping[str, object],
+    loaded: bool = False,
+    if_changed: bool = False,
 ) -> None:
-    """Make or change a dataset, and build its views. `loaded` says that pgmiss made the table."""
-    call(cursor, "pgmiss_private.attach", name, table, loaded, Jsonb(settings))
+    """Make or change a dataset, and build its views. `loaded` says that pgmiss made the table.
+
+    With `if_changed`, the views are left alone unless a setting that they depend on changes.
+    """
+    call(cursor, "pgmiss_private.attach", name, table, loaded, Jsonb(settings), if_changed)
 
 
 def reattach(cursor: Cursor, name: str, settings: Mapping[str, object]) -> None:
     """Apply settings to an attached dataset, which keeps its source."""
     query = """
         select pgmiss_private.check_attached(d), pgmiss_private.attach(d.name,
-            pgmiss_private.source_of(d.id), d.loaded, %s) from pgmiss_private.lock(%s) d
+            pgmiss_private.source_of(d.id), d.loaded, %s, true) from pgmiss_private.lock(%s) d
     """
     cursor.execute(query, [Jsonb(settings), name])
+
+
+def change_settings(
+    cursor: Cursor, name: str, variable: str | None, given: Mapping[str, object], reset: list[str]
+) -> None:
+    """Those of one variable or, with none, of the dataset."""
+    call(cursor, "pgmiss_private.change_settings", name, variable, Jsonb(given), reset)
 
 
 def update(cursor: Cursor, name: str, **columns: object) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.rows import tuple_row
 
+from pgmiss.db import signatures
 from pgmiss.errors import DatabaseError, InputError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -38,7 +39,8 @@ def _read(file: str) -> str:
 
 @cache
 def _functions() -> str:
-    return "\n".join(map(_read, _read("order.txt").split()))
+    files = map(_read, _read("order.txt").split())
+    return "\n".join([signatures.settings_table(), signatures.public_functions(), *files])
 
 
 def _digest() -> str:

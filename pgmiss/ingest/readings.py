@@ -21,7 +21,7 @@ from pgmiss.ingest.parsing.profile import BIGINT, FLOAT, TEXT, TIMESTAMPTZ, Prof
 from pgmiss.ingest.parsing.reading_times import Clock
 from pgmiss.ingest.report import BadRows, LoadReport
 from pgmiss.ingest.sources import Input
-from pgmiss.settings.options import CODES
+from pgmiss.settings import CODES
 
 # The option that names each role's column, and the name that it has otherwise.
 ROLES = {

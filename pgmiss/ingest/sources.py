@@ -21,7 +21,6 @@ from pgmiss.ingest.column_names import clean_names, require_columns
 from pgmiss.ingest.formats import columnar, json_records
 from pgmiss.ingest.formats.text_files import ending
 from pgmiss.ingest.parsing.time_of_day import Midnight, with_time_of_day
-from pgmiss.settings.defaults import FORMATS
 
 Source: TypeAlias = str | PathLike[str] | pd.DataFrame
 
@@ -60,10 +59,6 @@ class Input:
         with self._explained():
             self.path.stat()
             self.format = options.get("format") or self._format()
-        if self.format not in _MODULES:
-            raise InputError(
-                f"A file's format cannot be {self.format!r}. Use: {', '.join(FORMATS)}."
-            )
         self._reader = import_module(f"pgmiss.ingest.formats.{_MODULES[self.format]}")
 
     def _format(self) -> str:

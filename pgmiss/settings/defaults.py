@@ -16,6 +16,5 @@ METHODS = (
     "linear",
 )
 COMPARED = ("auto", "med_impute", "linear", "last", "subject_mean", "mean")
-FORMATS = ("csv", "xlsx", "parquet", "json", "statistical", "redcap", "apple-health", "fhir")
 PREDICTOR = "auto"
 PREDICTORS = ("auto", "lstm", "boosted", "logistic", "last")

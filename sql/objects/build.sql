@@ -88,7 +88,6 @@ declare
 begin
     alias_query := coalesce(alias_query,
         pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
-    perform pgmiss_private.check_measures(d);
     -- A reader locks the views from the outside in, and this from the inside out. Giving way before
     -- PostgreSQL looks for a deadlock spares the reader an error.
     foreach patience in array '{50ms,50ms,50ms,100ms,100ms,200ms,200ms,400ms,400ms,4s}'::text[] loop

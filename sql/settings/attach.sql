@@ -1,6 +1,6 @@
 -- Attaching a relation as a dataset, detaching it and dropping it.
 
--- pgmiss.frames applies the same rules to a DataFrame. `codes` are no values.
+-- pgmiss.impute applies the same rules to a DataFrame. `codes` are no values.
 create or replace function pgmiss_private.infer_type(source regclass, name text, storage text, codes text[])
 returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
@@ -36,36 +36,30 @@ begin
     return coalesce(inferred, case when storage in ('boolean', 'enum') then 'categorical' else 'carried' end);
 end $$;
 
--- Make the catalog's columns those of `source`. `roles` has a column's name for each stated type.
--- A column that is already known keeps its settings.
-create or replace function pgmiss_private.sync_columns(dataset_id integer, source regclass, roles jsonb, options jsonb)
+-- Make the catalog's columns those of `source`. `roles` has the stated type of each column that has one,
+-- which store_settings gives it. A column that is already known keeps its settings.
+create or replace function pgmiss_private.sync_columns(d pgmiss_private.dataset, source regclass, roles jsonb, options jsonb)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-#variable_conflict use_variable
 declare
     c record;
     inferred text;
-    place integer := (select coalesce(max(known.position), 0)
-        from pgmiss_private.dataset_column known where known.dataset_id = dataset_id);
+    place integer := (select coalesce(max(position), 0) from pgmiss_private.dataset_column where dataset_id = d.id);
 begin
-    delete from pgmiss_private.dataset_column known
-    where known.dataset_id = dataset_id and (
-        (known.name, known.storage) not in (
-            select live.name, live.storage from pgmiss_private.relation_columns(source) live)
-        or (known.type in ('subject', 'time') and known.type is distinct from roles ->> known.name));
-    for c in select *, roles ->> live.name as role from pgmiss_private.relation_columns(source) live loop
-        update pgmiss_private.dataset_column known
-        set type = coalesce(c.role, known.type),
-            levels = case when coalesce(c.role, known.type) = 'ordinal'
-                then coalesce(known.levels, pgmiss_private.enum_levels(c.base)) end
-        where known.dataset_id = dataset_id and known.name = c.name;
-        continue when found;
+    delete from pgmiss_private.dataset_column
+    where dataset_id = d.id and (
+        (name, storage) not in (select live.name, live.storage from pgmiss_private.relation_columns(source) live)
+        or (type in ('subject', 'time') and type is distinct from roles ->> name));
+    update pgmiss_private.dataset_column set type = roles ->> name, levels = null
+    where dataset_id = d.id and roles ->> name in ('subject', 'time') and type <> roles ->> name;
+    for c in select *, roles ->> name as role from pgmiss_private.relation_columns(source)
+        where name not in (select name from pgmiss_private.dataset_column where dataset_id = d.id) order by number
+    loop
         place := place + 1;
         inferred := case when c.role is null or (c.role, c.storage) = ('categorical', 'number')
-            then pgmiss_private.infer_type(source, c.name, c.storage,
-                pgmiss_private.codes_in(options) || pgmiss_private.codes_in(options -> 'variables' -> c.name)) end;
-        insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, levels, zero_or_one)
-        values (dataset_id, place, c.name, c.storage, coalesce(c.role, inferred),
-            case when c.role = 'ordinal' then pgmiss_private.enum_levels(c.base) end,
+            then pgmiss_private.infer_type(source, c.name, c.storage, pgmiss_private.codes_in(d.shared_codes || options)
+                || pgmiss_private.codes_in(options -> 'variables' -> c.name)) end;
+        insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, zero_or_one)
+        values (d.id, place, c.name, c.storage, case when c.role in ('subject', 'time') then c.role else coalesce(inferred, 'carried') end,
             -- Numbers with labels stand for words, which get levels.
             (c.storage = 'number' and inferred = 'categorical' and options -> 'variables' -> c.name ->> 'value_labels' is null) is true);
     end loop;
@@ -113,19 +107,18 @@ returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
                 select number from pgmiss_private.relation_columns(source) where name = any (key_names)))
 $$;
 
--- Settle the catalog for a source with a column for each variable, and give its alias view's query.
-create or replace function pgmiss_private.sync_wide(d pgmiss_private.dataset, source regclass, options jsonb)
-returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- List the columns of a source that has one for each variable. Gives the query of its alias view, and
+-- `options` without the names that are no variables.
+create or replace function pgmiss_private.sync_wide(
+    d pgmiss_private.dataset, source regclass, inout options jsonb, out alias_query text
+) language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     keys text[] := array[options ->> 'subject', options ->> 'time_column'];
     names text[];
     types text[];
     wide text := source::text;
+    outcome text := coalesce(options ->> 'outcome', d.outcome ->> 'column');
 begin
-    perform pgmiss_private.fail('invalid', format('%s is not a setting of %s.', option, d.kind), 'Leave it out.')
-    from jsonb_object_keys(options) option
-    where option ~ '^(level|amount|total|rule|not_worn|units|(?!time_).*_column)$'
-        and (d.kind <> 'surveys' or option !~ '^va');
     if d.kind = 'surveys' and not d.loaded then
         update pgmiss_private.dataset set answer_columns = pgmiss_private.find_answer_columns(d, options,
             array(select name from pgmiss_private.relation_columns(source)))
@@ -140,22 +133,26 @@ begin
         execute format('create temp table pgmiss_wide as select * from %s', wide);
         source := 'pg_temp.pgmiss_wide'::regclass;
     end if;
-    select keys || array_agg(each), '{subject,time}' || array_agg(replace(option, 'carry', 'carried'))
+    if options -> 'categorical' ? outcome then
+        options := options || '{"categorical_outcome": true}';
+    end if;
+    if outcome not in (select name from pgmiss_private.relation_columns(source)) then
+        -- It is in a table of its own.
+        select options || coalesce(jsonb_object_agg(name, (options -> name) - outcome), '{}') into options
+        from pgmiss_private.settings() where means -> 1 <> 'null' and options ? name;
+    end if;
+    select keys || array_agg(each), '{subject,time}' || array_agg(case when means ->> 0 = 'type' then means ->> 1 else name end)
     into names, types
-    from unnest('{categorical,ordinal,continuous,constant,carry}'::text[]) option,
-        unnest(pgmiss_private.listed(options, option)) each
-    where not (options ? 'outcome_table' and each = options ->> 'outcome');
+    from pgmiss_private.settings(), unnest(pgmiss_private.listed(options, name)) each where means ->> 0 in ('type', 'constant');
     perform pgmiss_private.check_roles(source, names, types);
-    perform pgmiss_private.sync_columns(d.id, source, (
+    perform pgmiss_private.sync_columns(d, source, (
         select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'),
         options);
     update pgmiss_private.dataset set keyed = pgmiss_private.is_keyed(source, keys) where id = d.id;
-    perform pgmiss_private.change_periods(d.id, base, options ->> 'step', options ->> 'timezone')
-    from pgmiss_private.relation_columns(source) where name = keys[2];
     if source = to_regclass('pg_temp.pgmiss_wide') then
         drop table pg_temp.pgmiss_wide;
     end if;
-    return (
+    alias_query := (
         select format('select %s from %s', string_agg(format('%I as %I', c.name,
             case when c.type in ('subject', 'time') then c.type else 'c' || c.position end),
             ', ' order by c.position), wide)
@@ -178,7 +175,7 @@ begin
 
     select * into d from pgmiss_private.dataset known where known.name = name;
     if not found then
-        perform pgmiss_private.check_choice('kind', kind, '{visits,surveys,readings}');
+        perform pgmiss_private.check_choice('kind', kind, choices) from pgmiss_private.settings() s where s.name = 'kind';
         insert into pgmiss_private.dataset (name, kind, loaded, source_name)
         values (name, kind, loaded, source::text) returning * into d;
     elsif coalesce(pgmiss_private.source_of(d.id), case when d.loaded then to_regclass(d.source_name) end)
@@ -196,46 +193,33 @@ begin
     return d;
 end $$;
 
--- `options` are the arguments of pgmiss.attach that were given.
-create or replace function pgmiss_private.attach(name text, source regclass, loaded boolean, options jsonb)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- `options` are the arguments of pgmiss.attach that were given. With `if_changed`, views whose settings are
+-- the same are left alone, since building them locks out readers.
+create or replace function pgmiss_private.attach(
+    name text, source regclass, loaded boolean, options jsonb, if_changed boolean default false
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     d pgmiss_private.dataset := pgmiss_private.register(name, source, loaded, options ->> 'kind');
+    before jsonb := case when if_changed then pgmiss_private.view_definition(d.id) end;
     alias_query text;
 begin
-    select coalesce(jsonb_object_agg(replace(c.type, 'time', 'time_column'), c.name), '{}') || options into options
+    perform pgmiss_private.check_settings(d.kind, '{dataset,source}', options);
+    select coalesce(jsonb_object_agg(case c.type when 'time' then 'time_column' else c.type end, c.name), '{}') || options into options
     from pgmiss_private.dataset_column c where c.dataset_id = d.id and c.type in ('subject', 'time');
     if d.kind = 'readings' then
         perform pgmiss_private.check_roles(source, array[options ->> 'subject', options ->> 'time_column'], '{subject,time}');
-        alias_query := pgmiss_private.sync_readings(d, source, options);
+        select * into options, alias_query from pgmiss_private.sync_readings(d, source, options);
     else
-        alias_query := pgmiss_private.sync_wide(d, source, options);
+        select * into options, alias_query from pgmiss_private.sync_wide(d, source, options);
     end if;
-    update pgmiss_private.dataset_column c
-    set constant = coalesce(nullif(options -> 'constant' ? c.name, false), c.constant),
-        -- A word is kept with a column of numbers too, for the next file.
-        missing_codes = coalesce(nullif(array(select code from unnest(pgmiss_private.listed(options, 'missing_codes')) code
-            where c.storage = 'number' or not pgmiss_private.is_number(code)), '{}'), c.missing_codes),
-        refused_codes = pgmiss_private.changed_codes(c.storage, c.refused_codes,
-            coalesce(nullif(pgmiss_private.listed(options, 'refused_codes'), '{}'), c.refused_codes)),
-        dont_know_codes = pgmiss_private.changed_codes(c.storage, c.dont_know_codes,
-            coalesce(nullif(pgmiss_private.listed(options, 'dont_know_codes'), '{}'), c.dont_know_codes)),
-        skip_if = nullif(trim(coalesce(options -> 'skip_if' ->> c.name, c.skip_if)), '')
-    where c.dataset_id = d.id and c.type not in ('subject', 'time', 'carried');
-    perform pgmiss_private.fail('unknown', format('There is no variable "%s".', each), 'Check its name in skip_if.')
-    from jsonb_object_keys(options -> 'skip_if') each where each not in (select c.name from pgmiss_private.measured(d.id) c);
-    perform pgmiss_private.change_variable(d, key, value, '{}') from jsonb_each(options -> 'variables');
-    perform pgmiss_private.change_outcome(d.id, options, '{}');
-    perform pgmiss_private.check_variables(d.id);
-    perform pgmiss_private.change_dataset(
-        d.id, options ->> 'direction', options ->> 'estimate', options ->> 'max_gap', '{}');
-    perform pgmiss_private.build(d.id, alias_query);
-    perform pgmiss.set_dataset(name, keep_fresh => (options -> 'keep_fresh')::boolean, keep_models => (options -> 'keep_models')::integer)
-    where options ?| '{keep_fresh,keep_models}';
-    d := pgmiss_private.find(name);
-    perform pgmiss_private.check_levels(d, array(select c.name from pgmiss_private.measured(d.id) c)),
-        pgmiss_private.check_codes(d, options), pgmiss_private.check_outcome_table(name, options);
+    d := pgmiss_private.store_settings(name, options, source);
+    if before = pgmiss_private.view_definition(d.id)
+        and (not options ? 'outcome_table' or to_regclass(pgmiss_private.object('outcomes', d.id)) is not null) then
+        perform pgmiss_private.withdraw_if_outdated(d.id);
+        return;
+    end if;
+    perform pgmiss_private.rebuild(d, options, alias_query);
     perform pgmiss_private.check_spans(name) where d.kind <> 'readings';
     -- Load has checked its rows already, and could name their lines.
     if not loaded and d.kind = 'readings' then
@@ -244,30 +228,6 @@ begin
         perform pgmiss_private.check_rows(d);
     end if;
 end $$;
-
-create or replace function pgmiss.attach(
-    name text, source regclass, kind text default null, subject text default null,
-    time_column text default null, categorical text[] default null, ordinal text[] default null,
-    continuous text[] default null, constant text[] default null, carry text[] default null,
-    direction text default null, estimate text default null, max_gap text default null,
-    missing_codes text[] default null, step text default null, timezone text default null,
-    level text[] default null, amount text[] default null, total text[] default null,
-    rule text default null, not_worn text[] default null, units jsonb default null,
-    variable_column text default null, value_column text default null, device_column text default null,
-    end_column text default null, unit_column text default null, timezone_column text default null,
-    version_column text default null, refused_codes text[] default null, dont_know_codes text[] default null,
-    skip_if jsonb default null, outcome text default null, threshold text default null, horizon text default null,
-    until text default null, outcome_table regclass default null, confirm text[] default null
-) returns void language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.attach(name, source, false, jsonb_strip_nulls(to_jsonb(given))) from (
-        select kind, subject, time_column, categorical, ordinal, continuous, constant, carry, direction,
-            estimate, max_gap, missing_codes, step, timezone, level, amount, total, rule, not_worn, units,
-            variable_column, value_column, device_column, end_column, unit_column, timezone_column, version_column,
-            refused_codes, dont_know_codes, skip_if, outcome, threshold, horizon, until, outcome_table, confirm
-    ) given
-$$;
-comment on function pgmiss.attach is
-    'Make a dataset of a table or view, which is never changed. Call it again to take in new columns.';
 
 create or replace function pgmiss.detach(name text)
 returns void language sql set search_path = pg_catalog, pg_temp set lock_timeout = '5s' as $$

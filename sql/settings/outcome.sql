@@ -1,51 +1,48 @@
 -- Setting and checking a dataset's outcome.
 
--- `options` has the arguments outcome, threshold, horizon, until, outcome_table and confirm that were
--- given. Another outcome starts afresh, since a threshold would mean something else for it.
-create or replace function pgmiss_private.change_outcome(dataset_id integer, options jsonb, reset text[])
-returns void language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
+-- The dataset's column outcome, after `options`. `codes` are those that its variables share.
+-- Another outcome starts afresh, since a threshold would mean something else for it.
+create or replace function pgmiss_private.outcome_settings(d pgmiss_private.dataset, options jsonb, codes jsonb)
+returns jsonb language plpgsql stable set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
 declare
-    d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
     given jsonb := (select jsonb_object_agg(key, value #>> '{}') from jsonb_each(options)
         where key in ('threshold', 'horizon', 'until'));
-    settled jsonb := case when 'outcome' <> all (reset) then d.outcome end;
-    answers regclass := options ->> 'outcome_table';
+    settled jsonb := case when not options ? 'outcome' or options ->> 'outcome' = d.outcome ->> 'column' then d.outcome
+        when options ->> 'outcome' is not null then jsonb_build_object('column', options ->> 'outcome') end;
+    answers regclass := coalesce((options ->> 'outcome_table')::regclass,
+        case when settled ? 'table' and codes <> d.shared_codes then pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) end);
     answer record;
     setting text;
-    codes text[];
+    no_outcome text[];
 begin
-    if options ->> 'outcome' is distinct from settled ->> 'column' and options ? 'outcome' then
-        settled := jsonb_build_object('column', options ->> 'outcome');
-    end if;
     perform pgmiss_private.fail('invalid', format('%s is a setting of an outcome.', key), 'Name the outcome too.')
-    from jsonb_object_keys(options) key
+    from jsonb_object_keys(jsonb_strip_nulls(options)) key
     where settled is null and key in ('threshold', 'horizon', 'until', 'outcome_table', 'confirm');
-    settled := settled - reset || coalesce(given, '{}');
+    settled := settled || coalesce(given, '{}');
     if options ? 'confirm' then
-        settled := settled || jsonb_build_object('confirm', coalesce(settled -> 'confirm', '[]') || (options -> 'confirm'));
+        settled := settled || jsonb_build_object('confirm', (
+            select array_agg(distinct each) from unnest(pgmiss_private.listed(settled, 'confirm')
+                || pgmiss_private.listed(jsonb_strip_nulls(options), 'confirm')) each where options -> 'confirm' <> 'null'));
     end if;
     if answers is not null then
         select * into answer from pgmiss_private.relation_columns(answers) where name = settled ->> 'column';
         perform pgmiss_private.fail('invalid', format('%s has no column "%s".', answers, settled ->> 'column'),
             'Name the column of outcomes in outcome.') where not found;
-        -- What an earlier file's options said still holds.
-        codes := array(select distinct unnest(pgmiss_private.codes_in(options) || pgmiss_private.listed(settled, 'codes')));
-        settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage, 'codes', codes,
-            'type', case when settled ->> 'type' = 'categorical' or options -> 'categorical' ? answer.name then 'categorical'
-                else pgmiss_private.infer_type(answers, answer.name, answer.storage, codes) end);
+        no_outcome := array((select unnest(pgmiss_private.listed(settled, 'codes')) except select unnest(pgmiss_private.codes_in(d.shared_codes)))
+            union select unnest(pgmiss_private.codes_in(codes)) order by 1);
+        settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage, 'codes', no_outcome,
+            'type', case when settled ->> 'type' = 'categorical' or options ? 'categorical_outcome' then 'categorical'
+                else pgmiss_private.infer_type(answers, answer.name, answer.storage, no_outcome) end);
     end if;
     -- Written one way, so that '1 day' and '1 days' do not withdraw a model.
-    for setting in select key from jsonb_each_text(given) where key <> 'threshold' and (key, value) <> ('horizon', 'next') loop
+    for setting in select key from jsonb_each_text(given) where key <> 'threshold' and (key, value) <> ('horizon', 'next') and value is not null loop
         perform pgmiss_private.fail('invalid', 'horizon cannot be 0.', 'Leave it out to predict the same entry.')
         where pgmiss_private.duration(d.id, setting, given ->> setting) = 0 and setting = 'horizon';
         if exists (select from pgmiss_private.dataset_column c where c.dataset_id = d.id and (type, storage) = ('time', 'time')) then
             settled := settled || jsonb_build_object(setting, (given ->> setting)::interval::text);
         end if;
     end loop;
-    update pgmiss_private.dataset set outcome = settled where id = d.id returning * into d;
-    if answers is not null and to_regclass(pgmiss_private.object('outcomes', d.id)) is not null then
-        perform pgmiss_private.build_subject_outcomes(d);
-    end if;
+    return jsonb_strip_nulls(settled);
 end $$;
 
 create or replace function pgmiss_private.check_outcome(d pgmiss_private.dataset)

@@ -1,4 +1,4 @@
--- The settings of readings: their columns, step, and variables.
+-- The settings of readings: their columns and variables.
 
 -- An end, device or unit that went unread would change values with no sign of it. `roles` are those
 -- that are settled, and `unread` the columns that have none.
@@ -62,41 +62,6 @@ begin
     return found_columns;
 end $$;
 
-create or replace function pgmiss_private.change_periods(dataset_id integer, clock regtype, step text, zone text)
-returns void language plpgsql set search_path = pg_catalog, pg_temp set intervalstyle = postgres as $$
-#variable_conflict use_variable
-declare
-    d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
-    length float8;
-begin
-    perform pgmiss_private.check_timezone(zone) where zone is not null;
-    if d.kind <> 'readings' and coalesce(step, d.step) is null then
-        update pgmiss_private.dataset known set timezone = coalesce(zone, d.timezone) where known.id = d.id;
-        return;
-    end if;
-    step := coalesce(step, d.step, case when clock = any ('{date,timestamp,timestamptz}'::regtype[]) then '1 day' end);
-    perform pgmiss_private.fail('invalid', 'Readings with elapsed or numeric times need a step.',
-        'Give the length of a period, such as ''1 hour'', or a number if the time is one.') where step is null;
-    length := pgmiss_private.duration(d.id, 'step', step);
-    if pgmiss_private.storage(clock) = 'time' then
-        step := step::interval::text;
-        perform pgmiss_private.fail('invalid', format('step cannot be %L.', step),
-            'Give whole seconds, whole days if the time is a date, or whole months.')
-        where extract(epoch from step::interval) % (case when clock = 'date'::regtype and step !~ 'mon|year' then 86400 else 1 end) <> 0
-            or (step ~ 'mon|year' and (step ~ 'day|:|-' or clock = 'interval'::regtype));
-    end if;
-    perform pgmiss_private.fail('invalid', 'step cannot be 0.', 'Give a length above 0.') where length = 0;
-    perform pgmiss_private.fail('invalid', format('step cannot be %L.', step), 'The times are whole numbers, so give one.')
-    where d.kind <> 'readings' and clock = any ('{int2,int4,int8}'::regtype[]) and length <> trunc(length);
-    update pgmiss_private.dataset known
-    set step = step,
-        timezone = coalesce(zone, d.timezone, case when clock = 'timestamptz'::regtype then 'UTC' end),
-        -- So that nobody who left gets months of invented readings. It follows the step until it is set.
-        max_gap = case when d.step is null or d.max_gap = 14 * pgmiss_private.duration(d.id, 'step', d.step)
-            then 14 * length else d.max_gap end
-    where known.id = d.id;
-end $$;
-
 create or replace function pgmiss_private.add_variable(dataset_id integer, variable text)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.fail('invalid', format('%L cannot name a variable.', left(variable, 80)),
@@ -108,82 +73,41 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     on conflict do nothing;
 $$;
 
--- `present` are the variables that the source has. Each must be declared or carried, since a wrong
--- guess would average a day's steps. '*' stands for all that are not.
-create or replace function pgmiss_private.declare_variables(dataset_id integer, options jsonb, present text[])
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- Add the variables that `options` name, and those that are `present` in the source, with their `units`.
+-- Each must be declared or carried, since a wrong guess would average a day's steps. '*' stands for all
+-- that are not: this gives `options` with their names in its place.
+create or replace function pgmiss_private.declare_variables(dataset_id integer, options jsonb, present text[], units jsonb)
+returns jsonb language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
-    declared text[] := array(select each from unnest('{amount,level,total,categorical,ordinal}'::text[]) option,
-        unnest(pgmiss_private.listed(options, option)) each where each <> '*');
+    lists constant text[] := '{amount,level,total,categorical,ordinal}';
+    declared text[] := array(select each from unnest(lists) list, unnest(pgmiss_private.listed(options, list)) each where each <> '*');
     carried text[] := pgmiss_private.listed(options, 'carry');
     others text[] := array(select each from unnest(present) each
         where each <> all (declared || carried) and each not in (
             select name from pgmiss_private.dataset_column c where c.dataset_id = dataset_id) order by 1);
-    variable text;
-    measures text[];
+    saved_order text[] := pgmiss_private.listed(options, 'variable_order');
 begin
-    foreach variable in array declared || others loop
-        measures := array(select measure from unnest('{amount,level,total}'::text[]) measure
-            where options -> measure ? case when variable = any (others) then '*' else variable end);
-        continue when variable = any (others) and '*' = any (carried);
-        if cardinality(measures) > 1 then
-            perform pgmiss_private.fail('invalid', format('Variable "%s" is given as %s.', variable,
-                array_to_string(measures, ' and ')), 'Give it one of them.');
-        elsif measures = '{}' and variable = any (others) then
-            perform pgmiss_private.fail('invalid', format('These variables are not declared: %s.',
-                array_to_string(others[:60], ', ')),
-                'Name each in level (averaged, as heart rate), amount (added up, as steps), total (a running '
-                'total) or carry (left out). ''*'' stands for all the rest.');
-        end if;
-        perform pgmiss_private.add_variable(dataset_id, variable);
-        update pgmiss_private.dataset_column c
-        set measure = coalesce(measures[1], c.measure, 'level'), type = coalesce(
-            (select min(type) from unnest('{categorical,ordinal,continuous}'::text[]) type where options -> type ? variable),
-            nullif(c.type, 'carried'), 'continuous')
-        where c.dataset_id = dataset_id and c.name = variable and c.type not in ('subject', 'time');
-        perform pgmiss_private.fail('invalid', format('Variable "%s" has the name of a key column.', variable),
-            'Rename one of them.') where not found;
-    end loop;
+    if '*' = any (carried) then
+        carried := others || carried;
+        others := '{}';
+    end if;
     -- Remembered, so that the next file need not name them again.
-    foreach variable in array case when '*' = any (carried) then others else '{}' end || array_remove(carried, '*') loop
-        perform pgmiss_private.add_variable(dataset_id, variable) where octet_length(variable) between 1 and 63;
-        update pgmiss_private.dataset_column c set type = 'carried'
-        where c.dataset_id = dataset_id and c.name = variable and c.type not in ('subject', 'time');
-    end loop;
-
-    perform pgmiss_private.fail('unknown', format('There is no variable "%s".', each), 'Check its name.')
-    from unnest(pgmiss_private.listed(options, 'not_worn') || pgmiss_private.listed(options, 'constant')
-        || pgmiss_private.listed(options, 'continuous')) each
-    where each not in (select name from pgmiss_private.measured(dataset_id));
-    update pgmiss_private.dataset_column c
-    -- A rule for all leaves sum alone, which says what a variable's readings are.
-    set rule = coalesce(case when c.rule = 'sum' and c.measure = 'amount' then c.rule
-            when c.type not in ('categorical', 'ordinal') then options ->> 'rule' end, c.rule),
-        unit = coalesce(c.unit, options -> 'units' ->> c.name),
-        not_worn = coalesce(nullif(options -> 'not_worn' ? c.name, false), c.not_worn)
-    where c.dataset_id = dataset_id and c.measure is not null;
-end $$;
-
-create or replace function pgmiss_private.check_measures(d pgmiss_private.dataset)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    perform pgmiss._rule_parameter(case rule when 'priority' then 'priority:' else rule end)
-    from pgmiss_private.measured(d.id) where rule !~ '^(learned$|sum$|priority:.)';
-    perform pgmiss_private.fail('invalid', format('Variable "%s" %s.', name, problem[1]), problem[2])
-    from pgmiss_private.measured(d.id), lateral (select case
-        when d.kind <> 'readings' and num_nonnulls(measure, rule, not_worn, min_coverage) > 0 then
-            array['is not in a dataset of readings', 'Only those have measure, rule, not_worn and min_coverage.']
-        when d.kind = 'readings' and (measure in ('level', 'amount', 'total')) is not true then
-            array['needs a measure', 'Give one of level, amount and total.']
-        when min_coverage not between 0 and 1 then array['has an impossible min_coverage', 'Give 0 to 1.']
-        when type in ('categorical', 'ordinal') and (measure <> 'level' or rule !~ '^(mode$|priority:)') then
-            array['has levels, which cannot be added or averaged', 'Use the measure level, and the rule mode or priority.']
-        when rule = 'sum' and measure <> 'amount' then
-            array['has the rule sum, which is for amounts', 'Give it the measure amount, or another rule.']
-        when rule = 'learned' and d.direction = 'past' then
-            array['has the rule learned, which reads later readings too', 'With direction past, use another rule.']
-    end) checked (problem) where problem is not null;
+    carried := array(select each from unnest(carried) each where each <> '*' and octet_length(each) between 1 and 63);
+    perform pgmiss_private.fail('invalid', format('These variables are not declared: %s.', array_to_string(others[:60], ', ')),
+        'Name each in level (averaged, as heart rate), amount (added up, as steps), total (a running '
+        'total) or carry (left out). ''*'' stands for all the rest.')
+    where others <> '{}' and not exists (select from unnest(lists[:3]) list where options -> list ? '*');
+    perform pgmiss_private.fail('invalid', format('Variable "%s" has the name of a key column.', name), 'Rename one of them.')
+    from pgmiss_private.dataset_column c where c.dataset_id = dataset_id and type in ('subject', 'time') and name = any (declared);
+    perform pgmiss_private.add_variable(dataset_id, each) from unnest(declared || others || carried) with ordinality listed (each, place)
+    order by case when saved_order @> declared then array_position(saved_order, each) end, place;
+    update pgmiss_private.dataset_column c set unit = units ->> name
+    where c.dataset_id = dataset_id and unit is null and units ? name and name <> all (carried)
+        and (measure is not null or name = any (declared || others));
+    return options || jsonb_build_object('carry', carried) || (
+        select jsonb_object_agg(list, array_remove(pgmiss_private.listed(options, list), '*')
+            || case when options -> list ? '*' and list = any (lists[:3]) then others end) from unnest(lists) list);
 end $$;
 
 create or replace function pgmiss_private.check_readings(d pgmiss_private.dataset)
@@ -223,14 +147,15 @@ begin
     end if;
 end $$;
 
--- Settle the catalog for a source of readings, and give the query of its alias view.
-create or replace function pgmiss_private.sync_readings(d pgmiss_private.dataset, source regclass, options jsonb)
-returns text language plpgsql set search_path = pg_catalog, pg_temp as $$
+-- The same as sync_wide, for a source of readings. Load has found their variables and units already.
+create or replace function pgmiss_private.sync_readings(
+    d pgmiss_private.dataset, source regclass, inout options jsonb, out alias_query text
+) language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     clock regtype := (select base from pgmiss_private.relation_columns(source) where name = options ->> 'time_column');
     roles jsonb := pgmiss_private.find_reading_columns(d, source, options, clock);
     present text[] := pgmiss_private.listed(options, 'present');
-    units jsonb;
+    units jsonb := options -> 'found_units';
 begin
     insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type)
     select d.id, place, name, storage, role
@@ -243,15 +168,13 @@ begin
             'group by 1 limit 5000) seen',
             roles ->> 'variable', coalesce(quote_ident(roles ->> 'unit'), 'null'), source)
         into present, units;
-        options := options || jsonb_build_object('units', coalesce(units, '{}') || coalesce(options -> 'units', '{}'));
     end if;
-    perform pgmiss_private.declare_variables(d.id, options, present);
-    perform pgmiss_private.change_periods(d.id, clock, options ->> 'step', options ->> 'timezone');
+    options := pgmiss_private.declare_variables(d.id, options, present, units);
     roles := roles || jsonb_build_object('subject', options ->> 'subject', 'time', options ->> 'time_column');
     update pgmiss_private.dataset
     set reading_columns = roles, keyed = loaded or pgmiss_private.is_keyed(source, array(
         select value from jsonb_each_text(roles) where key not in ('value', 'unit', 'zone')))
     where id = d.id;
-    return (select format('select %s from %s', string_agg(format('%I as %I', value, key), ', '), source)
+    alias_query := (select format('select %s from %s', string_agg(format('%I as %I', value, key), ', '), source)
         from jsonb_each_text(roles));
 end $$;

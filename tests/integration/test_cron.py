@@ -61,10 +61,10 @@ def test_a_bad_line_is_refused(sql, cron):
         ticks(sql, cron, "UTC", "2024-01-01", 1)
 
 
-def test_missed_nights_run_once(clinic, sql):
+def test_missed_nights_run_once(db, clinic, sql):
     clinic.schedule("train", "0 2 * * *")
     sql("update pgmiss_private.schedule set next_run_at = next_run_at - interval '3 days'")
-    assert "overdue" in clinic.database.problems()["problem"][0]
+    assert "overdue" in db.problems()["problem"][0]
     clinic.schedule("train", "0 2 * * *")
     fire = "select pgmiss_private.fire('clinic', 'train')"
     assert [sql.one(fire) is not None for _ in range(3)] == [True, False, False]

@@ -28,12 +28,12 @@ def test_a_retrain_repeats_the_last_published_recipe(clinic, sql):
     ]
 
 
-def test_a_worse_model_is_not_published_but_new_rows_are_filled(clinic, sql):
+def test_a_worse_model_is_not_published_but_new_rows_are_filled(db, clinic, sql):
     sql(f"insert into {clinic.table} (id, day) values (1, 99999)")
     outcome = clinic.train("mean")
     assert not outcome.published
     assert (clinic.status()["method"], clinic.status()["state"]) == ("med_impute", "fresh")
-    assert "is worse than" in clinic.database.jobs()["message"].iloc[-1]
+    assert "is worse than" in db.jobs()["message"].iloc[-1]
     assert clinic.rollback(outcome.trained_model_id).model_id == outcome.trained_model_id
 
 

@@ -1,14 +1,14 @@
 """Test data has the subject in `id` and the time in `day`."""
 
 import pgmiss
-from pgmiss.api.frames import Roles
+from pgmiss.ingest.frame import Roles
 
 KEYS = {"kind": "visits", "subject": "id", "time": "day"}
 
 
 def panel_of(frame):
     """Of a frame with the keys `id` and `day`."""
-    return Roles("id", "day", (), (), (), (), (), {}).settle(frame).read(frame)[0]
+    return Roles("id", "day").settle(frame).read(frame)[0]
 
 
 def make_visits():

@@ -1,7 +1,7 @@
 """Synthetic surveys, and predictors trained on them with no database."""
 
 import pgmiss
-from pgmiss.api.frames import Roles
+from pgmiss.ingest.frame import Roles
 from pgmiss.prediction.target import Target
 from pgmiss.prediction.training import train
 from pgmiss.prediction.training_set import prepare
@@ -10,7 +10,7 @@ GOOD = Target("condition", "6", dated=True)
 
 
 def as_panel(frame):
-    return Roles("athlete", "date", (), (), (), (), (), {}).settle(frame).read(frame)[0]
+    return Roles("athlete", "date").settle(frame).read(frame)[0]
 
 
 def surveys(subjects=60, **options):

@@ -8,10 +8,10 @@ import numpy as np
 import safetensors.numpy
 
 import pgmiss
-from pgmiss.api.frames import Roles
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.inference.draws import MultipleImputer
+from pgmiss.ingest.frame import Roles
 from pgmiss.prediction import training as predictor_training
 from pgmiss.prediction.target import Target
 from pgmiss.prediction.training_set import prepare
@@ -49,7 +49,7 @@ def use(model, panel):
 def main(everything):
     warnings.simplefilter("ignore")
     frame = pgmiss.make_cohort(90, 5)[["patient", "seen_on", "bmi", "glucose", "smoking"]]
-    layout = Roles("patient", "seen_on", (), (), (), (), (), {}).settle(frame)
+    layout = Roles("patient", "seen_on").settle(frame)
     panel, later = (layout.read(rows)[0] for rows in (frame, frame[1:40]))
     for name, model in models(panel, everything):
         tensors = safetensors.numpy.load(model.to_bytes())

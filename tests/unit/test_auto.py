@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import pgmiss
-from pgmiss.api.frames import Roles
 from pgmiss.core.panel import Variable
 from pgmiss.evaluation.hiding import hide
 from pgmiss.evaluation.holdout import Holdout
@@ -17,6 +16,7 @@ from pgmiss.imputation.methods.auto.context import Context
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.regressions import solve_subsets
 from pgmiss.imputation.model import Model
+from pgmiss.ingest.frame import Roles
 from pgmiss.kernels import context, row_rng, smoother
 
 MODEL = np.array([0.4, 0.3, 0.2, 0.1, 9, 1.5])
@@ -46,7 +46,7 @@ def others(column, row, past):
 
 def cohort(subjects=500, seed=0):
     frame = pgmiss.make_cohort(subjects, 8, gaps=False, seed=seed)
-    return Roles("patient", "seen_on", (), (), (), (), (), {}).settle(frame).read(frame)[0]
+    return Roles("patient", "seen_on").settle(frame).read(frame)[0]
 
 
 def holes(panel, seed=0):

@@ -50,7 +50,7 @@ def test_a_part_imports_only_what_lies_below_it():
 def test_every_sql_file_is_installed():
     folder = ROOT.parent / "sql"
     found = [file.relative_to(folder).as_posix() for file in folder.rglob("*.sql")]
-    assert sorted(found) == sorted((folder / "order.txt").read_text().split())
+    assert {*found} == {"install/before.sql", *(folder / "order.txt").read_text().split()}
 
 
 def test_only_the_db_package_names_the_private_schema():

@@ -10,6 +10,7 @@ import psycopg
 from pgmiss.core.results import Loaded, Preview, count
 from pgmiss.db import catalog, datasets
 from pgmiss.db import load as tables
+from pgmiss.db.catalog import StoredDataset
 from pgmiss.db.query import Cursor
 from pgmiss.db.server import Server
 from pgmiss.errors import InputError
@@ -19,10 +20,7 @@ from pgmiss.ingest.load import outcomes, plausibility, preview, readings, spelli
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input, Source
-from pgmiss.settings.options import ABOUT_THE_FILE
-
-# These are about one file, and would do harm to the next.
-_ONCE = ("outcome_file", "subject_id", "same_scale", "add_columns", "time_fields", "dictionary")
+from pgmiss.settings import SCOPES
 
 
 @dataclass(frozen=True)
@@ -79,19 +77,19 @@ class Load:
         if not request.append:
             plausibility.check_serial_times(request)
             asked = {key: request.options[key] for key in {"identifiers"} & request.options.keys()}
-            _start_record(cursor, name, options | asked)
-            _settle_strangers(request, has_outcomes="outcome_file" in options)
+            _remember_file(cursor, name, options | asked)
+            _retire_reused_ids(request, has_outcomes="outcome_file" in options)
         _keep_identifiers_out(request)
         tables.keep_aside(cursor, name, request.source.name, report.skipped_file)
         return replaced(loaded, skipped=report.skipped, remarks=report.messages)
 
 
-def _settle_strangers(request: Request, has_outcomes: bool) -> None:
+def _retire_reused_ids(request: Request, has_outcomes: bool) -> None:
     """After a replace, an id may be someone else's, who must get nothing of the earlier person."""
     cursor, name = request.cursor, request.name
-    if not (strangers := datasets.retire_replaced(cursor, name)):
+    if not (reused := datasets.retire_replaced(cursor, name)):
         return
-    said = f"This file lacks the earlier rows of {count(strangers, 'subject')}, who may be others"
+    said = f"This file lacks the earlier rows of {count(reused, 'subject')}, who may be others"
     if not has_outcomes and datasets.has_loaded_outcomes(cursor, name):
         request.report.fail(f"{said} under the same ids. Give their outcomes in --outcome-file.")
     request.report.remark(f"{said}, so {name}_issued no longer shows their forecasts.")
@@ -111,10 +109,11 @@ def _keep_identifiers_out(request: Request) -> None:
             )
 
 
-def _start_record(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
+def _remember_file(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
     """Remember how the file was read, and drop the rows that earlier files had set aside."""
-    layout = {k: v for k, v in options.items() if k in ABOUT_THE_FILE or k.endswith("_column")}
-    datasets.update(cursor, name, file_options={k: v for k, v in layout.items() if k not in _ONCE})
+    remembered = {name for name, each in SCOPES["file"].items() if each.remembered}
+    kept = {k: v for k, v in options.items() if k in remembered or k.endswith("_column")}
+    datasets.update(cursor, name, file_options=kept)
     tables.clear_aside(cursor, name)
 
 
@@ -123,7 +122,7 @@ def _request(
     name: str,
     source: Source,
     options: dict[str, Any],
-    known: Any,
+    known: StoredDataset | None,
     append: bool,
     report: LoadReport,
 ) -> Request:
@@ -131,7 +130,9 @@ def _request(
     if "timezone" in options:
         datasets.check_timezone(cursor, options["timezone"])
     stored = catalog.variables(cursor, known)
-    context = {"kind": known.kind, "timezone": known.timezone} if known else {}
+    # So that a new column is read with them too.
+    options = (known.shared_codes if known else {}) | options
+    context: dict[str, Any] = {"kind": known.kind, "timezone": known.timezone} if known else {}
     context = {key: value for key, value in context.items() if value} | options
     context |= {"stored": stored, "appending": append}
     if context.get("kind") == "surveys":
@@ -142,17 +143,19 @@ def _request(
         ]
         source = pivot.answers_as_text(source, [*filter(None, named), *pivot.DEFAULT_COLUMNS])
     opened = Input(source, context)
-    if append and opened.format == "redcap":
+    if known and append and opened.format == "redcap":
         keys = {"subject": "subject", "time": "time_column"}
         opened.options = {keys[r]: c for c, r in known.roles.items() if r in keys} | opened.options
         opened.options["stored_identifiers"] = known.file_options.get("identifiers", ())
     options = options | opened.apply_defaults(append)
     kind = known.kind if known else options.get("kind")
-    return Request(cursor, name, kind, opened, options, known, stored, append, report)
+    return Request(
+        cursor, name, kind, opened, options, known, stored, known if append else None, report
+    )
 
 
 def _check_mode(
-    name: str, known: Any, options: dict[str, Any], append: bool, replace: bool
+    name: str, known: StoredDataset | None, options: dict[str, Any], append: bool, replace: bool
 ) -> None:
     if append and replace:
         raise InputError("Append and replace cannot go together. Choose one.")

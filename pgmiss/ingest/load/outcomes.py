@@ -14,7 +14,7 @@ from pgmiss.ingest.load import spellings
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.profile import TEXT, Profile
 from pgmiss.ingest.sources import Input
-from pgmiss.settings.options import CODES
+from pgmiss.settings import CODES
 
 
 def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> list[str]:

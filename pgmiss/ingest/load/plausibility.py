@@ -12,7 +12,7 @@ from pgmiss.db.query import scalar
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
-from pgmiss.settings.options import CODES
+from pgmiss.settings import CODES
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
 _FACTOR = 1.8

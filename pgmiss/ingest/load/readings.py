@@ -16,7 +16,6 @@ from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.readings import (
-    DECLARING_OPTIONS,
     ROLES,
     ReadingsParser,
     RestartNeeded,
@@ -32,7 +31,6 @@ _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role !
 
 
 def load(request: Request) -> Loaded:
-    request.refuse("repeats", "add_columns")
     cursor, name, options = request.cursor, request.name, request.options | request.settings({})
     settled = _settled(request, options)
     reader = ReadingsParser(request.source, options, settled, request.report)
@@ -55,11 +53,10 @@ def load(request: Request) -> Loaded:
     described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}
     unused = (*_COLUMN_OPTIONS.values(), "unit_column", "units", "kind")
     settings = {k: v for k, v in request.settings(described).items() if k not in unused}
-    if not request.append or _changes_settings(request, settings, reader):
-        columns = {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
-        settings |= {"kind": "readings", "version_column": "entry", **columns}
-        settings |= {"units": reader.units, "present": sorted(reader.present)}
-        datasets.attach(cursor, name, table, settings, loaded=True)
+    settings |= {"kind": "readings", "version_column": "entry"}
+    settings |= {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
+    settings |= {"found_units": reader.units, "present": sorted(reader.present)}
+    datasets.attach(cursor, name, table, settings, True, request.append)
     datasets.check_spans(cursor, name)
     return loaded
 
@@ -76,9 +73,11 @@ def _samples(
     }
 
 
-def _check_scales(request: Request, names: dict[str, str], reader: ReadingsParser) -> None:
+def _check_scales(
+    request: Request, table: str, names: dict[str, str], reader: ReadingsParser
+) -> None:
     """A variable whose file states its unit has been converted."""
-    stored = _samples(request, request.known.source, names, reader)
+    stored = _samples(request, table, names, reader)
     for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader).items():
         if variable in stored and variable not in reader.with_units:
             plausibility.check_scale(request, variable, new, stored[variable], {})
@@ -91,13 +90,15 @@ def _settled(request: Request, options: dict[str, Any]) -> StoredSchema:
     if not append and "units" in options:
         datasets.clear_units(cursor, known, options["units"])
     variables = catalog.variables(cursor, known)
-    columns = {role: name for role, name in known.reading_columns.items() if name != "entry"}
-    if append and (lost := set(columns.values()) - set(known.types)):
-        raise InputError(
-            f"Column {lost.pop()!r} of {known.source} was renamed. Run attach again, naming it."
-        )
+    columns = _stored_columns(known)
+    request.check_not_renamed(columns.values())
     types = [known.types[columns[role]] if append else None for role in ("subject", "time")]
     return StoredSchema(columns, variables, types[0], types[1], known.timezone)
+
+
+def _stored_columns(known: catalog.StoredDataset) -> dict[str, str]:
+    """By role, those that came from a file."""
+    return {role: name for role, name in (known.reading_columns or {}).items() if name != "entry"}
 
 
 def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str], Loaded]:
@@ -109,17 +110,15 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     stated = [role for role, option in _STANDS_FOR.items() if option in options]
     roles = [*reader.columns, *stated]
     datasets.check_overlooked(cursor, known, roles, reader.unused_columns, options.get("carry", []))
-    table = known and known.source
-    if request.append:
-        names = tables.column_names(
-            {r: n for r, n in known.reading_columns.items() if n != "entry"}
-        )
+    table = known.source if known else None
+    if known and table and request.append:
+        names = tables.column_names(_stored_columns(known))
         for role in ("zone", "version"):
             if role in reader.columns and role not in names:
                 raise InputError(
                     f"The dataset has no {ROLES[role][0]}. Load all files again with --replace."
                 )
-        check = partial(_check_scales, request, names, reader)
+        check = partial(_check_scales, request, table, names, reader)
         read, added, corrections = tables.append(cursor, table, names, batches, check)
         return table, names, Loaded(read, added, corrections=corrections)
     if first is None:
@@ -129,38 +128,16 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
         tables.column_names(reader.columns),
         (str(reader.subject_type), str(reader.time_type)),
     )
-    if table and tables.fits(known, names, *types):
+    if known and table and tables.fits(known, names, *types):
         # The views stay, and readers see the old rows until the commit.
         cursor.execute(f"delete from {table}")
         datasets.clear_fills(cursor, known)
         read, added, _ = tables.append(cursor, table, names, batches)
         return table, names, Loaded(read, added)
-    if table:
+    if known and table:
         tables.reshape_table(cursor, known, names, *types)
     else:
         table = tables.create_table(cursor, request.name, names, *types)
     count = tables.copy(cursor, table, names, batches)
     tables.finish_table(cursor, table, names, count)
     return table, names, Loaded(count, count)
-
-
-def _changes_settings(request: Request, settings: dict[str, Any], reader: ReadingsParser) -> bool:
-    """Rebuilding the views would lock out readers, and merge every subject again."""
-    stored, same = request.stored, ("direction", "estimate", "keep_fresh", "keep_models")
-    repeated = {key: getattr(request.known, key) for key in ("step", "timezone", *same)}
-    return (
-        not reader.present <= set(stored)
-        or request.changes_variables(settings)
-        or any(name in stored and stored[name].unit != unit for name, unit in reader.units.items())
-        or any(
-            any(
-                name != "*"
-                and (name not in stored or option not in (stored[name].measure, stored[name].type))
-                for name in value
-            )
-            if option in (*DECLARING_OPTIONS, "continuous")
-            else value != repeated.get(option)
-            for option, value in settings.items()
-            if option != "variables"
-        )
-    )

@@ -1,16 +1,17 @@
 """One load, as its steps share it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from pgmiss.db.catalog import ColumnRow, StoredDataset
 from pgmiss.db.query import Cursor
 from pgmiss.errors import InputError
 from pgmiss.ingest.batch import Metadata
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input
-from pgmiss.settings.options import ABOUT_THE_FILE, CODES
-from pgmiss.settings.saved import merged, with_variables
+from pgmiss.settings import CODES, SCOPES
+from pgmiss.settings.merging import merged, with_variables
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,31 @@ class Request:
     kind: str | None
     source: Input
     options: dict[str, Any]
-    known: Any  # the dataset, if it exists
-    stored: dict[str, Any]  # and its variables
-    append: bool
+    known: StoredDataset | None  # the dataset, if it exists
+    stored: dict[str, ColumnRow]  # and its variables
+    appended_to: StoredDataset | None  # the same, if the rows are added to its own
     report: LoadReport
 
-    def refuse(self, *options: str) -> None:
-        for option in set(options) & self.options.keys():
-            raise InputError(f"{option} is no setting of {self.kind}. Leave it out.")
+    def __post_init__(self) -> None:
+        for name, setting in SCOPES["file"].items():
+            if name in self.options and self.kind and self.kind not in setting.kinds:
+                raise InputError(f"{name} is not a setting of {self.kind}. Leave it out.")
+
+    @property
+    def append(self) -> bool:
+        return self.appended_to is not None
+
+    @property
+    def stored_types(self) -> dict[str, str]:
+        """The SQL types that the file's columns must fit: none, unless its rows are appended."""
+        return self.appended_to.types if self.appended_to else {}
+
+    def check_not_renamed(self, columns: Iterable[str]) -> None:
+        if self.appended_to and (lost := set(columns) - self.stored_types.keys()):
+            raise InputError(
+                f"Column {min(lost)!r} of {self.appended_to.source} was renamed. "
+                "Run attach again, naming it."
+            )
 
     def nothing_read(self, problem: str) -> InputError:
         """With the remarks, since what was left out may be the cause."""
@@ -53,17 +71,5 @@ class Request:
             news |= {name: after} if after != before or not self.append else {}
             if not self.append and facts.get("type") == row.type:
                 news[name] |= {key: facts[key] for key in {"type", "levels"} & facts.keys()}
-        options = {k: v for k, v in self.options.items() if k not in ABOUT_THE_FILE}
+        options = {k: v for k, v in self.options.items() if k not in SCOPES["file"]}
         return with_variables(options, news)
-
-    def changes_variables(self, settings: Mapping[str, Any]) -> bool:
-        """Saved settings, given again with each file, change nothing."""
-        return any(
-            name not in self.stored or getattr(self.stored[name], key) != value
-            for name, facts in settings["variables"].items()
-            for key, value in _typed(facts).items()
-        )
-
-
-def _typed(facts: Mapping[str, Any]) -> dict[str, Any]:
-    return {k: float(v) if k in ("lower", "upper", "min_coverage") else v for k, v in facts.items()}

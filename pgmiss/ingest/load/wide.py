@@ -12,6 +12,7 @@ import pyarrow as pa
 from pgmiss.core.results import Loaded, count
 from pgmiss.db import datasets
 from pgmiss.db import load as tables
+from pgmiss.db.catalog import StoredDataset
 from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.batch import Batch, Metadata
@@ -23,36 +24,32 @@ from pgmiss.ingest.parsing.conversion import NUMBER_TYPES, convert
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import TEXT, Profile
 from pgmiss.ingest.report import LoadReport
-from pgmiss.settings.options import CODES
+from pgmiss.settings import CODES, SOURCE
 
-_ROLE_OPTIONS = {
-    "categorical": "categorical",
-    "ordinal": "ordinal",
-    "continuous": "continuous",
-    "carry": "carried",
-}
+# The shorthands that give columns a type, such as carry.
+_ROLE_OPTIONS = {n: str(s.means[1]) for n, s in SOURCE.items() if s.means and s.means[0] == "type"}
 # What R and pandas call the row numbers that they write, or read back.
 _ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
 
 
 def load(request: Request) -> Loaded:
-    request.refuse("map", "device_name", "duration")
     cursor, known, rows = request.cursor, request.known, _Rows(request)
-    if request.append and (lost := known.roles.keys() - known.types.keys()):
-        raise InputError(
-            f"Column {min(lost)!r} of {known.source} was renamed. Run attach again, naming it."
-        )
+    request.check_not_renamed(known.roles if known else ())
     types = rows.study()
-    new = {name: kind for name, kind in types.items() if request.append and name not in known.types}
+    new = {
+        name: kind
+        for name, kind in types.items()
+        if request.append and name not in request.stored_types
+    }
     if new and not request.options.get("add_columns"):
         request.report.fail(
             f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
             "out of --columns, or take it in with --add-columns."
         )
-    table = known and known.source
-    if new:
+    table = known.source if known else None
+    if table and new:
         tables.add_columns(cursor, table, new)
-    elif table and not request.append:
+    elif known and table and not request.append:
         tables.empty_table(cursor, known, types)
     stored_in = table or tables.create_table(cursor, request.name, types)
     staging = tables.Staging(cursor, stored_in, types)
@@ -72,13 +69,12 @@ def load(request: Request) -> Loaded:
         tables.add_key(cursor, stored_in, types)
     if not request.append:
         tables.analyze_keys(cursor, stored_in, types)
-    if new or not request.append or _changes_settings(request, rows.settings):
-        datasets.attach(cursor, request.name, stored_in, rows.settings, loaded=True)
-    elif known.step:
+    datasets.attach(cursor, request.name, stored_in, rows.settings, True, request.append)
+    if request.append:
         datasets.check_spans(cursor, request.name, appended=True)
-    if not request.append:
+    else:
         datasets.update(cursor, request.name, answer_columns=rows.answer_columns)
-    absent = tuple(name for name in known.types if name not in types) if request.append else ()
+    absent = tuple(name for name in request.stored_types if name not in types)
     return Loaded(
         staging.entries if rows.answer_columns else staging.rows, stored, absent, corrected
     )
@@ -165,8 +161,7 @@ class _Rows:
             if name in self._roles or name not in _ROW_NAMES or not profile.is_all_integers(name)
         ]
         self._settle(names, described)
-        stored = request.known.types if request.append else {}
-        return {name: stored.get(name) or profile.sql_type(name) for name in names}
+        return {name: request.stored_types.get(name) or profile.sql_type(name) for name in names}
 
     def _settle(self, names: list[str], described: Metadata) -> None:
         request, profile = self._request, self._profile
@@ -191,7 +186,7 @@ class _Rows:
             settings.pop(option, None)
         profile.roles = self._roles = _roles(settings, request.known, request.append)
         named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
-        present = [*names, *(request.known.types if request.append else ())]
+        present = [*names, *request.stored_types]
         require_columns((each for each in named if each != settings.get("outcome")), present)
         if len(names) < 3:
             raise InputError("There is no column but the subject and time. Add those to fill.")
@@ -211,7 +206,7 @@ class _Rows:
             yield report.skipping_bad_rows(table, partial(self._convert, types=types))
 
     def _convert(self, table: Batch, types: dict[str, str]) -> tuple[dict[str, pa.Array], pa.Array]:
-        stored = self._request.known.types if self._request.append else {}
+        stored = self._request.stored_types
         return {
             name: convert(table, name, self._roles.get(name), kind, self._profile, name in stored)
             for name, kind in types.items()
@@ -225,7 +220,7 @@ class _Rows:
         return self._roles.get(name) in (None, "continuous")
 
 
-def _roles(options: dict[str, Any], known: Any, append: bool) -> dict[str, str]:
+def _roles(options: dict[str, Any], known: StoredDataset | None, append: bool) -> dict[str, str]:
     """Each column's role, as far as it is stated or was stored before."""
     roles: dict[str, str] = dict(known.roles) if known else {}
     for role, option in (("subject", "subject"), ("time", "time_column")):
@@ -285,18 +280,3 @@ def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
     said = f"{count(overruled, 'row')} lost a value to the {keep} of a subject and time."
     request.report.remark(f"{said} See pgmiss.skipped_rows.")
     return corrected
-
-
-def _changes_settings(request: Request, settings: dict[str, Any]) -> bool:
-    """Rebuilding the views would lock out readers."""
-    known, stored = request.known, request.stored
-    same = ("kind", "direction", "estimate", "step", "timezone", "keep_fresh", "keep_models")
-
-    def differs(option: str, value: Any) -> bool:
-        if option in _ROLE_OPTIONS:
-            wanted = (_ROLE_OPTIONS[option], "integer" if option == "continuous" else None)
-            return any(name not in stored or stored[name].type not in wanted for name in value)
-        return bool(value != getattr(known, option) if option in same else value)
-
-    others = {k: v for k, v in settings.items() if k not in ("subject", "time_column", "variables")}
-    return request.changes_variables(settings) or any(differs(*each) for each in others.items())

@@ -13,7 +13,7 @@ from pgmiss.ingest.column_names import fold_name
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.formats.redcap.branching import EVENT, Gate, Logic, UnsupportedError
 from pgmiss.ingest.formats.redcap.dictionary import Field, box
-from pgmiss.settings.options import CODES
+from pgmiss.settings import CODES
 
 Column: TypeAlias = "pd.Series[Any]"
 Rows: TypeAlias = "pd.Series[bool]"

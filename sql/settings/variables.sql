@@ -1,0 +1,76 @@
+-- Storing the settings of variables.
+
+-- Each variable's settings in `options`: by the shorthands, such as categorical, and by `variables`, which wins.
+create or replace function pgmiss_private.per_variable(dataset_id integer, options jsonb)
+returns table (variable text, given jsonb) language sql stable set search_path = pg_catalog, pg_temp as $$
+    with short as (
+        select each.name, means ->> 0 as setting, jsonb_agg(distinct each.value) as wanted
+        from pgmiss_private.settings() s, lateral (
+            select name, means -> 1 from unnest(pgmiss_private.listed(options, s.name)) name where means -> 1 <> 'null'
+            union all select * from jsonb_each(options -> s.name) where means -> 1 = 'null') each (name, value)
+        where each.name not in (select c.name from pgmiss_private.dataset_column c
+            where c.dataset_id = per_variable.dataset_id and type in ('subject', 'time'))
+        group by 1, 2)
+    select name, coalesce(implied, '{}') || coalesce(stated, '{}')
+    from (
+        select name, jsonb_object_agg(setting, wanted -> 0) as implied from short
+        where case when jsonb_array_length(wanted) = 1 then true else pgmiss_private.fail('invalid',
+            format('Variable "%s" is given as %s and %s.', name, wanted ->> 0, wanted ->> 1), 'Give it one of them.') is null end
+        group by 1) merged
+    full join jsonb_each(options -> 'variables') own (name, stated) using (name)
+$$;
+
+-- `given` has a variable's settings, with null for one to clear. `source` is NULL if it has not changed.
+create or replace function pgmiss_private.store_variable(d pgmiss_private.dataset, variable text, given jsonb, source regclass)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    before pgmiss_private.dataset_column;
+    c pgmiss_private.dataset_column;
+begin
+    perform pgmiss_private.check_settings(d.kind, '{variable}', given);
+    perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and given ? 'measure';
+    select * into before from pgmiss_private.dataset_column
+    where dataset_id = d.id and name = variable and type not in ('subject', 'time');
+    perform pgmiss_private.fail('unknown', format('Dataset %L has no variable "%s".', d.name, variable),
+        format('pgmiss status %s, or the view pgmiss.variables, lists them.', d.name)) where not found;
+    c := before;
+    c.type := case when given ->> 'levels' is not null then 'ordinal'
+        when given ? 'measure' and c.type = 'carried' then 'continuous' else c.type end;
+    c := jsonb_populate_record(c, given);
+    perform pgmiss_private.fail('invalid', format('The readings of "%s" were converted to %s.', variable, before.unit),
+        'To store them in another unit, load them again with --replace.')
+    where d.kind = 'readings' and d.loaded and before.unit is not null and c.unit is distinct from before.unit;
+    if c.type = 'ordinal' and c.levels is null then
+        -- An enum brings its own order.
+        c.levels := (select array_agg(enumlabel::text order by enumsortorder) from pg_enum
+            where enumtypid = pgmiss_private.column_type(c, source) and c.storage = 'enum');
+    elsif c.type <> 'ordinal' and given ->> 'levels' is null then
+        c.levels := null;
+    end if;
+    c.measure := coalesce(c.measure, case when d.kind = 'readings' and c.type in ('categorical', 'ordinal') then 'level' end);
+    c.not_worn := nullif(c.not_worn, false);
+    c.skip_if := nullif(trim(c.skip_if), '');
+    c.missing_codes := nullif(c.missing_codes, '{}');
+    c.refused_codes := pgmiss_private.changed_codes(c.storage, before.refused_codes, c.refused_codes);
+    c.dont_know_codes := pgmiss_private.changed_codes(c.storage, before.dont_know_codes, c.dont_know_codes);
+    if c is distinct from before then
+        delete from pgmiss_private.dataset_column where (dataset_id, position) = (d.id, c.position);
+        insert into pgmiss_private.dataset_column values (c.*);
+    end if;
+end $$;
+
+-- A variable's settings as far as the dataset's codes and rule change them. Its codes lose those that
+-- were shared and are no longer, and gain those that are.
+create or replace function pgmiss_private.shared_settings(c pgmiss_private.dataset_column, before jsonb, shared jsonb, given jsonb)
+returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
+    select jsonb_object_agg(setting, array(
+        select code from unnest(array(
+            select code from unnest(pgmiss_private.listed(jsonb_strip_nulls(to_jsonb(c)), setting)) code
+            where (before -> setting ? code) is not true or shared -> setting ? code or given -> setting ? code
+            union all
+            -- A word is kept with a column of numbers too, for the next file.
+            select code from unnest(pgmiss_private.listed(shared, setting)) code
+            where setting <> 'missing_codes' or c.storage = 'number' or not pgmiss_private.is_number(code)
+        )) with ordinality each (code, place) group by code order by min(place)))
+    from jsonb_object_keys(before || shared) setting
+$$;
