@@ -214,7 +214,7 @@ def test_any_settings_give_one_state_through_every_interface_and_when_saved(
         cli("set", "flags", name, *as_flags(own, VARIABLE))
         call_in_sql(sql, "set_variable", ["in_sql", name], own, VARIABLE)
     # A rule for all replaces a variable's own, unless both are given at once.
-    for name, own in variables.items():
+    for own in variables.values():
         if "rule" in own and "rule" in dataset:
             dataset = dataset | {"rule": own["rule"]}
             first.set(rule=own["rule"])
