@@ -14,11 +14,13 @@ from pgmiss import __version__
 from pgmiss.errors import InputError, PgmissError
 from pgmiss.kernels.runtime import Item, Result, thread_count
 
-# Each holds a batch in memory and a connection. Within a batch, kernels use every thread.
+# Each running batch holds its rows in memory, and a connection. Its kernels use all threads.
 _MAX_CONCURRENCY = 4
 
 
 class Local:
+    """Runs tasks on this machine's threads."""
+
     remote = False
 
     @property
@@ -26,14 +28,15 @@ class Local:
         return min(thread_count(), _MAX_CONCURRENCY)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """In order, with few results waiting at a time."""
+        """Yield the results in order, with only a few held in memory at a time."""
         with ThreadPoolExecutor(self.concurrency) as pool:
-            yield from _in_order(
-                lambda item: pool.submit(function, item), items, self.concurrency + 1
-            )
+            ahead = self.concurrency + 1
+            yield from _in_order(lambda item: pool.submit(function, item), items, ahead)
 
 
 class Cluster:
+    """Runs tasks on a Dask cluster."""
+
     remote = True
 
     def __init__(self, client: Any) -> None:
@@ -53,18 +56,17 @@ class Cluster:
         def submit(item: Item) -> Any:
             # Left to itself, Dask queues every task on the worker that holds `shared`.
             workers = sorted(self._client.nthreads())
-            wish = (
-                {"workers": workers[next(turns) % len(workers)], "allow_other_workers": True}
-                if workers
-                else {}
-            )
-            sealed = _Sealed(cloudpickle.dumps(item))
-            return self._client.submit(_call, shared, sealed, pure=False, **wish)
+            preferred = workers[next(turns) % len(workers)] if workers else None
+            placement = {"workers": preferred, "allow_other_workers": preferred is not None}
+            opaque = _Opaque(cloudpickle.dumps(item))
+            return self._client.submit(_call, shared, opaque, pure=False, **placement)
 
         with warnings.catch_warnings():
             # It advises scatter, whose data is lost with the worker that holds it.
             warnings.filterwarnings("ignore", "Sending large graph")
-            shared = self._client.submit(_same, _Sealed(cloudpickle.dumps(function)), pure=False)
+            shared = self._client.submit(
+                _identity, _Opaque(cloudpickle.dumps(function)), pure=False
+            )
         try:
             for result, error in _in_order(submit, items, 2 * self.concurrency):
                 if error is not None:
@@ -78,19 +80,20 @@ class Cluster:
 
 
 @dataclass(frozen=True)
-class _Sealed:
-    """Dask logs a task's arguments when it fails, and these hold a password and patients' rows."""
+class _Opaque:
+    """A pickled argument that does not print. Dask logs a failed task's arguments, and ours hold
+    a password and patients' rows."""
 
     content: bytes = field(repr=False)
     version: str = __version__
 
 
-def _same(sealed: _Sealed) -> _Sealed:
-    return sealed
+def _identity(opaque: _Opaque) -> _Opaque:
+    return opaque
 
 
-def _call(function: _Sealed, item: _Sealed) -> tuple[Any, Exception | None]:
-    """An error is handed back and not raised, since it may name a subject."""
+def _call(function: _Opaque, item: _Opaque) -> tuple[Any, Exception | None]:
+    """Run on a worker. An error is returned, since it may name a subject and Dask would log it."""
     import cloudpickle
 
     try:
@@ -124,7 +127,7 @@ def current() -> Local | Cluster:
 
 @contextmanager
 def using(address: str | None) -> Iterator[None]:
-    """The Dask cluster whose scheduler is at `address`; or with None, this machine."""
+    """Inside the block, run on the Dask cluster at `address`; or with None, on this machine."""
     if address is None:
         yield
         return
@@ -149,7 +152,7 @@ def using(address: str | None) -> Iterator[None]:
 
 
 def map_folds(run: Callable[[Sequence[Item]], list[Result]], folds: Iterable[Item]) -> list[Result]:
-    """`run` takes any number of folds. Here it gets all, and on a cluster one at a time."""
+    """`run` gives a result for each fold. It gets all folds locally, and one each on a cluster."""
     executor = current()
     if not executor.remote:
         return run(list(folds))

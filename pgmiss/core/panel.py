@@ -1,4 +1,7 @@
-"""Panel and Variable: the arrays that every method sees."""
+"""Panel and Variable: longitudinal data as the arrays that every method works on.
+
+Throughout the numerical code, a gap is an empty cell and is NaN, and `at` is a variable's position.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,12 +11,12 @@ from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgmiss.errors import InputError
 
 Floats = NDArray[np.float64]
-Singles = NDArray[np.float32]
+Singles = NDArray[np.float32]  # single precision
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 VariableType = Literal["continuous", "integer", "ordinal", "categorical"]
@@ -29,9 +32,10 @@ _CONSTANT_EVIDENCE = 20
 class Variable:
     """One measured column.
 
-    With `levels`, the values are positions in it. A category always has them; an ordinal has them,
-    in order, unless it is a number. `constant=None` leaves it to the data whether the variable is
-    constant within each subject. One that is known only in `hindsight` is no input to any fill.
+    With `levels`, the values are codes: positions in it. A category always has levels, and an
+    ordinal has them, in order, unless it is numeric. `constant` says whether each subject has one
+    value; None leaves that to `with_constants`. A `hindsight` variable, such as a final outcome,
+    is not known at its row's time, so it is never an input to a fill.
     """
 
     name: str
@@ -46,27 +50,38 @@ class Variable:
     def categorical(self) -> bool:
         return self.type == "categorical"
 
+    @property
+    def discrete(self) -> bool:
+        return self.type in ("categorical", "ordinal")
+
     def bounded(self, values: Floats) -> Floats:
-        return (
-            values
-            if self.lower is None and self.upper is None
-            else np.clip(values, self.lower, self.upper)
-        )
+        """`values` clipped to the bounds that the user set."""
+        unbounded = self.lower is None and self.upper is None
+        return values if unbounded else np.clip(values, self.lower, self.upper)
 
 
 @dataclass(frozen=True, eq=False)
 class Panel:
-    """Rows sorted by subject, then time, with no pair of them twice."""
+    """Rows sorted by subject and then time, with one row for each subject and time."""
 
     variables: tuple[Variable, ...]
     values: Floats  # (variables, rows); NaN is a gap
     time: Floats  # (rows,) in days, or in the time column's own numbers
     starts: Ints  # (subjects + 1,) each subject's first row, then the number of rows
     subjects: NDArray[Any]  # (subjects,) their ids, as text
-    skipped: Mask | None = None  # as `values`: the gaps where a question does not apply
+    skipped: Mask | None = None  # (variables, rows): the gaps where a question does not apply
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.variables]
+
+    @property
+    def constants(self) -> Mask:
+        """For each variable, whether it is known to be constant within a subject."""
+        return np.array([bool(each.constant) for each in self.variables])
 
     @cached_property
     def gaps(self) -> Mask:
@@ -88,7 +103,7 @@ class Panel:
 
     @property
     def first_of_row(self) -> Ints:
-        """For each row, its subject's first."""
+        """For each row, the number of its subject's first row."""
         return self.starts[self.subject_of_row]
 
     @cached_property
@@ -119,11 +134,15 @@ class Panel:
         return self.subject_keys[self.subject_of_row] ^ pd.util.hash_array(self.time)
 
     def column(self, name: str) -> tuple[Variable, Floats]:
-        at = [each.name for each in self.variables].index(name)
+        at = self.names.index(name)
         return self.variables[at], self.values[at]
 
+    def observed(self, at: int) -> Floats:
+        """A variable's values, without its gaps."""
+        return np.asarray(self.values[at][~self.gaps[at]])
+
     def look_up(self, keys: NDArray[np.uint64], times: Floats) -> Floats:
-        """On each row, the time that goes with its subject's key, or minus infinity."""
+        """On each row, the latest of `times` whose key is its subject's, or minus infinity."""
         known = pd.Series(times, keys).groupby(level=0).max()
         found = known.reindex(self.subject_keys, fill_value=-np.inf)
         return np.asarray(found, np.float64)[self.subject_of_row]
@@ -153,6 +172,7 @@ class Panel:
         )
 
     def without(self, hidden: Mask) -> Self:
+        """With the `hidden` cells made gaps."""
         return self.with_values(np.where(hidden, np.nan, self.values))
 
     def only(self, keep: Mask) -> Self:
@@ -164,7 +184,7 @@ class Panel:
         return replace(self, variables=variables, values=self.values[keep], skipped=skipped)
 
     def take(self, rows: Ints) -> Self:
-        """The given rows, which must be in rising order."""
+        """The given rows, which must be sorted."""
         owners = self.subject_of_row[rows]
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
         return replace(
@@ -180,7 +200,8 @@ class Panel:
         return self if len(self) <= rows else self.take(self.sample_rows(rows, random))
 
     def sample_rows(self, rows: int, random: np.random.Generator) -> Ints:
-        """About `rows` rows, as random subjects. A very long one gives its latest rows."""
+        """The numbers of about `rows` rows, from random subjects. Of a very long series, only the
+        latest rows are taken."""
         if len(self) <= rows:
             return np.arange(len(self))
         order = random.permutation(len(self.subjects))
@@ -191,7 +212,7 @@ class Panel:
         return np.flatnonzero(np.arange(len(self)) >= first_kept)
 
     def batches(self, rows: int) -> Iterator[Ints]:
-        """Row numbers in runs of about `rows`, each of whole subjects."""
+        """Row numbers in batches of about `rows`, each of whole subjects."""
         cuts = self.starts[np.searchsorted(self.starts, np.arange(0, len(self), rows))]
         for first, end in pairwise(np.unique(np.append(cuts, len(self)))):
             yield np.arange(first, end)
@@ -202,12 +223,12 @@ class Panel:
         return reduced
 
     def before(self, marked: Mask) -> Ints:
-        """For each row, its subject's latest marked row up to it, or -1."""
+        """For each row, its subject's latest marked row at or before it, or -1."""
         latest = np.maximum.accumulate(np.where(marked, np.arange(len(self)), -1))
         return np.where(latest >= self.first_of_row, latest, -1)
 
     def after(self, marked: Mask) -> Ints:
-        """For each row, its subject's earliest marked row from it on, or -1."""
+        """For each row, its subject's earliest marked row at or after it, or -1."""
         rows = np.where(marked, np.arange(len(self)), len(self))
         earliest = np.minimum.accumulate(rows[::-1])[::-1]
         return np.where(earliest < self.starts[self.subject_of_row + 1], earliest, -1)
@@ -220,8 +241,12 @@ class Panel:
         """As `after`, but never the row itself."""
         return np.where(np.roll(np.isinf(self.steps), -1), -1, np.roll(self.after(marked), -1))
 
+    def around(self, marked: Mask, past: bool) -> list[Ints]:
+        """`before`, and unless only the `past` may be read, `after`."""
+        return [self.before(marked)] if past else [self.before(marked), self.after(marked)]
+
     def never_changes(self, column: Floats, evidence: int) -> bool:
-        """Whether subjects' values repeat `evidence` times or more, and none differs."""
+        """Whether no subject's value ever changes, over at least `evidence` repeated values."""
         # Most variables show a change in their first rows.
         for end in (1000, len(column)):
             seen = np.flatnonzero(~np.isnan(column[:end]))
@@ -235,7 +260,7 @@ class Panel:
         return np.where(rows < 0, np.inf, np.abs(self.time - self.time[rows]))
 
     def aligned(self, trained: Sequence[Variable]) -> Self:
-        """The `trained` variables, coded as they were then. New levels go after the known ones."""
+        """The `trained` variables, coded as in training. New levels go after the known ones."""
         present = {each.name: position for position, each in enumerate(self.variables)}
         variables, values = [], np.empty((len(trained), len(self)))
         for column, known in zip(values, trained, strict=True):
@@ -245,14 +270,20 @@ class Panel:
                     "Add the column, or train again."
                 )
             position = present[known.name]
-            variable, column[:] = _recode(self.variables[position], self.values[position], known)
+            variable, column[:] = _align(self.variables[position], self.values[position], known)
             variables.append(variable)
         order = [present[each.name] for each in trained]
         skipped = None if self.skipped is None else self.skipped[order]
         return replace(self, variables=tuple(variables), values=values, skipped=skipped)
 
 
+def recode(column: Floats, table: ArrayLike) -> Floats:
+    """`table[code]` for each code in `column`, and NaN for each gap."""
+    return np.append(table, np.nan)[np.nan_to_num(column, nan=-1).astype(np.int64)]
+
+
 def nearest(grid: Floats, values: Floats) -> Floats:
+    """Each value rounded to the nearest point of the sorted `grid`."""
     return grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, values)]
 
 
@@ -262,7 +293,7 @@ def calendar(days: Floats) -> list[Ints]:
 
 
 def with_constants(panel: Panel) -> Panel:
-    """Settle, from the data, each variable that may or may not be constant within a subject."""
+    """Infer `constant` from the data, for each variable where it is None."""
     variables = []
     for variable, column in zip(panel.variables, panel.values, strict=True):
         if variable.constant is None:
@@ -271,23 +302,22 @@ def with_constants(panel: Panel) -> Panel:
     return replace(panel, variables=tuple(variables))
 
 
-def _recode(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:
+def _align(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:
     if not variable.levels:
         return known, column
     new = sorted(set(variable.levels) - set(known.levels))
     if new and not known.categorical:
         raise InputError(
-            f"Column {known.name!r} has levels that have no place in the order it was trained "
+            f"Column {known.name!r} is ordinal, and has levels that the model was not trained "
             "with. Train again."
         )
     levels = (*known.levels, *new)
     codes = {level: code for code, level in enumerate(levels)}
-    lookup = np.array([*(codes[level] for level in variable.levels), np.nan])
-    return replace(known, levels=levels), lookup[np.nan_to_num(column, nan=-1).astype(np.int64)]
+    return replace(known, levels=levels), recode(column, [codes[each] for each in variable.levels])
 
 
 def encode(
-    variable: Variable, labels: Sequence[str], picks: NDArray[Any], where: Callable[[int], str]
+    variable: Variable, labels: Sequence[str], positions: NDArray[Any], where: Callable[[int], str]
 ) -> tuple[Variable, Floats]:
     """Code a column that is given as positions in `labels`, with -1 for a gap.
 
@@ -302,7 +332,7 @@ def encode(
             f"{MAX_LEVELS:,}. Carry it, or group its levels."
         )
     codes = {level: code for code, level in enumerate(variable.levels)}
-    values = np.array([*(codes.get(label, -1) for label in labels), np.nan])[picks]
+    values = np.array([*(codes.get(label, -1) for label in labels), np.nan])[positions]
     if (values < 0).any():
         raise InputError(
             f"Column {variable.name!r}, {where(int((values < 0).argmax()))}: the value is not one "
@@ -312,10 +342,10 @@ def encode(
 
 
 def check_finite(name: str, values: Floats, where: Callable[[int], str]) -> None:
-    wild = np.abs(values) > MAX_MAGNITUDE
-    if wild.any():
+    too_large = np.abs(values) > MAX_MAGNITUDE
+    if too_large.any():
         raise InputError(
-            f"Column {name!r}, {where(int(wild.argmax()))}: the value is infinite, or beyond "
+            f"Column {name!r}, {where(int(too_large.argmax()))}: the value is infinite, or beyond "
             f"{MAX_MAGNITUDE:g}. Correct it, or leave it empty."
         )
 
@@ -328,7 +358,7 @@ def arrange(
     subject_of_row: NDArray[Any],
     where: Callable[[int], str],
 ) -> tuple[Panel, Ints]:
-    """Sort rows into a panel, merging those of one subject and time. Also give each row's place.
+    """Sort rows into a panel, merging duplicates. Also returns each given row's row in the panel.
 
     Raises InputError, listing the rows, if merged rows hold different values.
     """
@@ -339,11 +369,11 @@ def arrange(
     if ((np.diff(time[order]) < 0) & (np.diff(owners[order]) == 0)).any():
         order = np.lexsort((time, owners))
     owners, time, values = owners[order], time[order], values.take(order, axis=1)
-    fresh = (np.diff(owners, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)
+    distinct = (np.diff(owners, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)
     places = np.empty(len(order), np.int64)
-    places[order] = np.cumsum(fresh) - 1
-    if not fresh.all():
-        firsts = np.flatnonzero(fresh)
+    places[order] = np.cumsum(distinct) - 1
+    if not distinct.all():
+        firsts = np.flatnonzero(distinct)
         highest = np.fmax.reduceat(values, firsts, axis=1)
         values = np.fmin.reduceat(values, firsts, axis=1)
         conflicts = np.argwhere((values < highest).T)
@@ -359,11 +389,5 @@ def arrange(
             )
         owners, time = owners[firsts], time[firsts]
     starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    panel = Panel(
-        tuple(variables),
-        np.ascontiguousarray(values),
-        time,
-        np.append(starts, len(time)),
-        ids[owners[starts]].astype(object),
-    )
-    return panel, places
+    values, present = np.ascontiguousarray(values), ids[owners[starts]].astype(object)
+    return Panel(tuple(variables), values, time, np.append(starts, len(time)), present), places

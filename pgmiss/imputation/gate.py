@@ -1,4 +1,4 @@
-"""Whether a newly trained model may take the place of the published one, the incumbent."""
+"""Whether a newly trained model may replace the published one, the incumbent."""
 
 from collections.abc import Callable, Sequence
 from copy import copy
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pgmiss.core.fingerprints import Changes
+from pgmiss.core.fingerprints import DataChanges
 from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
@@ -15,97 +15,95 @@ from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 
 _ANYWAY = "To publish it anyway, use --force."
-# Under one config the incumbent has fewer rows, and so is flattered a little more by knowing them.
-_MARGIN, _MARGIN_UNDER_ONE_RECIPE = 0.02, 0.05
-# A value is far out if it passes the known range by this share of its width.
-_FAR, _FEWEST_REPEATS = 0.5, 3
-# A rewritten variable is spoiled if its error has grown so many times, on enough cells to tell.
-_HARDER, _FEWEST_CELLS = 1.3, 20
-# Spoiled values have moved the fills if those differ by this share of the incumbent's error.
+# With the same config, the incumbent has fewer rows, so having seen a cell helps it a little more.
+_MARGIN, _SAME_CONFIG_MARGIN = 0.02, 0.05
+# A value is an outlier if it is outside the training range by this share of the range's width.
+_OUTLIER_DISTANCE, _MIN_REPEATS = 0.5, 3
+# A rewritten variable is corrupt if its error has grown by this factor, on enough cells to tell.
+_ERROR_GROWTH, _MIN_CELLS = 1.3, 20
+# Corrupt values have moved the fills if those differ by this share of the incumbent's error.
 _MOVED = 0.75
 
 
 @dataclass(frozen=True)
-class Trial:
-    """Cells that were hidden to score a model, and its guesses for them."""
+class Candidate:
+    """A new model, and the held-out cells that it was scored on."""
 
+    model: Model
     holdout: Holdout
-    guesses: Floats  # by a model that never saw them
-    model_saw_them: bool  # the one to be published did
+    fills: Floats  # of the holdout, by a model that never saw its hidden cells
+    saw_holdout: bool  # whether `model` did see them, so that `fills` are a second model's
 
 
 def judge(
-    model: Model,
+    candidate: Candidate,
     incumbent: Model,
-    trial: Trial,
-    changes: Changes,
+    changes: DataChanges,
     refit: Callable[[Panel, Mask], Floats],
 ) -> Verdict:
-    """Both models fill the same hidden cells. Spoiled ones are input to both, and judge neither.
+    """Compare both models on the same hidden cells. Suspect values are inputs, but not scored.
 
-    The incumbent learned from most of those cells, which flatters it. Under one config, the new
-    model is flattered alike. Under two, the incumbent's config is also `refit` to some rows without
-    their hidden cells, and for each variable its worse result counts.
+    The incumbent was trained on most of those cells, so its error is optimistic. If the configs are
+    the same, the new model gets the same advantage. If they differ, the incumbent's config is also
+    `refit` without the hidden cells, and for each variable its worse result counts.
     """
-    holdout, (truth, cells) = trial.holdout, trial.holdout.scored
+    model, holdout, (truth, cells) = candidate.model, candidate.holdout, candidate.holdout.scored
     unseen = incumbent.unseen_rows(truth) | changes.replaced
-    spoiled = _spoiled(incumbent, truth, unseen)
-    whole, old = _guess(model, holdout.masked), _guess(incumbent, holdout.masked)
-    damage = _damage(incumbent, trial, changes, ~unseen) or _moved(
-        truth, cells, spoiled, whole, old
-    )
-    new, same_recipe = trial.guesses, model.config == incumbent.config
-    if same_recipe and trial.model_saw_them:
-        new = np.where(unseen, new, whole)
-    elif not same_recipe and (seen := cells & ~spoiled & ~unseen).any():
-        honest = refit(holdout.truth.without(spoiled), holdout.hidden & ~spoiled)
-        worse = root_mean_squares(honest, truth, seen) > root_mean_squares(old, truth, seen)
-        old = np.where(worse[:, None] & seen, honest, old)
-    margin = _MARGIN_UNDER_ONE_RECIPE if same_recipe else _MARGIN
+    suspect = _suspect_cells(incumbent, truth, unseen)
+    final, old = _fill(model, holdout.masked), _fill(incumbent, holdout.masked)
+    corruption = _corruption(incumbent, candidate, changes, ~unseen)
+    corruption = corruption or _moved_fills(truth, cells, suspect, final, old)
+    new, same_config = candidate.fills, model.config == incumbent.config
+    if same_config and candidate.saw_holdout:
+        new = np.where(unseen, new, final)
+    elif not same_config and (seen := cells & ~suspect & ~unseen).any():
+        refitted = refit(holdout.truth.without(suspect), holdout.hidden & ~suspect)
+        worse = root_mean_squares(refitted, truth, seen) > root_mean_squares(old, truth, seen)
+        old = np.where(worse[:, None] & seen, refitted, old)
+    margin = _SAME_CONFIG_MARGIN if same_config else _MARGIN
     squared = model.method.policy.estimate == "mean"
-    found = compare(truth.without(spoiled), cells & ~spoiled, (new, old), squared, margin)
+    found = compare(truth.without(suspect), cells & ~suspect, (new, old), squared, margin)
     if found and found.worse:
-        reason = f"It is worse than the published model: {found}. {damage or ''}".rstrip()
-    elif damage:
-        reason = damage
+        reason = f"It is worse than the published model: {found}. {corruption or ''}".rstrip()
+    elif corruption:
+        reason = corruption
     elif found:
         return Verdict(True, f"It is no worse than the published model: {found}.")
     else:
         return Verdict(True, "No cell could compare it with the published model.")
-    if not (damage or same_recipe):
+    if not (corruption or same_config):
         return Verdict(False, f"{reason} {_ANYWAY}")
-    # What was good before, and is trained the same way, has been spoiled by its data.
-    reason += " Correct the data, or if it is right, train with --force."
-    return Verdict(False, reason, concern=f"A new model was held back. {reason}")
+    # The same config did well before, so the fault is in the data.
+    return _needs_attention(f"{reason} Correct the data, or if it is right, train with --force.")
 
 
 def lost_to_baseline(
     model: Model, incumbent: Model | None, name: str, found: Comparison
 ) -> Verdict:
+    """The verdict on a model that the baseline `name` clearly beats."""
     reason = f"It is worse than the baseline {name}: {found}."
     if incumbent is None or incumbent.config != model.config:
         return Verdict(False, f"{reason} {_ANYWAY}")
-    # Every night's retrain would be held back like this one, unseen.
-    reason += f" Train with another --method, such as {name}, or with --force."
-    return Verdict(False, reason, concern=f"A new model was held back. {reason}")
+    # Every scheduled retrain would be rejected in the same way, and no one would notice.
+    remedy = f"Train with another --method, such as {name}, or with --force."
+    return _needs_attention(f"{reason} {remedy}")
 
 
 def carry_over(model: Model, variables: Sequence[Variable], policy: FillPolicy) -> Model | None:
-    """A model that a change of settings withdrew, under today's bounds and max gap. None if
-    something else has changed that it would have to learn anew."""
+    """`model` under the current bounds and max gap, after a change of settings unpublished it.
+
+    None if anything else has changed, so that it would have to be trained again.
+    """
     now = {each.name: each for each in variables}
     policy = replace(policy, seed=model.method.policy.seed)
     if replace(model.method.policy, max_gap=policy.max_gap) != policy or not all(
-        each.name in now and _reads_alike(each, now[each.name]) for each in model.variables
+        each.name in now and _compatible(each, now[each.name]) for each in model.variables
     ):
         return None
 
     def bounded(known: Sequence[Variable]) -> tuple[Variable, ...]:
-        return tuple(
-            replace(each, lower=live.lower, upper=live.upper)
-            for each in known
-            for live in [now.get(each.name, each)]
-        )
+        pairs = ((each, now.get(each.name, each)) for each in known)
+        return tuple(replace(old, lower=new.lower, upper=new.upper) for old, new in pairs)
 
     method = copy(model.method)
     method.policy = policy
@@ -113,7 +111,11 @@ def carry_over(model: Model, variables: Sequence[Variable], policy: FillPolicy) 
     return replace(model, method=method, variables=bounded(model.variables), sampler=sampler)
 
 
-def _reads_alike(then: Variable, now: Variable) -> bool:
+def _needs_attention(reason: str) -> Verdict:
+    return Verdict(False, reason, concern=f"A new model was held back. {reason}")
+
+
+def _compatible(then: Variable, now: Variable) -> bool:
     return (
         (then.type, then.hindsight) == (now.type, now.hindsight)
         and now.constant in (None, then.constant)
@@ -121,70 +123,75 @@ def _reads_alike(then: Variable, now: Variable) -> bool:
     )
 
 
-def _guess(model: Model, holed: Panel) -> Floats:
-    """The model's value for every cell, coded as in `holed`. NaN for a variable that it lacks."""
-    fills = model.fill(holed, scoring=True)
-    names = {each.name for each in model.variables}
-    shared = np.array([each.name in names for each in holed.variables])
-    guesses = np.full(holed.values.shape, np.nan)
-    filled = replace(holed, variables=fills.variables, values=fills.values, skipped=None)
-    guesses[shared] = filled.aligned(holed.only(shared).variables).values
-    return guesses
+def _fill(model: Model, masked: Panel) -> Floats:
+    """The model's value for every cell, coded as in `masked`. NaN for a variable that it lacks."""
+    fills = model.fill(masked, scoring=True)
+    filled = replace(masked, variables=fills.variables, values=fills.values, skipped=None)
+    values, shared = np.full(masked.values.shape, np.nan), np.isin(masked.names, filled.names)
+    values[shared] = filled.aligned(masked.only(shared).variables).values
+    return values
 
 
-def _learned(model: Model, name: str, panel: Panel) -> Floats:
-    """The model's figure for each of the panel's variables; NaN where it has none."""
-    named = dict(
-        zip((each.name for each in model.variables), model.learned.get(name, ()), strict=False)
-    )
-    return np.array([named.get(each.name, np.nan) for each in panel.variables])
+def _learned(model: Model, key: str, panel: Panel) -> Floats:
+    """The model's array `key`, in the order of the panel's variables; NaN where it has none."""
+    pairs = zip(model.variables, model.learned.get(key, ()), strict=False)
+    named = {variable.name: value for variable, value in pairs}
+    return np.array([named.get(name, np.nan) for name in panel.names])
 
 
-def _spoiled(incumbent: Model, truth: Panel, unseen: Mask) -> Mask:
-    """The rows that gave the incumbent its range cannot leave it. New rows can, as children grow,
-    but not with one far-out value again and again, which is a code."""
-    spoiled = np.zeros_like(truth.gaps)
-    ends = (_learned(incumbent, end, truth) for end in ("least", "most"))
-    for at, (column, least, most) in enumerate(zip(truth.values, *ends, strict=True)):
-        if truth.variables[at].levels or not most > least:
+def _suspect_cells(incumbent: Model, truth: Panel, unseen: Mask) -> Mask:
+    """The values that are probably errors, judged by the range that the incumbent was trained on.
+
+    A row that it was trained on cannot be outside that range. A new row can, as children grow, but
+    one outlying value that repeats is a missing-value code.
+    """
+    suspect = np.zeros_like(truth.gaps)
+    ends = (_learned(incumbent, key, truth) for key in ("least", "most"))
+    for at, (column, low, high) in enumerate(zip(truth.values, *ends, strict=True)):
+        if truth.variables[at].levels or not high > low:
             continue
-        beyond = np.maximum(least - column, column - most) / (most - least)
-        values, counts = np.unique(column[unseen & (beyond > _FAR)], return_counts=True)
-        codes = values[counts >= max(_FEWEST_REPEATS, counts.sum() / 2)]
-        spoiled[at] = np.where(unseen, np.isin(column, codes), beyond > 0)
-    return spoiled
+        excess = np.maximum(low - column, column - high) / (high - low)
+        outliers = column[unseen & (excess > _OUTLIER_DISTANCE)]
+        values, counts = np.unique(outliers, return_counts=True)
+        codes = values[counts >= max(_MIN_REPEATS, len(outliers) / 2)]
+        suspect[at] = np.where(unseen, np.isin(column, codes), excess > 0)
+    return suspect
 
 
-def _damage(incumbent: Model, trial: Trial, changes: Changes, seen: Mask) -> str | None:
-    """What shows that the incumbent's own rows have been spoiled. Then no hidden cell is a judge:
-    the new model may well fit them better."""
+def _corruption(
+    incumbent: Model, candidate: Candidate, changes: DataChanges, seen: Mask
+) -> str | None:
+    """The evidence, if any, that the incumbent's training rows have since been corrupted.
+
+    Scores cannot show that, since the new model may well fit the corrupt values better.
+    """
     if changes.mixed:
         return f"Some subjects' values of {changes.mixed[0]!r} were converted, so it mixes units."
-    truth, cells = trial.holdout.scored
+    truth, cells = candidate.holdout.scored
     then, cells = _learned(incumbent, "errors", truth), cells & seen
-    now = root_mean_squares(trial.guesses, truth, cells)
-    for at, variable in enumerate(truth.variables):
-        if variable.name not in changes.rewritten or cells[at].sum() < _FEWEST_CELLS:
+    now = root_mean_squares(candidate.fills, truth, cells)
+    for at, name in enumerate(truth.names):
+        if name not in changes.rewritten or cells[at].sum() < _MIN_CELLS:
             continue
-        said = f"Values of {variable.name!r} were rewritten"
+        start = f"Values of {name!r} were rewritten"
         if not np.ptp(truth.values[at, cells[at]]):
-            return f"{said}, and are now all the same."
-        if now[at] > _HARDER * then[at]:
-            return f"{said}, and are harder to fill: RMSE {now[at]:.3g} against {then[at]:.3g}."
+            return f"{start}, and are now all the same."
+        if now[at] > _ERROR_GROWTH * then[at]:
+            return f"{start}, and are harder to fill: RMSE {now[at]:.3g} against {then[at]:.3g}."
     return None
 
 
-def _moved(truth: Panel, cells: Mask, spoiled: Mask, new: Floats, old: Floats) -> str | None:
-    """Whether a variable with spoiled values gets other fills than it would from the incumbent.
+def _moved_fills(truth: Panel, cells: Mask, suspect: Mask, new: Floats, old: Floats) -> str | None:
+    """A message if the two models fill a variable with suspect values very differently.
 
-    The real gaps tell more than the hidden cells: there are more of them, and where all of a
-    visit's values are spoiled, no sound cell lies beside them.
+    This compares the real gaps, not the hidden cells. There are more of them, and if all of a
+    visit's values are suspect, no scored cell is near them.
     """
-    apart = root_mean_squares(new, truth.with_values(old), truth.missing)
-    usual = root_mean_squares(old, truth, cells & ~spoiled)
-    for at in np.flatnonzero((apart > _MOVED * usual) & (spoiled.sum(axis=1) >= _FEWEST_REPEATS)):
+    difference = root_mean_squares(new, truth.with_values(old), truth.missing)
+    moved = difference > _MOVED * root_mean_squares(old, truth, cells & ~suspect)
+    for at in np.flatnonzero(moved & (suspect.sum(axis=1) >= _MIN_REPEATS)):
         return (
-            f"Some values of {truth.variables[at].name!r} are outside the published model's range, "
+            f"Some values of {truth.names[at]!r} are outside the published model's range, "
             "and have moved its fills."
         )
     return None

@@ -1,7 +1,8 @@
-"""Fit a model, score it beside the baselines, and judge it against the published one."""
+"""Fit a model, score it beside the baselines, and compare it with the published one."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,18 +15,19 @@ from pgmiss.evaluation.comparison import Comparison, Verdict, compare
 from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import Score, root_mean_squares, score
 from pgmiss.imputation import gate
-from pgmiss.imputation import methods as imputers
-from pgmiss.imputation.methods import BASELINES
+from pgmiss.imputation.methods import BASELINES, create
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 
-_AS_IT_IS = np.array([[0.0, 1.0], [0.0, 1.0]])
+_IDENTITY_CURVE = np.array([[0.0, 1.0], [0.0, 1.0]])
 # A model is clearly worse than a baseline if its error is higher by this share.
 _BASELINE_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
 class Trained:
+    """A new model, and how it compares with the baselines and the incumbent."""
+
     model: Model
     scores: list[Score]
     verdict: Verdict | None  # None with no incumbent
@@ -41,83 +43,41 @@ def train(
     on_stage: Callable[[str], None] = lambda stage: None,
     earlier: Model | None = None,
 ) -> Trained:
-    """The scores come from a second model, tuned and fitted without the hidden cells; or, where
-    the method has rows to spare, from the model itself, which then goes without them.
+    """Fit a model, and score and calibrate it on held-out cells.
 
-    If the panel only has more variables than `earlier`, the method may keep parts of that.
+    Those are filled by a second model, which is tuned and fitted without them. From the method's
+    `single_fit_rows` on, the model itself goes without them, and no second one is needed.
+
+    If `earlier` has the same config and only lacks some variables, parts of it may be reused.
     """
     on_stage("Fitting")
     holdout = Holdout.of(panel, policy.seed, policy.past)
-    parent = earlier if earlier and _only_grew(earlier, panel, method, policy, options) else None
+    same_config = earlier and earlier.config == (method, policy, options)
+    parent = earlier if earlier and same_config and _has_fewer_variables(earlier, panel) else None
     if parent:
-        holdout = replace(
-            holdout, hidden=holdout.hidden & ~parent.method.trained_cells(holdout.truth)
-        )
+        trained_on = parent.method.trained_cells(holdout.truth)
+        holdout = replace(holdout, hidden=holdout.hidden & ~trained_on)
     truth, hidden, withheld = holdout.truth, holdout.hidden, np.zeros_like(panel.gaps)
-    if once := len(panel) >= imputers.create(method, policy, options).single_fit_rows:
+    if single_fit := len(panel) >= create(method, policy, options).single_fit_rows:
         withheld[:, holdout.rows] = hidden
     model = Model.fit(panel, method, policy, options, withheld, parent)
     model.learned |= Fingerprints.of_panel(panel).arrays()
 
     on_stage("Scoring on hidden cells")
-    if once:
+    if single_fit:
         fills = _uncalibrated(model, truth, hidden)
     else:
         fills = refill(truth, hidden, method, policy, options, parent)
-    baselines = {
-        name: refill(truth, hidden, name, policy, {}).values for name in BASELINES if name != method
-    }
-    scores = [
-        each
-        for name, guesses in {method: fills.values, **baselines}.items()
-        for each in score(name, guesses, *holdout.scored)
-    ]
+    scores, beaten_by = _score_beside_baselines(method, fills.values, holdout, policy)
     model.calibrate(truth, hidden, fills)
     model.learned["errors"] = root_mean_squares(fills.values, *holdout.scored)
-    # Whoever names a baseline wants just that, as a reference or for its simplicity.
-    beaten_by = (
-        None if method in BASELINES else _beaten_by(baselines, fills.values, holdout, policy)
-    )
     verdict = None
     if incumbent:
         on_stage("Comparing")
-        verdict = gate.judge(
-            model,
-            incumbent,
-            gate.Trial(holdout, fills.values, model_saw_them=not once),
-            incumbent.fingerprints.compare(panel, representative=True),
-            lambda rows, cells: refill(rows, cells, *_on_same_device(incumbent, options)).values,
-        )
+        candidate = gate.Candidate(model, holdout, fills.values, saw_holdout=not single_fit)
+        changes = incumbent.fingerprints.compare(panel, representative=True)
+        verdict = gate.judge(candidate, incumbent, changes, partial(_refit, incumbent, options))
     return Trained(model, scores + model.forecast_scores(), verdict, beaten_by)
-
-
-def _beaten_by(
-    baselines: Mapping[str, Floats], guesses: Floats, holdout: Holdout, policy: FillPolicy
-) -> tuple[str, Comparison] | None:
-    given = (policy.estimate == "mean", _BASELINE_MARGIN)
-    lost = [
-        (name, found)
-        for name, others in baselines.items()
-        for found in [compare(*holdout.scored, (guesses, others), *given, each_variable=False)]
-        if found and found.worse
-    ]
-    return min(lost, key=lambda each: each[1].old / each[1].new, default=None)
-
-
-def _only_grew(
-    earlier: Model, panel: Panel, method: str, policy: FillPolicy, options: Mapping[str, Any]
-) -> bool:
-    before, now = ({each.name for each in side.variables} for side in (earlier, panel))
-    return before < now and earlier.config == (method, policy, options)
-
-
-def _on_same_device(
-    incumbent: Model, options: Mapping[str, Any]
-) -> tuple[str, FillPolicy, Mapping[str, Any]]:
-    """Its config, on the device in `options`: the GPU that it asked for may be gone."""
-    method, policy, own = incumbent.config
-    device = {"device": options.get("device", "auto")} if "device" in own else {}
-    return method, policy, {**own, **device}
 
 
 def refill(
@@ -128,19 +88,48 @@ def refill(
     options: Mapping[str, Any],
     parent: Model | None = None,
 ) -> Fills:
-    """Fill every hidden cell, by a model that is fitted for it."""
+    """Fill the `hidden` cells, by a model that is fitted without them."""
     policy = replace(policy, forecast_step=None)
     model = Model.fit(truth.without(hidden), method, policy, options, parent=parent, scoring=True)
     return _uncalibrated(model, truth, hidden)
 
 
+def _score_beside_baselines(
+    method: str, fills: Floats, holdout: Holdout, policy: FillPolicy
+) -> tuple[list[Score], tuple[str, Comparison] | None]:
+    """The scores of the method and the baselines; and the best baseline that clearly beats it."""
+    scores, beaten_by, squared = (
+        score(method, fills, *holdout.scored),
+        [],
+        policy.estimate == "mean",
+    )
+    for name in (each for each in BASELINES if each != method):
+        baseline = refill(holdout.truth, holdout.hidden, name, policy, {}).values
+        scores += score(name, baseline, *holdout.scored)
+        # A user who asks for a baseline wants just that, as a reference or for its simplicity.
+        if method not in BASELINES:
+            pair = fills, baseline
+            found = compare(*holdout.scored, pair, squared, _BASELINE_MARGIN, each_variable=False)
+            beaten_by += [(name, found)] if found and found.worse else []
+    return scores, min(beaten_by, key=lambda each: each[1].old / each[1].new, default=None)
+
+
+def _has_fewer_variables(model: Model, panel: Panel) -> bool:
+    return {each.name for each in model.variables} < set(panel.names)
+
+
+def _refit(incumbent: Model, options: Mapping[str, Any], truth: Panel, hidden: Mask) -> Floats:
+    """`refill` with the incumbent's config, on the device in `options`: its GPU may be gone."""
+    method, policy, own = incumbent.config
+    device = {"device": options.get("device", "auto")} if "device" in own else {}
+    return refill(truth, hidden, method, policy, own | device).values
+
+
 def _uncalibrated(model: Model, truth: Panel, hidden: Mask) -> Fills:
-    """Fill every hidden cell, with the method's raw confidence in place of a probability."""
+    """Fill the `hidden` cells, with the method's raw confidence in place of a probability."""
     if not hidden.any():
         raise InputError(
             "No variable has two observed values, so a model cannot be scored. Load more rows."
         )
-    model = replace(model, learned=dict(model.learned))
-    for at in range(len(truth.variables)):
-        model.set_curve(at, _AS_IT_IS)
-    return model.fill(truth.without(hidden), scoring=True)
+    curves = {f"curve_{at}": _IDENTITY_CURVE for at in range(len(truth.variables))}
+    return replace(model, learned=model.learned | curves).fill(truth.without(hidden), scoring=True)

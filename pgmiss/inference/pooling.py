@@ -11,15 +11,43 @@ from pgmiss.errors import InputError
 
 
 def pool(fits: Iterable[Any], *, level: float = 0.95, df: float | None = None) -> pd.DataFrame:
-    """One row for each parameter of statsmodels `fits`, which has a fit for each draw.
+    """Pool an analysis of multiply imputed data by Rubin's rules.
 
-    Anything with `params` and `bse` will do. `df` is the degrees of freedom that a fit would have
-    with no gaps: by default those of its own inference, or else its residuals'. A mixed model's
-    variances have an estimate alone, since they are far from normal.
+    Parameters
+    ----------
+    fits : iterable
+        The same model fitted to each draw: at least two. These are statsmodels results, or any
+        objects with the attributes `params` and `bse`.
+    level : float, default 0.95
+        The confidence level of the interval.
+    df : float, optional
+        The degrees of freedom that a fit would have on complete data. By default, those that the
+        fits use for inference, or else their residuals'. Without either, they are infinite.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each parameter, with `estimate`, `std_error`, the interval's `lower` and `upper`
+        ends, `p_value`, Barnard and Rubin's `df`, and the fraction of `missing_information`. A
+        mixed model's variances have only an estimate, since they are far from normal.
+
+    Raises
+    ------
+    InputError
+        If there are fewer than two fits, or they do not have the same parameters.
+
+    Examples
+    --------
+    >>> import pgmiss
+    >>> from types import SimpleNamespace
+    >>> fits = [SimpleNamespace(params={"age": b}, bse={"age": 0.5}) for b in (1.8, 2.0, 2.2)]
+    >>> pgmiss.pool(fits)[["estimate", "std_error", "lower", "upper"]].round(2)
+         estimate  std_error  lower  upper
+    age       2.0       0.55    0.9    3.1
     """
     fits = list(fits)
     if len(fits) < 2:
-        raise InputError("Pooling takes a fit for each draw, and two or more. Train with draws.")
+        raise InputError("Pooling needs two or more fits, one for each draw. Train with --draws.")
     if not 0 < level < 1:
         raise InputError(f"level is {level!r}. Use a share between 0 and 1, such as 0.95.")
     estimates, errors = (pd.DataFrame(each) for each in zip(*map(_parameters, fits), strict=True))
@@ -28,7 +56,7 @@ def pool(fits: Iterable[Any], *, level: float = 0.95, df: float | None = None) -
             f"Not every fit has the parameter {lost[0]!r}. Give each draw the same model, with the "
             "same levels for its categories."
         )
-    df = min(map(_degrees, fits)) if df is None else df
+    df = min(map(_complete_df, fits)) if df is None else df
     count, within = len(fits), (errors**2).mean(skipna=False)
     between = (1 + 1 / count) * estimates.var()
     share = (between / (within + between)).where((between > 0) | within.isna(), 0)
@@ -65,11 +93,11 @@ def _parameters(fit: Any) -> tuple["pd.Series[Any]", "pd.Series[Any]"]:
 
 
 def _flat(values: Any) -> "pd.Series[Any]":
-    """A model of several classes has a column of parameters for each."""
+    """As one series. A multinomial model has a column of parameters for each class."""
     table: Any = pd.DataFrame(values).stack() if np.ndim(values) > 1 else values
     return pd.Series(table, dtype=float, copy=True)
 
 
-def _degrees(fit: Any) -> float:
+def _complete_df(fit: Any) -> float:
     # With clustered errors, statsmodels counts the clusters in the first.
     return float(getattr(fit, "df_resid_inference", getattr(fit, "df_resid", np.inf)))

@@ -1,1 +1,1 @@
-"""Made-up data for the demo, tests and benchmarks. No one in it is real."""
+"""Synthetic data for the demo, tests and benchmarks. No one in it is real."""

@@ -1,4 +1,4 @@
-"""Made-up device readings, for the demo, tests and benchmarks. No one in them is real."""
+"""Synthetic readings from wearable devices."""
 
 import numpy as np
 import pandas as pd
@@ -22,30 +22,52 @@ _FEEDS = (
 
 
 def make_readings(subjects: int = 30, days: int = 120, *, seed: int = 0) -> pd.DataFrame:
-    """Long rows of `person`, `at`, `end_time`, `variable`, `device` and `value`, in Oslo's zone.
+    """Make synthetic readings from a watch, a phone, a band, a sleep mat and a scale.
 
-    `steps` is an amount; `heart_rate`, `sleep_minutes` and the weekly `weight` are levels. Devices
-    disagree, are left off for days at a time, and send a hundredth of their readings twice.
+    The devices disagree, go unused for days at a time, and send 1% of their readings twice.
+
+    Parameters
+    ----------
+    subjects : int, default 30
+        The number of people.
+    days : int, default 120
+        The number of days, from 4 March 2024 on.
+    seed : int, default 0
+        The same seed gives the same data.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each reading, with `person`, `at`, `end_time`, `variable`, `device` and `value`.
+        Times are in the zone Europe/Oslo. `steps` is an amount, counted from `at` to `end_time`.
+        `heart_rate`, `sleep_minutes` and the weekly `weight` are levels, and have no `end_time`.
+
+    Examples
+    --------
+    >>> import pgmiss
+    >>> readings = pgmiss.make_readings(subjects=5, days=28)
+    >>> sorted(set(readings["variable"]))
+    ['heart_rate', 'sleep_minutes', 'steps', 'weight']
     """
     random = np.random.default_rng(seed)
     shape = (subjects, days)
 
-    def drift(kept: float) -> Floats:
+    def drift(rho: float) -> Floats:
         result = random.standard_normal(shape)
         for day in range(1, days):
-            result[:, day] = kept * result[:, day - 1] + np.sqrt(1 - kept**2) * result[:, day]
+            result[:, day] = rho * result[:, day - 1] + np.sqrt(1 - rho**2) * result[:, day]
         return result
 
-    def own() -> Floats:
+    def trait() -> Floats:
         return random.standard_normal((subjects, 1))
 
-    fitness, strain, weekend = own(), drift(0.85), np.arange(days) % 7 >= 5
-    activity = 0.3 * fitness - 0.15 * strain + 0.2 * drift(0.3) + 0.2 * own() * weekend
+    fitness, strain, weekend = trait(), drift(0.85), np.arange(days) % 7 >= 5
+    activity = 0.3 * fitness - 0.15 * strain + 0.2 * drift(0.3) + 0.2 * trait() * weekend
     truth = {
         "steps": 8000 * np.exp(activity),
-        "heart_rate": 68 - 4 * fitness + 4 * own() + 3 * strain + 5 * activity + drift(0.5),
-        "sleep_minutes": 425 + 30 * own() - 18 * strain + 30 * weekend + 22 * drift(0.1),
-        "weight": 76 * np.exp(0.13 * own() - 0.05 * fitness + 0.015 * drift(0.98)),
+        "heart_rate": 68 - 4 * fitness + 4 * trait() + 3 * strain + 5 * activity + drift(0.5),
+        "sleep_minutes": 425 + 30 * trait() - 18 * strain + 30 * weekend + 22 * drift(0.1),
+        "weight": 76 * np.exp(0.13 * trait() - 0.05 * fitness + 0.015 * drift(0.98)),
     }
     away, parts = drift(0.8) > 1.4, []
     worn = {

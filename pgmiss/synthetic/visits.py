@@ -1,12 +1,12 @@
-"""A made-up cohort of patient visits, for the demo, tests and benchmarks. No one in it is real."""
+"""A synthetic cohort of patient visits."""
 
 import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats
 
-# Mean, spread, decimals, the share of variance that is the patient's own level, the half-life of
-# their drift in years, and the loading on their general cardiometabolic risk.
+# Mean, spread, decimals, the share of variance that is between patients, the half-life of a
+# patient's drift in years, and the loading on their general cardiometabolic risk.
 _MEASURES = {
     "bmi": (27.0, 4.2, 1, 0.75, 6.0, 0.55),
     "systolic": (131.0, 17.0, 0, 0.45, 2.0, 0.6),
@@ -24,44 +24,67 @@ _NOISE = 0.15
 def make_cohort(
     subjects: int = 500, visits: int = 8, *, gaps: bool = True, seed: int = 0
 ) -> pd.DataFrame:
-    """Made-up visits about a year apart, with `patient`, `seen_on` and 13 variables.
+    """Make a synthetic cohort of patients who visit a clinic about once a year.
 
-    With `gaps`, patients drop out, the blood panel is skipped as a whole (more often by the
-    healthy), and other cells go missing singly. Without, everyone has all `visits`, complete.
+    Parameters
+    ----------
+    subjects : int, default 500
+        The number of patients.
+    visits : int, default 8
+        The number of visits of a patient who does not drop out.
+    gaps : bool, default True
+        If true, patients drop out, the blood tests are skipped together (more often by the
+        healthy), and 8% of the cells are missing at random. If false, the data is complete.
+    seed : int, default 0
+        The same seed gives the same data. The values do not depend on `gaps`, so the complete
+        cohort is the truth that fills can be checked against.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each visit, with the keys `patient` and `seen_on`, and 13 variables: `age`,
+        `sex`, eight measurements such as `bmi`, and `smoking`, `diabetes` and `on_statin`.
+
+    Examples
+    --------
+    >>> import pgmiss
+    >>> cohort = pgmiss.make_cohort(subjects=3, visits=2, gaps=False)
+    >>> cohort.shape
+    (6, 15)
+    >>> list(cohort.columns[:5])
+    ['patient', 'seen_on', 'age', 'sex', 'bmi']
     """
     random = np.random.default_rng(seed)
     shape = (subjects, visits)
     days = np.cumsum(np.ceil(random.gamma(8, 45, shape)), axis=1)
     years = days / 365.25
 
-    def training_set(own_share: float, half_life: float) -> Floats:
+    def trajectory(between_share: float, half_life: float) -> Floats:
         """A level for each patient plus a drift around it, with variance 1."""
         drift = random.standard_normal(shape)
         for visit in range(1, visits):
             kept = 0.5 ** ((years[:, visit] - years[:, visit - 1]) / half_life)
             drift[:, visit] = kept * drift[:, visit - 1] + np.sqrt(1 - kept**2) * drift[:, visit]
         level = random.standard_normal((subjects, 1))
-        result: Floats = np.sqrt(own_share) * level + np.sqrt(1 - own_share) * drift
-        return result
+        return np.asarray(np.sqrt(between_share) * level + np.sqrt(1 - between_share) * drift)
 
-    risk, pressure_today = training_set(0.7, 5), random.standard_normal(shape)
+    risk, pressure_today = trajectory(0.7, 5), random.standard_normal(shape)
     columns: dict[str, np.ndarray] = {
         "age": np.round(random.uniform(35, 70, (subjects, 1)) + years, 1),
         "sex": np.repeat(random.choice(["female", "male"], (subjects, 1)), visits, axis=1),
     }
-    for name, (mean, spread, decimals, own_share, half_life, loading) in _MEASURES.items():
+    for name, (mean, spread, decimals, between_share, half_life, loading) in _MEASURES.items():
         noise = random.standard_normal(shape)
         if name in ("systolic", "diastolic"):
             noise = 0.8 * pressure_today + 0.6 * noise
-        lasting = loading * risk + np.sqrt(1 - loading**2) * training_set(own_share, half_life)
+        lasting = loading * risk + np.sqrt(1 - loading**2) * trajectory(between_share, half_life)
         score = np.sqrt(1 - _NOISE) * lasting + np.sqrt(_NOISE) * noise
         # Log-normal: positive, and skewed to the right as such measures are.
         columns[name] = np.round(mean * np.exp(score * spread / mean), decimals)
-    columns["smoking"] = np.array(["never", "former", "current"])[
-        np.digitize(training_set(0.85, 6), [0, 0.8])
-    ]
+    smoking = np.digitize(trajectory(0.85, 6), [0, 0.8])
+    columns["smoking"] = np.array(["never", "former", "current"])[smoking]
     columns["diabetes"] = np.maximum.accumulate(columns["glucose"] > 135, axis=1)
-    columns["on_statin"] = 0.6 * risk + 0.8 * training_set(0.6, 5) > 0.7
+    columns["on_statin"] = 0.6 * risk + 0.8 * trajectory(0.6, 5) > 0.7
 
     enrolled = random.integers(0, 1000, (subjects, 1))
     frame = pd.DataFrame(

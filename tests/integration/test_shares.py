@@ -62,7 +62,7 @@ def worst_error(truth, filled, rows=slice(None)):
     return max(errors)
 
 
-@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if not kind.exact])
+@pytest.mark.parametrize("method", [name for name, kind in METHODS.items() if not kind.rule_based])
 def test_shares_hold_in_groups_where_the_frail_are_missing(method):
     truth = study()
     options = {"max_steps": 30} if method == "multimodal_gru" else {}

@@ -12,7 +12,7 @@ from pgmiss.evaluation.holdout import Holdout
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods import METHODS
 from pgmiss.imputation.methods.auto import PARTS, Auto, trees
-from pgmiss.imputation.methods.auto.context import Context
+from pgmiss.imputation.methods.auto.context import ChannelContext, Context
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.regressions import solve_subsets
 from pgmiss.imputation.model import Model
@@ -183,8 +183,8 @@ def test_no_feature_reads_its_own_cell():
     for values in (panel.values[2, rows], 20, np.nan):
         changed = panel.values.copy()
         changed[2, rows] = values
-        around = Context(panel.with_values(changed), state, False, False)
-        described.append(around.describe(2, around.series(2), rows).features)
+        around = Context(panel.with_values(changed), state, FillPolicy())
+        described.append(ChannelContext(around, 2).describe(rows).features)
     assert_allclose(described[1], described[0], atol=1e-4)
     assert_allclose(described[2], described[0], atol=1e-4)
 

@@ -61,7 +61,7 @@ def test_all_layers_at_once_give_the_outputs_state_and_gradients_of_one_at_a_tim
 @pytest.fixture
 def stand_in(monkeypatch):
     """Makes a device the GPU that is found, for data of any size."""
-    monkeypatch.setattr("pgmiss.imputation.methods.multimodal_gru._FEWEST_GPU_CELLS", 0)
+    monkeypatch.setattr("pgmiss.imputation.methods.multimodal_gru._MIN_GPU_CELLS", 0)
     monkeypatch.setattr("pgmiss.prediction.predictors.lstm._FEWEST_GPU_ROWS", 0)
     monkeypatch.setattr(gpu, "_difference", cache(self_test.difference))
     gpu._log_once.cache_clear()
@@ -288,7 +288,7 @@ assert torch.backends.cuda.matmul.{setting} == {fast!r}
 @needs_gpu
 def test_a_full_gpu_is_passed_over_and_later_used_again():
     in_new_process("""
-pgmiss.imputation.methods.multimodal_gru._FEWEST_GPU_CELLS = 0
+pgmiss.imputation.methods.multimodal_gru._MIN_GPU_CELLS = 0
 assert small_gru().summary()["device"] == "cuda"
 whole = torch.cuda.get_device_properties(0).total_memory
 torch.cuda.set_per_process_memory_fraction(torch.cuda.memory_reserved() / whole)
@@ -326,7 +326,7 @@ def fit(device):
     return {}
 
 assert "Training failed" in gpu.summary(gpu.fit_on("auto", fit, self_test.of_grus, True))["gpu_fault"]
-pgmiss.imputation.methods.multimodal_gru._FEWEST_GPU_CELLS = pgmiss.prediction.predictors.lstm._FEWEST_GPU_ROWS = 0
+pgmiss.imputation.methods.multimodal_gru._MIN_GPU_CELLS = pgmiss.prediction.predictors.lstm._FEWEST_GPU_ROWS = 0
 for model in (small_gru(), fitted(surveys(10), "lstm", epochs=1).model):
     assert model.summary()["device"] == "cpu"
     assert "failed on the GPU" in model.summary()["gpu_fault"]

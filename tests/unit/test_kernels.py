@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from pgmiss.imputation.methods.descent import Descent
 from pgmiss.imputation.methods.med_impute import _describe
+from pgmiss.imputation.methods.med_impute.descent import Descent
 from pgmiss.kernels import decay
 from pgmiss.kernels.bins import sums_by_bin
 from pgmiss.kernels.neighbours import build_index, search

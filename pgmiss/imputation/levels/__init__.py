@@ -1,8 +1,7 @@
-"""A chance for each level of a gap, and the level that the gap is assigned by those chances.
+"""Calibrated probabilities for the levels of a gap, and a level sampled from them.
 
-If every gap got its likeliest level, rare levels would vanish. So under `estimate` mean, a gap
-gets each level with that level's chance, and shares hold in any large group of rows.
-docs/methods.md has the whole account.
+If every gap got its most probable level, rare levels would vanish. So with `estimate` mean, a gap's
+level is sampled, and each level keeps its share in any large group of rows.
 """
 
 from collections.abc import Sequence
@@ -14,39 +13,40 @@ from threadpoolctl import threadpool_limits
 
 from pgmiss.core.fills import Fills
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, nearest
-from pgmiss.core.storage import Arrays, section
-from pgmiss.imputation.levels import calibration, staying
+from pgmiss.core.storage import Arrays, prefixed, section
+from pgmiss.imputation.levels import calibration, dropout
 from pgmiss.imputation.levels.choices import Choices
 from pgmiss.imputation.levels.covariates import Covariates
-from pgmiss.imputation.levels.trials import hide
-from pgmiss.imputation.methods.base import MOST_LEVELS, Estimates, Method
+from pgmiss.imputation.levels.folds import hide
+from pgmiss.imputation.methods.base import COMMON_LEVELS, Estimates, Method
 from pgmiss.kernels import row_rng
 from pgmiss.kernels.runtime import parallel_map
 
-_MOST_ROWS, _MOST_CELLS = 40_000, 800_000
-_CHANCES_AT_ONCE = 1_000_000
-# Chances that are all but 0 are dropped, which must not let the rest claim certainty.
-_SUREST = 0.995
+_MAX_ROWS, _MAX_CELLS = 40_000, 800_000
+_BATCH_CELLS = 1_000_000
+# Negligible probabilities are set to 0, which must not make another level certain.
+_MAX_PROBABILITY = 0.995
 
 
-class Assigned(NamedTuple):
-    """Each array has an entry for each of `rows`."""
+class SampledLevels(NamedTuple):
+    """One variable's sampled levels. Each array has an entry for each of `rows`."""
 
     rows: Ints
     levels: Floats
-    chance: Floats  # of that level
-    mean: Floats  # of the levels, by their chances
-    calibrated: Mask  # where the chances were checked against observed cells
+    probability: Floats  # of that level
+    mean: Floats  # the expected level
+    calibrated: Mask  # where the probabilities were calibrated on observed cells
 
     def put(self, fills: Fills, at: int) -> None:
-        """In place of variable `at`'s likeliest levels, in those of the gaps that were filled."""
+        """Replace the most probable levels of variable `at`, in the gaps that were filled."""
         filled = ~np.isnan(fills.values[at, self.rows])
-        rows, levels, chance, mean, calibrated = (each[filled] for each in self)
+        rows, levels, probability, mean, calibrated = (each[filled] for each in self)
         fills.values[at, rows] = levels
         if fills.variables[at].categorical:
-            # A baseline's own shares are too sure, so they are held to how often it was right.
-            held = np.minimum(chance, fills.probability[at, rows])
-            fills.probability[at, rows] = np.where(calibrated, chance, held).clip(max=_SUREST)
+            # A baseline's own probabilities are too high, so its measured accuracy caps them.
+            capped = np.minimum(probability, fills.probability[at, rows])
+            probability = np.where(calibrated, probability, capped)
+            fills.probability[at, rows] = probability.clip(max=_MAX_PROBABILITY)
         if at in fills.probability_of_one:
             fills.probability_of_one[at][rows] = mean
         if fills.bounds is not None:
@@ -54,117 +54,119 @@ class Assigned(NamedTuple):
             fills.bounds[:, at, rows] = np.minimum(lower, levels), np.maximum(upper, levels)
 
 
-class _Trial(NamedTuple):
-    """What a method said of some observed cells while they were hidden."""
+class _Fold(NamedTuple):
+    """A method's estimates for some observed cells while they were hidden."""
 
-    holed: Panel
+    masked: Panel
     hidden: Mask
     estimates: Estimates
     covariates: Covariates
 
 
 def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
-    """The state of an `Assigner`. `method` was fitted on `panel`, whose ordinals have `grids`."""
-    choices = {}
+    """A `LevelSampler`'s state. `method` was fitted on `panel`, whose ordinals have `grids`."""
+    choices, state = {}, Arrays()
     for at, (variable, grid) in enumerate(zip(panel.variables, grids, strict=True)):
-        seen = panel.values[at, ~panel.gaps[at]]
-        if variable.categorical:
-            choices[at] = Choices.of(seen)
-        elif grid is not None and len(np.unique(steps := nearest(grid, seen))) <= MOST_LEVELS:
-            choices[at] = Choices.of(steps)
-    parts = {str(at): dict(vars(each)) for at, each in choices.items()}
-    if choices and not method.exact:
-        parts["covariates"] = Covariates.fit(panel)
+        if variable.categorical or grid is not None:
+            seen = panel.observed(at)
+            found = Choices.of(seen if grid is None else nearest(grid, seen))
+            if variable.categorical or len(found.levels) <= COMMON_LEVELS:
+                choices[at] = found
+                state |= prefixed(f"{at}.", vars(found))
+    if choices and not method.rule_based:
+        state |= prefixed("covariates.", layout := Covariates.fit(panel))
         random = np.random.default_rng([method.policy.seed, 6])
-        panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(panel.variables)), random)
-        trials = []
+        panel = panel.sample(min(_MAX_ROWS, _MAX_CELLS // len(panel.variables)), random)
+        folds = []
         for hidden in hide(panel, list(choices), random):
-            holed = panel.without(hidden)
-            estimates, given = method.levels(holed), Covariates(parts["covariates"], holed)
-            trials.append(_Trial(holed, hidden & ~estimates.fell_back, estimates, given))
+            masked = panel.without(hidden)
+            estimates, given = method.transform_discrete(masked), Covariates(layout, masked)
+            folds.append(_Fold(masked, hidden & ~estimates.fell_back, estimates, given))
 
         def calibrate(at: int) -> None:
-            parts[str(at)] |= _calibrate(panel, at, choices[at], trials, method.policy.past)
+            learned = _calibrate(panel, at, choices[at], folds, method.policy.past)
+            state.update(prefixed(f"{at}.", learned))
 
         with threadpool_limits(1):
             parallel_map(calibrate, choices)
-    return {f"{part}.{name}": each for part in parts for name, each in parts[part].items()}
+    return state
 
 
 def _calibrate(
-    panel: Panel, at: int, choices: Choices, trials: Sequence[_Trial], past: bool
+    panel: Panel, at: int, choices: Choices, folds: Sequence[_Fold], past: bool
 ) -> Arrays:
-    errors = [(each.estimates.values[at] - panel.values[at])[each.hidden[at]] for each in trials]
-    # One error as large as the mean's keeps a few lucky cells from claiming certainty.
+    errors = [(each.estimates.values[at] - panel.values[at])[each.hidden[at]] for each in folds]
+    # One added error of a full standard deviation keeps a few exact fills from giving 0.
     spread = np.sqrt(np.mean(np.concatenate([*errors, [choices.spread]]) ** 2, keepdims=True))
     choice = choices.place(panel.values[at], panel.variables[at].categorical)
-    parts, logs = [], staying.log_weights(panel, at, choice)
-    for holed, hidden, estimates, covariates in trials:
+    parts, logs = [], dropout.log_weights(panel, at, choice)
+    for masked, hidden, estimates, covariates in folds:
         rows = np.flatnonzero(hidden[at])
-        clues = choices.clues(holed, estimates, at, rows, spread[0], past)
+        features = choices.features(masked, estimates, at, rows, spread[0], past)
         table = covariates.table(covariates.candidates(at), rows)
-        parts.append((rows, clues, table, staying.of_hidden(holed, at, rows, logs)))
-    rows, clues, table, weights = (
-        np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)
-    )
-    # A cell counts once, in however many trials; and a subject's constant, on however many rows.
+        parts.append((rows, features, table, dropout.hidden_weights(masked, at, rows, logs)))
+    rows, features, table, weights = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
+    # A cell counts once however many folds hide it, and a constant once for each subject.
     units = panel.subject_of_row[rows] if panel.variables[at].constant else rows
-    kept, learned = calibration.fit(clues, table, choice[rows], weights / np.bincount(units)[units])
-    return learned | {"spread": spread, "inputs": trials[0].covariates.candidates(at)[kept]}
+    weights /= np.bincount(units)[units]
+    kept, learned = calibration.fit(features, table, choice[rows], weights)
+    return learned | {"spread": spread, "inputs": folds[0].covariates.candidates(at)[kept]}
 
 
 @dataclass(frozen=True)
-class Assigner:
-    """For variable N, `state` has its `Choices` and perhaps their calibration, under "N."."""
+class LevelSampler:
+    """Samples levels. Under "N.", `state` has variable N's `Choices` and any calibration."""
 
     state: Arrays
     panel: Panel
     estimates: Estimates
     past: bool
 
-    def assign(self) -> dict[int, Assigned]:
+    def sample(self) -> dict[int, SampledLevels]:
         """By the variables' positions. A gap that is left out keeps the method's estimate."""
         gaps = np.flatnonzero(self.panel.gaps.any(axis=1)).tolist()
         wanted = [at for at in gaps if f"{at}.levels" in self.state]
         covariates = Covariates(section(self.state, "covariates."), self.panel)
-        return dict(
-            zip(wanted, parallel_map(lambda at: self._assign(at, covariates), wanted), strict=True)
-        )
+        return dict(parallel_map(lambda at: (at, self._sample(at, covariates)), wanted))
 
-    def _assign(self, at: int, covariates: Covariates) -> Assigned:
+    def _sample(self, at: int, covariates: Covariates) -> SampledLevels:
         panel, learned = self.panel, section(self.state, f"{at}.")
         choices, variable = Choices(learned["levels"], learned["counts"]), panel.variables[at]
         calibrated, fell_back = "inputs" in learned, self.estimates.fell_back[at]
-        # A level that training never saw has no chance of its own. It is its subject's, and stays.
+        # A level that training never saw has no probability. It came from its subject, and is kept.
         known = choices.place(self.estimates.values[at], variable.categorical) >= 0
-        has_chances = fell_back | calibrated | (at in self.estimates.shares)
-        rows = np.flatnonzero(panel.gaps[at] & known & has_chances)
-        chances, fell_back = self._chances(at, rows, choices, covariates), fell_back[rows]
-        chances[:, fell_back] = choices.overall[:, None]
+        modelled = fell_back | calibrated | (at in self.estimates.probabilities)
+        rows = np.flatnonzero(panel.gaps[at] & known & modelled)
+        fell_back = fell_back[rows]
+        probabilities = self._probabilities(at, rows, choices, covariates)
+        probabilities[:, fell_back] = choices.overall[:, None]
         keys = panel.row_keys[rows]
         if variable.constant:
-            chances = self._by_subject(chances, rows)
+            probabilities = self._by_subject(probabilities, rows)
             keys = panel.subject_keys[panel.subject_of_row[rows]]
-        # By name, not by position or seed, so that a new model draws what the old one did.
-        draws = row_rng.uniform(keys, tuple(variable.name.encode()), 2)
+        # Keyed by name, not by position or seed, so that a retrain samples the same levels.
+        variates = row_rng.uniform(keys, tuple(variable.name.encode()), 2)
         own = np.where(fell_back, np.nan, choices.own_rare(panel, at, self.past)[rows])
-        return Assigned(rows, *choices.pick(chances, draws, own), calibrated | fell_back)
+        picked = choices.pick(probabilities, variates, own)
+        return SampledLevels(rows, *picked, calibrated | fell_back)
 
-    def _chances(self, at: int, rows: Ints, choices: Choices, covariates: Covariates) -> Floats:
+    def _probabilities(
+        self, at: int, rows: Ints, choices: Choices, covariates: Covariates
+    ) -> Floats:
         panel, estimates, learned = self.panel, self.estimates, section(self.state, f"{at}.")
         if "inputs" not in learned:
             return choices.from_method(panel, estimates, at, rows)
         parts = []
-        for part in np.array_split(rows, len(rows) * len(choices) // _CHANCES_AT_ONCE + 1):
-            clues = choices.clues(panel, estimates, at, part, learned["spread"][0], self.past)
-            found = calibration.apply(learned, clues, covariates.table(learned["inputs"], part))
-            parts.append(choices.without_traces(found))
+        for part in np.array_split(rows, len(rows) * len(choices) // _BATCH_CELLS + 1):
+            features = choices.features(panel, estimates, at, part, learned["spread"][0], self.past)
+            found = calibration.apply(learned, features, covariates.table(learned["inputs"], part))
+            parts.append(choices.without_negligible(found))
         return np.hstack(parts)
 
-    def _by_subject(self, chances: Floats, rows: Ints) -> Floats:
-        """The mean over each subject's `rows`. Looking back, its first row has to settle it."""
+    def _by_subject(self, probabilities: Floats, rows: Ints) -> Floats:
+        """The mean over each subject's `rows`. With direction past, the first row's."""
         owners = self.panel.subject_of_row[rows]
         _, firsts, member, sizes = np.unique(owners, True, True, True)
         if self.past or not len(rows):
-            return chances[:, firsts[member]]
-        return np.asarray(np.add.reduceat(chances, firsts, axis=1) / sizes)[:, member]
+            return probabilities[:, firsts[member]]
+        return np.asarray(np.add.reduceat(probabilities, firsts, axis=1) / sizes)[:, member]

@@ -12,8 +12,8 @@ from pgmiss.core.storage import Arrays
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
 
-# So many of a variable's levels have a chance of their own.
-MOST_LEVELS = 30
+# This many of a variable's levels each have a probability. Rarer ones are pooled.
+COMMON_LEVELS = 30
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,8 @@ class FillPolicy:
     forecast_step: float | None = None  # the length of a period, where forecasts are wanted
 
     def __post_init__(self) -> None:
-        if self.direction not in ("both", "past"):
-            raise InputError(f"direction is {self.direction!r}. Use 'both' or 'past'.")
-        if self.estimate not in ("mean", "median"):
-            raise InputError(f"estimate is {self.estimate!r}. Use 'mean' or 'median'.")
+        check_choice("direction", self.direction, ("both", "past"))
+        check_choice("estimate", self.estimate, ("mean", "median"))
         if self.max_gap is not None and not self.max_gap >= 0:
             raise InputError(f"max_gap is {self.max_gap!r}. Use a length of time from 0 up.")
         check_whole("seed", self.seed, 0, 2**31 - 1)
@@ -40,8 +38,8 @@ class FillPolicy:
         return self.direction == "past"
 
 
-class Shares(NamedTuple):
-    """How a variable's gaps divide among some of its levels. What is left is the other levels'."""
+class LevelProbabilities(NamedTuple):
+    """The probabilities of some levels in a variable's gaps. The other levels have the rest."""
 
     levels: Floats
     values: Floats  # (levels, gaps). A regression's may stray below 0 and above 1.
@@ -49,17 +47,17 @@ class Shares(NamedTuple):
 
 @dataclass(frozen=True)
 class Estimates:
-    """A value for every cell. Each array is (variables, rows), and only gaps are read."""
+    """A method's raw results. Each array is (variables, rows), and only its gaps are read."""
 
-    values: Floats  # for a category, its likeliest level
-    confidence: Floats  # higher where a category's level is more surely right
-    fell_back: Mask  # the method had nothing to go on, and gave the value of `mean`
-    shares: Mapping[int, Shares] = field(default_factory=dict)  # by the variable's position
+    values: Floats  # for a category, its most probable level
+    confidence: Floats  # for a category; any score that rises with the probability of being right
+    fell_back: Mask  # where the method had no information, and gave the value of `mean`
+    probabilities: Mapping[int, LevelProbabilities] = field(default_factory=dict)  # by position
 
 
 @dataclass(frozen=True)
-class Outlook:
-    """Forecasts from some rows on."""
+class RawForecast:
+    """A method's forecasts from some rows on, before any constraint is applied."""
 
     values: Floats  # (3, steps ahead, variables, rows): the value, then its interval or NaN
     strides: Ints  # how many periods each variable's step has
@@ -76,9 +74,9 @@ class Method(ABC):
     name: ClassVar[str]
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba")
     forecasts: ClassVar[bool] = False
-    # Its fills follow a rule that users can work out, so its shares are taken as they are.
-    exact: ClassVar[bool] = False
-    # From so many rows on, it learns as well without the cells that are hidden to score it.
+    # Users can work out its fills by hand, so its levels' probabilities are not calibrated.
+    rule_based: ClassVar[bool] = False
+    # From this many rows on, it loses nothing by leaving out the cells that it is scored on.
     single_fit_rows: ClassVar[float] = np.inf
     policy: FillPolicy
     state: Arrays = field(default_factory=dict, init=False, repr=False)
@@ -89,30 +87,30 @@ class Method(ABC):
     @abstractmethod
     def transform(self, panel: Panel) -> Estimates: ...
 
-    def levels(self, panel: Panel) -> Estimates:
-        """As `transform`, but only the categories' shares and the ordinals' values are read."""
+    def transform_discrete(self, panel: Panel) -> Estimates:
+        """As `transform`, but only categories' probabilities and ordinals' values are read."""
         return self.transform(panel)
 
     def check(self, variables: Sequence[Variable]) -> None:  # noqa: B027
-        """Raise if a state that was read back could lead a kernel astray."""
+        """Raise ValueError if a stored state could make a kernel read out of bounds or not end."""
 
-    def makers(self) -> list[str] | None:
-        """For a method that picks among others, the name of what fills each variable."""
+    def chosen_parts(self) -> list[str] | None:
+        """For an ensemble, the name of the part that fills each variable."""
         return None
 
     def parameters(self) -> dict[str, Floats]:
-        """What was learned for each variable, to show to users: no patient's values."""
+        """What was learned for each variable. Users see it, so it must have no patient's values."""
         return {}
 
     def summary(self) -> dict[str, Any]:
-        """How the fit went, to show to users."""
+        """Diagnostics of the fit, to show to users."""
         return {}
 
     def named_variables(self) -> dict[str, list[str]]:
         """For each option that names variables other than as keys, those names."""
         return {}
 
-    def forecast(self, panel: Panel, rows: Ints) -> Outlook:
+    def forecast(self, panel: Panel, rows: Ints) -> RawForecast:
         """For the empty `rows` and beyond, from earlier rows. Only if `forecasts` is true."""
         raise NotImplementedError
 
@@ -120,22 +118,23 @@ class Method(ABC):
         """Its forecasts' errors on held-out time. `names` are those of its variables."""
         return []
 
-    def inherit(self, earlier: "Method") -> None:  # noqa: B027
-        """Before `fit`: keep what can be kept of the same method, fitted with fewer variables."""
+    def warm_start(self, earlier: "Method") -> None:  # noqa: B027
+        """Before `fit`: take over parts of the same method, as fitted with fewer variables."""
 
     def trained_cells(self, panel: Panel) -> Mask:
-        """The cells that an heir knows through this one, and so cannot be scored on."""
+        """The cells that it was trained on, which a model that reuses it must not be scored on."""
         return np.zeros(panel.gaps.shape, bool)
 
 
-def common_levels(seen: Floats, most: int = MOST_LEVELS) -> Floats:
-    """Of a variable's observed values, the commonest first."""
+def common_levels(seen: Floats, limit: int = COMMON_LEVELS) -> Floats:
+    """The commonest levels among a variable's observed values, in falling order."""
     levels, counts = np.unique(seen, return_counts=True)
-    return levels[np.argsort(-counts, kind="stable")[:most]]
+    return levels[np.argsort(-counts, kind="stable")[:limit]]
 
 
 def check_options(name: str, kind: Any, options: Collection[str], kinds: Mapping[str, Any]) -> None:
-    """A dataclass's options are its fields after the first. `kinds` has all, by name."""
+    """Refuse any option that the dataclass `kind` lacks. Its options are its fields after the
+    first. `kinds` has all such classes by name, so that the error can point to the right one."""
 
     def options_of(kind: Any) -> list[str]:
         return [each.name for each in fields(kind)[1:] if each.init]
@@ -155,7 +154,7 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
         raise InputError(f"{name} is {value!r}. Use one of: {', '.join(map(str, choices))}.")
 
 
-def check_whole(name: str, value: object, least: int, most: int) -> None:
+def check_whole(name: str, value: object, low: int, high: int) -> None:
     whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
-    if not (whole and least <= value <= most):  # type: ignore[operator]
-        raise InputError(f"{name} is {value!r}. Use a whole number from {least} to {most:,}.")
+    if not (whole and low <= value <= high):  # type: ignore[operator]
+        raise InputError(f"{name} is {value!r}. Use a whole number from {low} to {high:,}.")

@@ -8,28 +8,21 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats, Panel
-from pgmiss.imputation.methods.base import Estimates, Method, Shares, common_levels
+from pgmiss.imputation.methods.base import Estimates, LevelProbabilities, Method, common_levels
 from pgmiss.kernels.decay import DecayedColumn, decay_factors, shrunk_means
 
 
 class Baseline(Method):
     """Fills from the subject's own values, and with the column's centre where there are none."""
 
-    exact: ClassVar[bool] = True
+    rule_based: ClassVar[bool] = True
 
     def fit(self, panel: Panel) -> None:
         centre = np.median if self.policy.estimate == "median" else np.mean
-        self.state["centres"] = np.array(
-            [
-                np.bincount(column[~gaps].astype(np.int64)).argmax()
-                if variable.categorical
-                else centre(column[~gaps])
-                for variable, column, gaps in zip(
-                    panel.variables, panel.values, panel.gaps, strict=True
-                )
-            ],
-            dtype=np.float64,
-        )
+        self.state["centres"] = centres = np.empty(len(panel.variables))
+        for at, variable in enumerate(panel.variables):
+            seen = panel.observed(at)
+            centres[at] = (_mode if variable.categorical else centre)(seen)
 
     def transform(self, panel: Panel) -> Estimates:
         own = np.array([self.estimate(panel, at) for at in range(len(panel.variables))])
@@ -38,8 +31,8 @@ class Baseline(Method):
         return Estimates(values, 1.0 - fell_back, fell_back)
 
     @abstractmethod
-    def estimate(self, panel: Panel, position: int) -> Floats:
-        """One variable's estimates, NaN where the subject offers none."""
+    def estimate(self, panel: Panel, at: int) -> Floats:
+        """One variable's estimates, NaN where the subject has no value to use."""
 
 
 class Mean(Baseline):
@@ -47,7 +40,7 @@ class Mean(Baseline):
 
     name: ClassVar[str] = "mean"
 
-    def estimate(self, panel: Panel, position: int) -> Floats:
+    def estimate(self, panel: Panel, at: int) -> Floats:
         return np.full(len(panel), np.nan)
 
 
@@ -59,20 +52,20 @@ class SubjectMean(Baseline):
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
         for at, variable in enumerate(panel.variables):
-            if variable.type in ("categorical", "ordinal") and self.policy.estimate == "mean":
-                self.state[f"levels{at}"] = common_levels(panel.values[at, ~panel.gaps[at]])
+            if variable.discrete and self.policy.estimate == "mean":
+                self.state[f"levels{at}"] = common_levels(panel.observed(at))
 
     def transform(self, panel: Panel) -> Estimates:
-        shares = {}
+        probabilities = {}
         for at, (column, gaps) in enumerate(zip(panel.values, panel.gaps, strict=True)):
             if (levels := self.state.get(f"levels{at}")) is not None:
-                marks = np.where(gaps, np.nan, column == levels[:, None])
-                own = [subject_means(panel, each, 0, self.policy.past)[gaps] for each in marks]
-                shares[at] = Shares(levels, np.array(own))
-        return replace(super().transform(panel), shares=shares)
+                indicators = np.where(gaps, np.nan, column == levels[:, None])
+                own = [subject_means(panel, each, 0, self.policy.past)[gaps] for each in indicators]
+                probabilities[at] = LevelProbabilities(levels, np.array(own))
+        return replace(super().transform(panel), probabilities=probabilities)
 
-    def estimate(self, panel: Panel, position: int) -> Floats:
-        column, levels = panel.values[position], panel.level_counts[position]
+    def estimate(self, panel: Panel, at: int) -> Floats:
+        column, levels = panel.values[at], panel.level_counts[at]
         if levels or self.policy.estimate == "mean":
             return subject_means(panel, column, levels, self.policy.past)
         groups = pd.Series(column).groupby(panel.subject_of_row)
@@ -81,12 +74,12 @@ class SubjectMean(Baseline):
 
 
 class Last(Baseline):
-    """The last value carried forward. Before a subject's first, that one, unless looking back."""
+    """The last value carried forward. With direction both, the first is also carried backward."""
 
     name: ClassVar[str] = "last"
 
-    def estimate(self, panel: Panel, position: int) -> Floats:
-        return last_values(panel, panel.values[position], self.policy.past)
+    def estimate(self, panel: Panel, at: int) -> Floats:
+        return last_values(panel, panel.values[at], self.policy.past)
 
 
 class Linear(Baseline):
@@ -94,8 +87,8 @@ class Linear(Baseline):
 
     name: ClassVar[str] = "linear"
 
-    def estimate(self, panel: Panel, position: int) -> Floats:
-        column, observed = panel.values[position], ~panel.gaps[position]
+    def estimate(self, panel: Panel, at: int) -> Floats:
+        column, observed = panel.values[at], ~panel.gaps[at]
         values = last_values(panel, column, self.policy.past)
         if self.policy.past:
             return values
@@ -103,13 +96,18 @@ class Linear(Baseline):
         rows = np.flatnonzero((before >= 0) & (after > before))
         before, after, time = before[rows], after[rows], panel.time
         share = (time[rows] - time[before]) / (time[after] - time[before])
-        if panel.variables[position].categorical:
+        if panel.variables[at].categorical:
             share = np.round(share)
         values[rows] += share * (column[after] - column[before])
         return values
 
 
+def _mode(codes: Floats) -> int:
+    return int(np.bincount(codes.astype(np.int64)).argmax())
+
+
 def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
+    """`column` carried forward within each subject; and unless `past`, backward before that."""
     rows = panel.before(~np.isnan(column))
     if not past:
         rows = np.where(rows < 0, panel.after(~np.isnan(column)), rows)
@@ -117,19 +115,17 @@ def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
 
 
 def spread_constants(panel: Panel, past: bool) -> Panel:
-    constants = [at for at, variable in enumerate(panel.variables) if variable.constant]
-    if not constants:
+    """Copy each constant variable's value into its subject's gaps."""
+    if not panel.constants.any():
         return panel
     values = panel.values.copy()
-    for at in constants:
+    for at in np.flatnonzero(panel.constants):
         values[at] = last_values(panel, values[at], past)
     return panel.with_values(values)
 
 
 def subject_means(panel: Panel, column: Floats, levels: int, past: bool) -> Floats:
     """`column` with each gap at its subject's mean or commonest level, if there is one."""
-    decay, prior = decay_factors(panel.steps, np.inf), np.zeros(max(levels, 1))
-    filled, weights = shrunk_means(
-        DecayedColumn(column, decay, panel.starts, levels, past), 1.0, prior
-    )
+    series = DecayedColumn(column, decay_factors(panel.steps, np.inf), panel.starts, levels, past)
+    filled, weights = shrunk_means(series, 1.0, np.zeros(max(levels, 1)))
     return np.where(weights > 0, filled, column)

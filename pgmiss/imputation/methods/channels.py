@@ -1,4 +1,4 @@
-"""A panel as plain standardised numbers, for methods that know nothing else."""
+"""A panel as standardised numeric columns, with its categories dummy-coded."""
 
 from dataclasses import dataclass, fields
 from typing import Self
@@ -8,32 +8,37 @@ import numpy as np
 from pgmiss.core.panel import Floats, Ints, Panel
 from pgmiss.core.storage import Arrays
 from pgmiss.evaluation.metrics import spreads
-from pgmiss.imputation.methods.base import Shares, common_levels
+from pgmiss.imputation.methods.base import LevelProbabilities, common_levels
 from pgmiss.imputation.methods.baselines import last_values
 
 # Far beyond any real value, and far within single precision.
-_WIDEST = 1e6
+_MAX_SCORE = 1e6
 
 
 @dataclass(frozen=True)
 class Channels:
-    """One for a number. For a category, one for each common level; the rest are what is left."""
+    """The encoding of a panel's variables as channels, whose standardised values are scores.
 
-    owner: Ints  # the variable
-    level: Ints  # -1 for a number
+    A number has one channel. A category has an indicator for each common level but one, and the
+    other levels are the reference. Each array has an entry for each channel. `vars(channels)` is
+    the stored form, so the fields cannot be renamed.
+    """
+
+    owner: Ints  # the position of its variable
+    level: Ints  # the level that it indicates; -1 for a number
     centre: Floats
     scale: Floats
-    spare: Floats  # the variable's commonest level with no channel
+    spare: Floats  # the commonest of its variable's reference levels
 
     @classmethod
-    def of(cls, panel: Panel, most_levels: int = 7) -> Self:
+    def of(cls, panel: Panel, max_levels: int = 7) -> Self:
         found: list[tuple[int, int, float, float, float]] = []
-        for at, (column, spread) in enumerate(zip(panel.values, spreads(panel), strict=True)):
-            seen = column[~np.isnan(column)]
+        for at, spread in enumerate(spreads(panel)):
+            seen = panel.observed(at)
             if not panel.variables[at].categorical:
                 found.append((at, -1, seen.mean(), spread, 0.0))
                 continue
-            order = common_levels(seen, most_levels + 1).astype(np.int64)
+            order = common_levels(seen, max_levels + 1).astype(np.int64)
             for level in order[:-1] if len(order) > 1 else order:
                 found.append((at, level, (seen == level).mean(), 0.5, float(order[-1])))
         return cls(*map(np.array, zip(*found, strict=True)))
@@ -50,41 +55,44 @@ class Channels:
         """Each variable's first channel."""
         return np.unique(self.owner, return_index=True)[1]
 
-    def relatedness(self, sample: Panel) -> Floats:
-        """(channels, channels), from 0 to 1; rounded, so that ties fall alike everywhere."""
+    def of_variable(self, at: int) -> list[int]:
+        return list(np.flatnonzero(self.owner == at).tolist())
+
+    def correlations(self, sample: Panel) -> Floats:
+        """Absolute, as (channels, channels). Rounded, so that ties break alike on any machine."""
         scores = np.nan_to_num(self.encode(sample))
         sizes = np.maximum(np.linalg.norm(scores, axis=1), 1e-9)
         return np.asarray(np.abs(scores @ scores.T / sizes / sizes[:, None]).round(9))
 
     def strongest(self, strength: Floats, variable: int, count: int) -> Ints:
-        """Of the other variables' channels."""
+        """The `count` channels of other variables with the highest `strength`."""
         others = np.flatnonzero(self.owner != variable)
         return others[np.argsort(-strength[others], kind="stable")[:count]]
 
     def encode(self, panel: Panel) -> Floats:
         """Shape (channels, rows), with NaN in the gaps."""
         scores = np.empty((len(self), len(panel)))
-        for line, at in enumerate(self.owner):
-            scores[line] = self.score(line, panel.values[at])
+        for channel, at in enumerate(self.owner):
+            scores[channel] = self.score(channel, panel.values[at])
         return scores
 
-    def score(self, line: int, column: Floats) -> Floats:
+    def score(self, channel: int, column: Floats) -> Floats:
         """One channel, from its variable's values."""
-        if self.level[line] >= 0:
-            column = np.where(np.isnan(column), np.nan, column == self.level[line])
-        scores: Floats = (column - self.centre[line]) / self.scale[line]
-        return scores.clip(-_WIDEST, _WIDEST)
+        if self.level[channel] >= 0:
+            column = np.where(np.isnan(column), np.nan, column == self.level[channel])
+        scores: Floats = (column - self.centre[channel]) / self.scale[channel]
+        return scores.clip(-_MAX_SCORE, _MAX_SCORE)
 
-    def shares(
+    def probabilities(
         self, panel: Panel, scores: Floats, rows: Ints | slice = slice(None)
-    ) -> dict[int, Shares]:
-        """For each category, by `scores` for those `rows`, which include all of its gaps."""
+    ) -> dict[int, LevelProbabilities]:
+        """Each category's probabilities, from `scores` for `rows`, which must include its gaps."""
         found = {}
         for at in np.flatnonzero(panel.level_counts).tolist():
             own = self.owner == at
             gaps = scores[np.ix_(own, panel.gaps[at, rows])]
-            shares = gaps * self.scale[own, None] + self.centre[own, None]
-            found[at] = Shares(self.level[own].astype(np.float64), shares)
+            probabilities = gaps * self.scale[own, None] + self.centre[own, None]
+            found[at] = LevelProbabilities(self.level[own].astype(np.float64), probabilities)
         return found
 
     def decode(
@@ -94,15 +102,15 @@ class Channels:
         numbers = scores * self.scale[:, None] + self.centre[:, None]
         values, confidence = np.ones((2, len(panel.variables), scores.shape[1]))
         for at, column in enumerate(panel.values):
-            own = np.flatnonzero(self.owner == at)
+            own = self.of_variable(at)
             if not panel.variables[at].categorical:
                 values[at] = numbers[own[0]]
                 continue
-            shares = np.vstack([numbers[own], 1 - numbers[own].sum(axis=0)])
-            best, levels = shares.argmax(axis=0), self.level[own]
-            # Which of the other levels: the subject's own, if it has had one.
+            probabilities = np.vstack([numbers[own], 1 - numbers[own].sum(axis=0)])
+            best, levels = probabilities.argmax(axis=0), self.level[own]
+            # If the reference wins, take the subject's own reference level, if it has had one.
             other = last_values(panel, np.where(np.isin(column, levels), np.nan, column), past)
             other = np.nan_to_num(other[rows], nan=self.spare[own[0]])
             values[at] = np.where(best < len(own), levels[best % len(own)], other)
-            confidence[at] = shares.max(axis=0).clip(0, 1)
+            confidence[at] = probabilities.max(axis=0).clip(0, 1)
         return values, confidence

@@ -10,18 +10,18 @@ from pgmiss.core.panel import Floats, Panel
 from pgmiss.imputation.methods.base import Estimates, check_whole
 from pgmiss.imputation.methods.baselines import Mean
 from pgmiss.imputation.methods.channels import Channels
+from pgmiss.imputation.methods.regressions import pairwise_sums
 from pgmiss.kernels.donors import donor_means
 from pgmiss.kernels.runtime import parallel_map
 
-_FEW_PAIRS = 5
-_LEAST_EIGENVALUE = 0.05
+_PRIOR_PAIRS, _MIN_EIGENVALUE = 5, 0.05
 _ROWS_PER_TASK = 512
 
 
 class RowMethod(Mean):
-    """Where a row gives nothing to go on, the value is that of `mean`."""
+    """Where the rest of the row has no information, the value is that of `mean`."""
 
-    exact: ClassVar[bool] = False
+    rule_based: ClassVar[bool] = False
 
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
@@ -32,25 +32,23 @@ class RowMethod(Mean):
     def transform(self, panel: Panel) -> Estimates:
         channels, rows = Channels.from_state(self.state), np.flatnonzero(panel.incomplete)
         scores = channels.encode(panel)
-        scores[:, rows] = self._guess(scores[:, rows], panel.time[rows])
+        scores[:, rows] = self._fill(scores[:, rows], panel.time[rows])
         values, confidence = channels.decode(panel, np.nan_to_num(scores), self.policy.past)
         fell_back = np.isnan(scores[channels.firsts])
         values = np.where(fell_back, self.state["centres"][:, None], values)
-        return Estimates(values, confidence, fell_back, channels.shares(panel, scores))
+        return Estimates(values, confidence, fell_back, channels.probabilities(panel, scores))
 
     def _learn(self, panel: Panel, channels: Channels) -> None:
-        """Correlations, each from the rows that have both, shrunk where those are few."""
-        scores = channels.encode(panel)
-        seen, scores = (~np.isnan(scores)).astype(np.float64), np.nan_to_num(scores)
-        pairs, squares = seen @ seen.T, scores**2 @ seen.T
-        correlation = scores @ scores.T / np.maximum(np.sqrt(squares * squares.T), 1e-12)
-        correlation *= pairs / (pairs + _FEW_PAIRS)
+        """Pairwise correlations, shrunk towards 0 where few rows have both channels."""
+        pairs, squares, products = pairwise_sums(channels.encode(panel))
+        correlation = products / np.maximum(np.sqrt(squares * squares.T), 1e-12)
+        correlation *= pairs / (pairs + _PRIOR_PAIRS)
         np.fill_diagonal(correlation, 1)
         self.state["correlation"] = correlation
         self.state["spread"] = np.maximum(np.sqrt(np.diag(squares) / np.diag(pairs)), 1e-6)
 
     @abstractmethod
-    def _guess(self, scores: Floats, time: Floats) -> Floats:
+    def _fill(self, scores: Floats, time: Floats) -> Floats:
         """`scores` (channels, rows) with its gaps filled, or left NaN."""
 
 
@@ -59,12 +57,11 @@ class Collaborative(RowMethod):
 
     name: ClassVar[str] = "collaborative"
 
-    def _guess(self, scores: Floats, time: Floats) -> Floats:
+    def _fill(self, scores: Floats, time: Floats) -> Floats:
         similarity, spread = self.state["correlation"], self.state["spread"][:, None]
         weight = np.abs(similarity) @ ~np.isnan(scores)
         votes = similarity @ np.nan_to_num(scores / spread)
-        guesses: Floats = spread * votes / np.where(weight > 0, weight, np.nan)
-        return guesses
+        return np.asarray(spread * votes / np.where(weight > 0, weight, np.nan))
 
 
 class Regression(RowMethod):
@@ -72,19 +69,19 @@ class Regression(RowMethod):
 
     name: ClassVar[str] = "regression"
 
-    def _guess(self, scores: Floats, time: Floats) -> Floats:
-        # Correlations from different rows need not fit together.
-        sizes, axes = np.linalg.eigh(self.state["correlation"])
-        axes = axes * self.state["spread"][:, None]
-        covariance = axes * np.maximum(sizes, _LEAST_EIGENVALUE) @ axes.T
+    def _fill(self, scores: Floats, time: Floats) -> Floats:
+        # A matrix of pairwise correlations may not be positive definite.
+        eigenvalues, vectors = np.linalg.eigh(self.state["correlation"])
+        vectors = vectors * self.state["spread"][:, None]
+        covariance = vectors * np.maximum(eigenvalues, _MIN_EIGENVALUE) @ vectors.T
         order = np.lexsort(np.packbits(np.isnan(scores), axis=0))
         changes = np.diff(np.isnan(scores)[:, order], axis=1).any(axis=0)
-        guesses = scores.copy()
+        filled = scores.copy()
         for rows in np.split(order, np.flatnonzero(changes) + 1) if len(order) else ():
             if (seen := ~np.isnan(scores[:, rows[0]])).any():
                 slopes = np.linalg.solve(covariance[seen][:, seen], covariance[seen])
-                guesses[:, rows] = slopes.T @ scores[np.ix_(seen, rows)]
-        return guesses
+                filled[:, rows] = slopes.T @ scores[np.ix_(seen, rows)]
+        return filled
 
 
 @dataclass
@@ -105,7 +102,7 @@ class Knn(RowMethod):
         self.state["donors"] = channels.encode(panel).take(order, axis=1)
         self.state["time"] = panel.time[order]
 
-    def _guess(self, scores: Floats, time: Floats) -> Floats:
+    def _fill(self, scores: Floats, time: Floats) -> Floats:
         until = time if self.policy.past else np.full(len(time), np.inf)
         usable = np.searchsorted(self.state["time"], until, side="right")
 

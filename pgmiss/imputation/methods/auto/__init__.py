@@ -1,112 +1,106 @@
 """`auto`: a state-space estimate, corrected by boosted trees, and blended with simple methods."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
-from pgmiss.core.storage import Arrays, section
+from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.evaluation.hiding import borrowed_gaps
 from pgmiss.evaluation.metrics import convex_weights
 from pgmiss.imputation.methods.auto import linear, trees
-from pgmiss.imputation.methods.auto.context import Context, Described
-from pgmiss.imputation.methods.auto.scales import Scale
+from pgmiss.imputation.methods.auto.context import CellFeatures, ChannelContext, Context
 from pgmiss.imputation.methods.base import Estimates, Method
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.kernels.runtime import parallel_map
 
 PARTS = ("boosted", "state_space", "linear", "subject_mean")
-_MOST_ROWS, _MOST_CELLS = 200_000, 7_000_000
-_MOST_EXAMPLES, _ALL_EXAMPLES, _FEWEST_EXAMPLES = 50_000, 2_000_000, 150
-_MOST_COPIES, _COPIED_ROWS = 6, 120_000
-_HELD_SHARE = 0.15
+_MAX_ROWS, _MAX_CELLS = 200_000, 7_000_000
+_MAX_EXAMPLES, _TOTAL_EXAMPLES, _MIN_EXAMPLES = 50_000, 2_000_000, 150
+_MAX_COPIES, _COPIED_ROWS = 6, 120_000
+_HELD_OUT_SHARE = 0.15
 _ROWS_AT_ONCE = 32_768
 # Where one part has this much of the weight, it alone is used.
-_PICKED = 0.9
-
-
-class _Examples(NamedTuple):
-    described: Described
-    rows: Ints
+_DOMINANT = 0.9
+_Examples = dict[int, list[CellFeatures]]
 
 
 @dataclass
 class Auto(Method):
+    """`state` has that of `linear.fit`, and under "lineN." the trees and blend of channel N."""
+
     name: ClassVar[str] = "auto"
     libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
     single_fit_rows: ClassVar[float] = 40_000
 
     def fit(self, panel: Panel) -> None:
         channels, random = Channels.of(panel), np.random.default_rng(self.policy.seed)
-        panel = panel.sample(min(_MOST_ROWS, _MOST_CELLS // len(channels)), random)
+        panel = panel.sample(min(_MAX_ROWS, _MAX_CELLS // len(channels)), random)
         with threadpool_limits(1):
             context = linear.fit(panel, channels, self.policy)
-            examples, held = (
-                self._examples(context, random),
-                random.random(len(panel)) < _HELD_SHARE,
-            )
-            learned = parallel_map(
-                lambda line: self._learn(context, line, examples.pop(line), held), list(examples)
-            )
+            examples = self._examples(context, random)
+            held_out = random.random(len(panel)) < _HELD_OUT_SHARE
+
+            def learn(channel: int) -> Arrays:
+                # Popped, so that each channel's examples are freed once it is fitted.
+                return _Ensemble(context, channel).fit(examples.pop(channel), held_out)
+
+            learned = parallel_map(learn, list(examples))
         self.state = context.state
-        for line, arrays in enumerate(learned):
-            self.state |= {f"line{line}.{name}": each for name, each in arrays.items()}
+        for channel, arrays in enumerate(learned):
+            self.state |= prefixed(f"line{channel}.", arrays)
 
     def transform(self, panel: Panel) -> Estimates:
         return self._estimate(panel, panel.gaps)
 
-    def levels(self, panel: Panel) -> Estimates:
-        coded = [[each.type in ("categorical", "ordinal")] for each in panel.variables]
-        return self._estimate(panel, panel.gaps & coded)
+    def transform_discrete(self, panel: Panel) -> Estimates:
+        return self._estimate(panel, panel.gaps & [[each.discrete] for each in panel.variables])
 
     def _estimate(self, panel: Panel, cells: Mask) -> Estimates:
-        context = self._context(panel, self.state)
+        context = Context(panel, self.state, self.policy)
         scores = np.zeros((len(context.channels), len(panel)))
 
-        def fill(line: int) -> None:
-            gaps = np.flatnonzero(cells[context.channels.owner[line]])
+        def fill(channel: int) -> None:
+            gaps = np.flatnonzero(cells[context.channels.owner[channel]])
             if not len(gaps):
                 return
-            series, learned = context.series(line), section(self.state, f"line{line}.")
+            own, ensemble = ChannelContext(context, channel), _Ensemble(context, channel)
+            learned = section(self.state, f"line{channel}.")
             for rows in np.array_split(gaps, len(gaps) // _ROWS_AT_ONCE + 1):
-                parts = self._parts(context, line, context.describe(line, series, rows), learned)
-                scores[line, rows] = (learned["weights"][:, None] * parts).sum(axis=0)
-            scores[line] += context.beyond(line)
+                parts = ensemble.parts(own.describe(rows), learned)
+                scores[channel, rows] = (learned["weights"][:, None] * parts).sum(axis=0)
+            scores[channel] += context.excess(channel)
 
         parallel_map(fill, range(len(scores)))
         values, confidence = context.channels.decode(panel, scores, self.policy.past)
-        shares = context.channels.shares(panel, scores)
-        return Estimates(values, confidence, np.zeros(values.shape, bool), shares)
+        probabilities = context.channels.probabilities(panel, scores)
+        return Estimates(values, confidence, np.zeros(values.shape, bool), probabilities)
 
-    def makers(self) -> list[str]:
+    def chosen_parts(self) -> list[str]:
         return [PARTS[each.argmax()] if each.max() == 1 else "blend" for each in self._weights()]
 
     def parameters(self) -> dict[str, Floats]:
         return dict(zip(PARTS, self._weights().T.round(3), strict=True))
 
     def _weights(self) -> Floats:
-        """(variables, parts)"""
+        """Each part's weight in the blend, as (variables, parts)."""
         owner = self.state["owner"]
-        lines = np.array([self.state[f"line{at}.weights"] for at in range(len(owner))])
-        return np.array([lines[owner == at].mean(axis=0) for at in np.unique(owner)])
+        weights = np.array([self.state[f"line{each}.weights"] for each in range(len(owner))])
+        return np.array([weights[owner == at].mean(axis=0) for at in np.unique(owner)])
 
-    def _context(self, panel: Panel, state: Arrays) -> Context:
-        return Context(panel, state, self.policy.past, self.policy.estimate == "median")
-
-    def _examples(self, whole: Context, random: np.random.Generator) -> dict[int, list[_Examples]]:
-        """Observed cells as they stand; and as they would if they lay in others' real gaps."""
+    def _examples(self, whole: Context, random: np.random.Generator) -> _Examples:
+        """Training examples by channel: observed cells as they are, and the same cells inside other
+        subjects' patterns of gaps, since real gaps have fewer observed neighbours."""
         panel, owner = whole.panel, whole.channels.owner
-        examples: dict[int, list[_Examples]] = {line: [] for line in range(len(owner))}
+        examples: _Examples = {channel: [] for channel in range(len(owner))}
 
         def add(context: Context, cells: Mask, quotas: Ints) -> Ints:
             def describe(job: tuple[int, Ints]) -> None:
-                line, rows = job
-                found = context.describe(
-                    line, context.series(line), rows, whole.surprises(line)[rows]
-                )
-                examples[line].append(_Examples(found, rows))
+                channel, rows = job
+                own = ChannelContext(context, channel, whole.residuals(channel))
+                examples[channel].append(own.describe(rows))
 
             picks = [
                 np.sort(random.permutation(np.flatnonzero(cells[at]))[:quota])
@@ -115,66 +109,64 @@ class Auto(Method):
             parallel_map(describe, [job for job in enumerate(picks) if len(job[1])])
             return np.array([len(rows) for rows in picks])
 
-        most = min(_MOST_EXAMPLES, _ALL_EXAMPLES // len(owner))
-        wanted = add(whole, ~panel.gaps, np.full(len(owner), most * 2 // 3))
-        wanted = np.minimum(wanted * 7 // 10, most // 3)
-        for _ in range(np.clip(_COPIED_ROWS // len(panel), 1, _MOST_COPIES)):
+        limit = min(_MAX_EXAMPLES, _TOTAL_EXAMPLES // len(owner))
+        wanted = add(whole, ~panel.gaps, np.full(len(owner), limit * 2 // 3))
+        wanted = np.minimum(wanted * 7 // 10, limit // 3)
+        for _ in range(np.clip(_COPIED_ROWS // len(panel), 1, _MAX_COPIES)):
             hidden = borrowed_gaps(panel, random)
             if panel.gaps.mean() > 0.3:
-                # Or the cells around a gap would be far scarcer than they really are.
+                # Otherwise the cells around a gap would be far scarcer than they really are.
                 hidden &= random.random(len(panel)) < 0.5
             if hidden.any() and wanted.any():
-                wanted -= add(self._context(panel.without(hidden), whole.state), hidden, wanted)
+                masked = Context(panel.without(hidden), whole.state, self.policy)
+                wanted -= add(masked, hidden, wanted)
         return examples
 
-    def _absolute(self, context: Context, line: int) -> bool:
-        return bool(context.median and context.channels.level[line] < 0)
 
-    def _learn(self, context: Context, line: int, examples: list[_Examples], held: Mask) -> Arrays:
-        learned: Arrays = {
-            "weights": np.eye(len(PARTS))[1],
-            "unit": np.ones(1),
-            "bias": np.zeros(len(PARTS)),
-        }
-        rows = np.concatenate([np.empty(0, np.int64), *(each.rows for each in examples)])
-        lone = np.concatenate([np.empty(0, bool), *(each.described.lone for each in examples)])
-        # With no series to go by, whole subjects are held. Or trees would gain by telling who a
-        # held row belongs to.
-        held = held[np.where(lone, context.panel.first_of_row[rows], rows)]
-        scale, absolute = context.scale(line), self._absolute(context, line)
-        if len(rows) < _FEWEST_EXAMPLES or held.all() or not held.any():
+class _Ensemble:
+    """The trees of one channel, and the blend of its parts."""
+
+    def __init__(self, context: Context, channel: int) -> None:
+        self.context, self.channel, self.scale = context, channel, context.scale(channel)
+        # Whether the loss is absolute error. A level's probability is a mean in any case.
+        self.absolute = context.policy.estimate == "median" and context.channels.level[channel] < 0
+
+    def fit(self, examples: list[CellFeatures], held_out: Mask) -> Arrays:
+        """What `parts` needs, and the "weights". With too few examples, `state_space` has all."""
+        context, scale, absolute = self.context, self.scale, self.absolute
+        weights, bias = np.eye(len(PARTS))[1], np.zeros(len(PARTS))
+        learned: Arrays = {"weights": weights, "bias": bias, "unit": np.ones(1)}
+        if sum(len(each.rows) for each in examples) < _MIN_EXAMPLES:
             return learned
-        described = Described(
-            *map(np.hstack, zip(*(each.described for each in examples), strict=True))
-        )
-        truth = (context.scores(line) - context.beyond(line))[rows]
-        tame, base = truth.clip(scale.least, scale.most), described.guesses[0]
-        # A median is the same on any scale, and a mean is not.
-        errors = scale.onto(truth) - base if absolute else tame - scale.back(base)
+        cells = CellFeatures(*map(np.hstack, zip(*examples, strict=True)))
+        rows, base = cells.rows, cells.estimates[0]
+        # Subjects with no series are held out whole. Otherwise the trees would score well just by
+        # recognising which subject a row belongs to.
+        held_out = held_out[np.where(cells.no_series, context.panel.first_of_row[rows], rows)]
+        if held_out.all() or not held_out.any():
+            return learned
+        truth = (context.scores(self.channel) - context.excess(self.channel))[rows]
+        clipped = truth.clip(scale.low, scale.high)
+        # A median survives the logarithm, but a mean must be fitted on the original scale.
+        errors = scale.transform(truth) - base if absolute else clipped - scale.inverse(base)
         unit = learned["unit"] = np.array([np.abs(errors).mean() + 1e-9])
-        booster = trees.grow(described.features, errors / unit, held, absolute, self.policy.seed)
-        learned |= {f"trees.{name}": each for name, each in trees.as_arrays(booster).items()}
-        parts = self._parts(context, line, described, learned)
+        booster = trees.grow(cells.features, errors / unit, held_out, absolute, context.policy.seed)
+        learned |= prefixed("trees.", trees.as_arrays(booster))
+        parts = self.parts(cells, learned)
         if not absolute:
-            # With the far values too, so that fills average to what observations do. But one pH
-            # of 735 must not raise every fill.
-            room = (scale.most - scale.least) / 2
-            learned["bias"] = (truth.clip(scale.least - room, scale.most + room) - parts).mean(
-                axis=1
-            )
-        learned["weights"] = _blend(
-            parts[:, held] + learned["bias"][:, None] - tame[held], absolute
-        )
+            # The bias includes moderate outliers, so that fills have the mean of the observations.
+            # But one pH of 735 must not raise every fill.
+            margin = (scale.high - scale.low) / 2
+            bias[:] = (truth.clip(scale.low - margin, scale.high + margin) - parts).mean(axis=1)
+        weights[:] = _blend(parts[:, held_out] + bias[:, None] - clipped[held_out], absolute)
         return learned
 
-    def _parts(self, context: Context, line: int, described: Described, learned: Arrays) -> Floats:
-        """(parts, rows), as channel scores."""
-        scale: Scale = context.scale(line)
-        change = learned["unit"] * trees.predict(section(learned, "trees."), described.features)
-        simple, base = scale.back(described.guesses), described.guesses[0]
-        boosted = scale.back(base + change) if self._absolute(context, line) else simple[0] + change
-        parts: Floats = np.vstack([boosted, simple]) + learned["bias"][:, None]
-        return parts
+    def parts(self, cells: CellFeatures, learned: Arrays) -> Floats:
+        """Each part's estimates, as channel scores of shape (parts, rows)."""
+        change = learned["unit"] * trees.predict(section(learned, "trees."), cells.features)
+        simple, base = self.scale.inverse(cells.estimates), cells.estimates[0]
+        boosted = self.scale.inverse(base + change) if self.absolute else simple[0] + change
+        return np.asarray(np.vstack([boosted, simple]) + learned["bias"][:, None])
 
 
 def _blend(errors: Floats, absolute: bool) -> Floats:
@@ -184,4 +176,4 @@ def _blend(errors: Floats, absolute: bool) -> Floats:
         # Reweighting turns least squares into least absolute errors.
         share = np.maximum(np.abs(weights @ errors) / size, 0.05) ** -0.5 if absolute else 1
         weights = convex_weights((errors / size * share).T / np.sqrt(errors.shape[1]))
-    return np.asarray(1.0 * (weights == weights.max()) if weights.max() >= _PICKED else weights)
+    return np.asarray(1.0 * (weights == weights.max()) if weights.max() >= _DOMINANT else weights)

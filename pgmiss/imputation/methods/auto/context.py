@@ -1,6 +1,7 @@
-"""All that can be said of a cell without its own value: a linear estimate, and features.
+"""A cell's context: a linear estimate and features for the trees, from all but its own value.
 
-Because no feature reads the cell, every observed cell is an example to learn from.
+Because nothing here reads the cell itself, every observed cell is a training example.
+`linear.fit` describes the state.
 """
 
 from dataclasses import dataclass
@@ -12,212 +13,118 @@ import numpy as np
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, Singles, calendar
 from pgmiss.core.storage import Arrays
 from pgmiss.imputation.methods.auto.scales import Scale
+from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.regressions import between_subjects
 from pgmiss.kernels import context as kernels
-from pgmiss.kernels.context import PRIOR_COUNT, SERIES_FEATURES, VALUE_FEATURES
+from pgmiss.kernels.context import regress, slot_effects
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.kernels.smoother import smooth
 
-COMPARED, _FOLLOWED = 6, 4
-WILDEST = 4
+# How many related channels measure the similarity of rows, and how many have their change read.
+COMPARED, _DIFFERENCED = 6, 4
+_MAX_Z = 4
 
 
-class Series(NamedTuple):
-    """What is worked out once for all of a channel's rows."""
+class CellFeatures(NamedTuple):
+    """Some of a channel's cells, as the trees and the blend take them."""
 
-    own: Floats  # its values on the model's scale, with no series for a subject's constant
-    trend: Floats
-    tracked: Floats  # the related channels' part, plus the smoothed rest
-    habits: list[Floats]  # the subject's, by weekday and by hour
-
-
-class Described(NamedTuple):
+    rows: Ints
     features: Singles  # (features, rows)
-    guesses: Floats  # (3, rows) on the model's scale: the linear estimate, a line, the centre
-    lone: Mask  # (rows,) where the subject has no other value of the variable
+    estimates: Floats  # (3, rows) on the model's scale: the last three of `PARTS`
+    no_series: Mask  # (rows,) where the subject has no other value of the variable
 
 
 @dataclass(eq=False)
 class Context:
-    """Arrays are (channels, rows), on the model's scale and without the common trend."""
+    """A panel under `auto`'s linear stage.
+
+    `values`, the smoother's leave-one-out `means` and `spreads`, and `filled` (the value, or else
+    the mean) are (channels, rows), on the model's scale and without the common trend.
+    """
 
     panel: Panel
     state: Arrays
-    past: bool
-    median: bool
+    policy: FillPolicy
 
     def __post_init__(self) -> None:
-        self.channels = Channels.from_state(self.state)
+        self.channels, self.past = Channels.from_state(self.state), self.policy.past
         shape = (len(self.channels), len(self.panel))
         self.values, self.means, self.spreads, self.filled = np.empty((4, *shape), np.float32)
         parallel_map(self._smooth, range(len(self.channels)))
 
-    def scores(self, line: int) -> Floats:
-        return self.channels.score(line, self.panel.values[self.channels.owner[line]])
+    def scores(self, channel: int) -> Floats:
+        return self.channels.score(channel, self.panel.values[self.channels.owner[channel]])
 
-    def scale(self, line: int) -> Scale:
-        return Scale(*self.state["scales"][line])
+    def scale(self, channel: int) -> Scale:
+        return Scale(*self.state["scales"][channel])
 
-    def trend(self, line: int) -> Floats:
-        start, slope = self.state["trends"][line]
-        result: Floats = start + slope * np.minimum(self.panel.elapsed, self.state["longest"])
-        return result
+    def trend(self, channel: int) -> Floats:
+        start, slope = self.state["trends"][channel]
+        return np.asarray(start + slope * np.minimum(self.panel.elapsed, self.state["longest"]))
 
-    def related(self, line: int) -> Ints:
-        listed: Ints = self.state["related"][line]
+    def related(self, channel: int) -> Ints:
+        listed: Ints = self.state["related"][channel]
         return listed[listed >= 0]
 
-    def surprises(self, line: int | slice = slice(None)) -> Singles:
-        """How far each value is from what its series foretold, in spreads."""
-        surprises: Singles = (self.values[line] - self.means[line]) / self.spreads[line]
-        return surprises.clip(-WILDEST, WILDEST)
+    def residuals(self, channel: int | slice = slice(None)) -> Singles:
+        """The smoother's standardised leave-one-out residuals. NaN in the gaps."""
+        residuals: Singles = (self.values[channel] - self.means[channel]) / self.spreads[channel]
+        return residuals.clip(-_MAX_Z, _MAX_Z)
 
-    def beyond(self, line: int) -> Floats:
-        """What the scale cuts off from both of a row's two nearest values, as a score.
+    def excess(self, channel: int) -> Floats:
+        """For each row, the amount that the scale clips from both of its two nearest values.
 
-        One wild value may be a slip, but two in a row are the subject's own.
+        A single outlier is clipped. Two in a row are treated as real, so this is added back.
         """
-        panel, scores, scale = self.panel, self.scores(line), self.scale(line)
-        excess = np.append(scores - scores.clip(scale.least, scale.most), 0)
+        panel, scores, scale = self.panel, self.scores(channel), self.scale(channel)
+        excess = np.append(scores - scores.clip(scale.low, scale.high), 0)
         if not np.nan_to_num(excess).any():
             return np.zeros(len(panel))
         seen = ~np.isnan(scores)
-        back = np.append(panel.earlier(seen), -1)
-        on = np.append(np.where(self.past, -1, panel.later(seen)), -1)
-        one = np.where(back < 0, on, back)
-        other = np.where(back < 0, on[on], np.where(on < 0, back[back], on))
+        previous = np.append(panel.earlier(seen), -1)
+        following = np.append(np.where(self.past, -1, panel.later(seen)), -1)
+        one = np.where(previous < 0, following, previous)
+        second = np.where(following < 0, previous[previous], following)
+        other = np.where(previous < 0, following[following], second)
         pair = excess[one], excess[np.where(other < 0, one, other)]
         return np.asarray(np.clip(0, np.minimum(*pair), np.maximum(*pair))[:-1])
 
-    def explained(self, line: int) -> Floats:
-        """The part of a channel that goes with the related ones."""
+    def explained(self, channel: int) -> Floats:
+        """The fitted values of the channel's regression on the related ones."""
         part = np.zeros(len(self.panel))
-        for other, slope in zip(self.related(line), self.state["tracking"][line], strict=False):
-            part += slope * self.filled[other]
+        for place, other in enumerate(self.related(channel)):
+            part += self.state["tracking"][channel, place] * self.filled[other]
         return part
 
-    def series(self, line: int) -> Series:
-        own, trend = self.scale(line).onto(self.scores(line)), self.trend(line)
-        if self.state["constant"][line]:
-            own[:] = np.nan
-        part, rest = self.explained(line), own - trend
-        tracked = (
-            part + smooth(rest - part, self.panel.steps, self.state["rests"][line], self.past)[0]
-        )
-        habits = [
-            kernels.slot_effects(rest, each, self.panel.starts, self.past) for each in self._slots
-        ]
-        return Series(own, trend, tracked, habits)
+    def time_effects(self, channel: int, rows: Ints | slice, counted: Singles | None) -> Singles:
+        """The mean residual of the other subjects at each row's time, shrunk where they are few.
 
-    def time_effects(self, line: int, rows: Ints | slice, counted: Singles | None) -> Singles:
-        """The mean surprise of the other subjects at each row's time, shrunk where they are few.
-
-        `counted` has the rows' own surprises, if the state's sums by time include them.
+        `counted` has the channel's residuals on all rows, if the state's sums by time include them.
         """
-        total, count = self.state["time_sums"][:, line, self._time_places[rows]]
+        total, count = self.state["time_sums"][:, channel, self._time_places[rows]]
         shared = count > 0
         if counted is not None:
-            total, count = total - np.nan_to_num(counted), count - ~np.isnan(counted)
-        return np.asarray(shared * total / (count + PRIOR_COUNT))
+            total, count = total - np.nan_to_num(counted[rows]), count - ~np.isnan(counted[rows])
+        return np.asarray(shared * total / (count + kernels.PRIOR_COUNT))
 
-    def inputs(
-        self, line: int, series: Series, rows: Ints, counted: Singles | None
-    ) -> tuple[Singles, Singles]:
-        """For the two regressions: of surprise on surprises, and of value on values."""
-        related = self.related(line)
-        # Only the regressions read these. Trees would work a cell's value out of its time's sum.
-        habits = (each[rows] for each in series.habits)
-        effects = np.array([self.time_effects(line, rows, counted), *habits])
-        values, means, spreads = (
-            _pick(each, related, rows) for each in (self.values, self.means, self.spreads)
-        )
-        surprises = ((values - means) / spreads).clip(-WILDEST, WILDEST)
-        return (
-            np.vstack([surprises, *effects], dtype=np.float32),
-            np.vstack(
-                [values - means, means, *effects, self.means[line, rows], np.ones(len(rows))],
-                dtype=np.float32,
-            ),
-        )
-
-    def corrections(
-        self, line: int, series: Series, rows: Ints, inputs: tuple[Singles, Singles]
-    ) -> list[Floats]:
-        """Three ways in which the related channels move the smoother's estimate."""
-        return [
-            kernels.regress(inputs[0], self.state[f"by_surprise{line}"]) * self.spreads[line, rows],
-            kernels.regress(inputs[1], self.state[f"by_value{line}"]),
-            series.tracked[rows] - self.means[line, rows],
-        ]
-
-    def lone_inputs(self, line: int, rows: Ints, counted: Singles | None) -> Singles:
-        """For the regression that stands in where a subject has no other value of the variable."""
-        related = self.related(line)[:COMPARED]
-        values, means = (_pick(each, related, rows) for each in (self.values, self.means))
-        # With no other value to go on, the smoother gives 0.
-        others = between_subjects(values, np.where(np.abs(means) > 1e-9, means, np.nan))
-        effects = self.time_effects(line, rows, counted)
-        return np.vstack([others, effects, np.ones(len(rows))], dtype=np.float32)
-
-    def describe(
-        self, line: int, series: Series, rows: Ints, counted: Singles | None = None
-    ) -> Described:
-        panel, related = self.panel, self.related(line)
-        inputs = self.inputs(line, series, rows, counted)
-        corrections = self.corrections(line, series, rows, inputs)
-        moved = (self.state["mix"][line, :, None] * corrections).sum(axis=0)
-        own, sides = kernels.series_features(series.own, panel.time, panel.starts, rows, self.past)
-        lone = own[SERIES_FEATURES.index("count")] == 0
-        if (slopes := self.state.get(f"lone{line}")) is not None:
-            given = self.lone_inputs(line, rows[lone], None if counted is None else counted[lone])
-            moved[lone] = kernels.regress(given, slopes)
-        base = self.means[line, rows] + series.trend[rows] + moved
-        compared, weights = self.values[related[:COMPARED]], self.state["likeness"][line]
-        alike = kernels.similar_rows(series.own, compared, weights, panel.starts, rows, self.past)
-        filled, sides = _pick(self.filled, related, rows), np.where(sides < 0, sides[::-1], sides)
-        around = sum(_pick(self.filled, related[:_FOLLOWED], side) for side in sides) / 2
-        others = self._observed[rows] - ~panel.gaps[self.channels.owner[line], rows]
-        single = base.astype(np.float32)
-        features = [
-            *(single, moved, self.spreads[line, rows], *corrections, others, self._clock[:, rows]),
-            *(
-                own[: len(VALUE_FEATURES)] - single,
-                own[len(VALUE_FEATURES) :],
-                own[:2],
-                own[0] - own[1],
-            ),
-            *(alike[0] - single, alike[1], filled, inputs[1][: len(related)]),
-            np.where(sides[0] < 0, np.nan, filled[:_FOLLOWED] - around),
-        ]
-        simple = own[
-            [
-                SERIES_FEATURES.index("line"),
-                SERIES_FEATURES.index("median" if self.median else "mean"),
-            ]
-        ]
-        guesses = np.vstack([base, np.where(np.isnan(simple), base, simple)])
-        return Described(np.vstack(features, dtype=np.float32), guesses, lone)
-
-    def _smooth(self, line: int) -> None:
-        values = self.scale(line).onto(self.scores(line)) - self.trend(line)
-        means, spreads = smooth(values, self.panel.steps, self.state["models"][line], self.past)
-        self.values[line], self.means[line], self.spreads[line] = values, means, spreads
-        self.filled[line] = np.where(np.isnan(values), means, values)
+    def _smooth(self, channel: int) -> None:
+        values = self.scale(channel).transform(self.scores(channel)) - self.trend(channel)
+        means, spreads = smooth(values, self.panel.steps, self.state["models"][channel], self.past)
+        self.values[channel], self.means[channel], self.spreads[channel] = values, means, spreads
+        self.filled[channel] = np.where(np.isnan(values), means, values)
 
     @cached_property
-    def _slots(self) -> list[Ints]:
+    def slots(self) -> list[Ints]:
         return calendar(self.panel.time)
 
     @cached_property
-    def _clock(self) -> Singles:
-        time = self.panel.time - self.state["origin"]
-        return (
-            np.array([self.panel.elapsed, time, *self._slots]).clip(-1e30, 1e30).astype(np.float32)
-        )
+    def clock(self) -> Singles:
+        times = np.array([self.panel.elapsed, self.panel.time - self.state["origin"], *self.slots])
+        return times.clip(-1e30, 1e30).astype(np.float32)
 
     @cached_property
-    def _observed(self) -> Ints:
+    def observed_in_row(self) -> Ints:
         return np.asarray((~self.panel.gaps).sum(axis=0))
 
     @cached_property
@@ -228,8 +135,84 @@ class Context:
         return np.where(times[at] == self.panel.time, at, 0)
 
 
-def _pick(array: Singles, lines: Ints, rows: Ints) -> Singles:
-    picked = np.empty((len(lines), len(rows)), np.float32)
-    for line, target in zip(lines, picked, strict=True):
-        array[line].take(rows, out=target, mode="wrap")
+class ChannelContext:
+    """Describes one channel's cells. What needs its whole series is computed once, here."""
+
+    def __init__(self, context: Context, channel: int, counted: Singles | None = None) -> None:
+        """`counted` is as for `Context.time_effects`."""
+        self.context, self.channel, self.counted = context, channel, counted
+        panel, state, past = context.panel, context.state, context.past
+        self.related, self.trend = context.related(channel), context.trend(channel)
+        self.values = context.scale(channel).transform(context.scores(channel))
+        if state["constant"][channel]:
+            self.values[:] = np.nan
+        part, rest = context.explained(channel), self.values - self.trend
+        self.regressed = part + smooth(rest - part, panel.steps, state["rests"][channel], past)[0]
+        self.seasonal = [slot_effects(rest, each, panel.starts, past) for each in context.slots]
+
+    def inputs(self, rows: Ints) -> tuple[Singles, Singles]:
+        """The inputs of two regressions: of residual on residuals, and of value on values."""
+        context, channel, related = self.context, self.channel, self.related
+        # Only the regressions read these. Trees could recover a cell's value from its time's sum.
+        seasonal = (each[rows] for each in self.seasonal)
+        effects = np.array([context.time_effects(channel, rows, self.counted), *seasonal])
+        means = _pick(context.means, related, rows)
+        errors = _pick(context.values, related, rows) - means
+        residuals = (errors / _pick(context.spreads, related, rows)).clip(-_MAX_Z, _MAX_Z)
+        by_value = [errors, means, *effects, context.means[channel, rows], np.ones(len(rows))]
+        return np.vstack([residuals, *effects], dtype="f4"), np.vstack(by_value, dtype="f4")
+
+    def corrections(self, rows: Ints, inputs: tuple[Singles, Singles]) -> list[Floats]:
+        """Three ways in which the related channels move the smoother's estimate."""
+        context, channel, state = self.context, self.channel, self.context.state
+        return [
+            regress(inputs[0], state[f"by_surprise{channel}"]) * context.spreads[channel, rows],
+            regress(inputs[1], state[f"by_value{channel}"]),
+            self.regressed[rows] - context.means[channel, rows],
+        ]
+
+    def between_inputs(self, rows: Ints) -> Singles:
+        """The inputs of the regression for subjects who have no other value of the variable."""
+        context, related = self.context, self.related[:COMPARED]
+        values, means = _pick(context.values, related, rows), _pick(context.means, related, rows)
+        # With no other value of the subject, the smoother gives 0.
+        others = between_subjects(values, np.where(np.abs(means) > 1e-9, means, np.nan))
+        effects = context.time_effects(self.channel, rows, self.counted)
+        return np.vstack([others, effects, np.ones(len(rows))], dtype=np.float32)
+
+    def describe(self, rows: Ints) -> CellFeatures:
+        context, channel, related = self.context, self.channel, self.related
+        panel, state, past = context.panel, context.state, context.past
+        corrections = self.corrections(rows, inputs := self.inputs(rows))
+        moved = (state["mix"][channel, :, None] * corrections).sum(axis=0)
+        own, sides = kernels.series_features(self.values, panel.time, panel.starts, rows, past)
+        named = dict(zip(kernels.SERIES_FEATURES, own, strict=True))
+        no_series = named["count"] == 0
+        if (slopes := state.get(f"lone{channel}")) is not None:
+            moved[no_series] = regress(self.between_inputs(rows[no_series]), slopes)
+        base = context.means[channel, rows] + self.trend[rows] + moved
+        compared, weights = context.values[related[:COMPARED]], state["likeness"][channel]
+        similar = kernels.similar_rows(self.values, compared, weights, panel.starts, rows, past)
+        sides = np.where(sides < 0, sides[::-1], sides)
+        filled = _pick(context.filled, related, rows)
+        around = sum(_pick(context.filled, related[:_DIFFERENCED], side) for side in sides) / 2
+        others = context.observed_in_row[rows] - ~panel.gaps[context.channels.owner[channel], rows]
+        single, count = base.astype(np.float32), len(kernels.VALUE_FEATURES)
+        # Stored trees name their features by position, so this order is fixed.
+        features = [
+            *(single, moved, context.spreads[channel, rows], *corrections, others),
+            *(context.clock[:, rows], own[:count] - single, own[count:], own[:2], own[0] - own[1]),
+            *(similar[0] - single, similar[1], filled, inputs[1][: len(related)]),
+            np.where(sides[0] < 0, np.nan, filled[:_DIFFERENCED] - around),
+        ]
+        simple = np.array([named["line"], named[context.policy.estimate]])
+        estimates = np.vstack([base, np.where(np.isnan(simple), base, simple)])
+        return CellFeatures(rows, np.vstack(features, dtype=np.float32), estimates, no_series)
+
+
+def _pick(array: Singles, channels: Ints, rows: Ints) -> Singles:
+    """`array[np.ix_(channels, rows)]`, but faster."""
+    picked = np.empty((len(channels), len(rows)), np.float32)
+    for channel, target in zip(channels, picked, strict=True):
+        array[channel].take(rows, out=target, mode="wrap")
     return picked

@@ -1,4 +1,4 @@
-"""The scale on which `auto` models a channel: without wild values, and logged if it is skewed."""
+"""The scale on which `auto` models a channel: with outliers clipped, and logged if it is skewed."""
 
 from typing import NamedTuple, Self
 
@@ -6,12 +6,14 @@ import numpy as np
 
 from pgmiss.core.panel import Floats
 
-_FEWEST_DISTINCT = 13
+_MIN_DISTINCT = 13
 
 
 class Scale(NamedTuple):
-    least: float
-    most: float
+    """A transform of a channel's scores: clip, perhaps take the logarithm, and standardise."""
+
+    low: float
+    high: float
     offset: float  # added before the logarithm; NaN for none
     centre: float
     spread: float
@@ -23,25 +25,25 @@ class Scale(NamedTuple):
             return cls(-1, 1, np.nan, 0, 1)
         low, high = np.quantile(scores, [0.005, 0.995])
         margin = (high - low) / 4 or np.inf
-        least, most = max(low - margin, scores.min()), min(high + margin, scores.max())
-        kept, offset = scores.clip(least, most), np.nan
-        if least >= zero - 1e-9 and len(np.unique(kept)) >= _FEWEST_DISTINCT:
+        low, high = max(low - margin, scores.min()), min(high + margin, scores.max())
+        kept, offset = scores.clip(low, high), np.nan
+        if low >= zero - 1e-9 and len(np.unique(kept)) >= _MIN_DISTINCT:
             # A tenth of the median makes room for zeros.
             shift = (np.median(kept) - zero) / 10 - zero
-            if least + shift > 1e-6 and _skew(kept) > max(1, _skew(np.log(kept + shift)) / 0.6):
+            if low + shift > 1e-6 and _skew(kept) > max(1, _skew(np.log(kept + shift)) / 0.6):
                 kept, offset = np.log(kept + shift), shift
-        return cls(least, most, offset, kept.mean(), kept.std() if np.ptp(kept) else 1)
+        return cls(low, high, offset, kept.mean(), kept.std() if np.ptp(kept) else 1)
 
     @property
     def logged(self) -> bool:
         return not np.isnan(self.offset)
 
-    def onto(self, scores: Floats) -> Floats:
-        kept = scores.clip(self.least, self.most)
+    def transform(self, scores: Floats) -> Floats:
+        kept = scores.clip(self.low, self.high)
         plain: Floats = np.log(kept + self.offset) if self.logged else kept
         return (plain - self.centre) / self.spread
 
-    def back(self, modelled: Floats) -> Floats:
+    def inverse(self, modelled: Floats) -> Floats:
         plain = modelled * self.spread + self.centre
         return np.exp(plain) - self.offset if self.logged else plain
 

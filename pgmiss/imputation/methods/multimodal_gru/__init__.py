@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
-from pgmiss.core.storage import Arrays, as_array, section
+from pgmiss.core.storage import Arrays, as_array, prefixed, section
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import Score
-from pgmiss.imputation.methods.base import Estimates, Method, Outlook, check_choice, check_whole
+from pgmiss.imputation.methods.base import Estimates, Method, RawForecast, check_choice, check_whole
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.imputation.methods.multimodal_gru import series
 from pgmiss.imputation.methods.multimodal_gru.series import Series
 
 if TYPE_CHECKING:
-    from pgmiss.imputation.methods.multimodal_gru.fitting import Lesson
+    from pgmiss.imputation.methods.multimodal_gru.fitting import Fitter
 
 _CHOICES = {
     "variant": ("full", "S", "D", "SD"),
@@ -29,9 +29,10 @@ _CHOICES = {
     "device": ("auto", "cpu", "cuda"),
 }
 _TRAINING_CELLS = 2_000_000
-# With fewer, a CPU takes only seconds, and so does starting a GPU.
-_FEWEST_GPU_CELLS = 1_000_000
-# Low, so that gaps do not stretch a variable's step; and lower, for the least that training sees.
+# With fewer cells, a CPU finishes in the seconds that it takes to start a GPU.
+_MIN_GPU_CELLS = 1_000_000
+# Of the times between values: a variable's step (low, so that gaps do not stretch it), and the
+# shortest time that training sees.
 _STEP_QUANTILE, _FINEST_QUANTILE = 0.25, 0.01
 _FORECASTERS = ("multimodal_gru", "last", "subject_mean")
 
@@ -65,19 +66,19 @@ class MultimodalGru(Method):
     def named_variables(self) -> dict[str, list[str]]:
         return {"groups": [name for group in self.groups for name in group]}
 
-    def inherit(self, earlier: Method) -> None:
+    def warm_start(self, earlier: Method) -> None:
         self._earlier = earlier.state
 
     def trained_cells(self, panel: Panel) -> Mask:
         cells = np.zeros(panel.gaps.shape, bool)
-        names = np.array([each.name for each in panel.variables])
         for labels, gru in _grus(self.state).items():
             until = panel.look_up(gru["subjects"], gru["until"])
-            cells[np.isin(names, [name for name, _ in json.loads(labels)])] |= panel.time <= until
+            names = [name for name, _ in json.loads(labels)]
+            cells[np.isin(panel.names, names)] |= panel.time <= until
         return cells
 
     def fit(self, panel: Panel) -> None:
-        from pgmiss.imputation.methods.multimodal_gru.fitting import Lesson
+        from pgmiss.imputation.methods.multimodal_gru.fitting import Fitter
         from pgmiss.networks import gpu, self_test
 
         random = np.random.default_rng(self.policy.seed)
@@ -97,54 +98,54 @@ class MultimodalGru(Method):
         panel = panel.sample(_TRAINING_CELLS // len(channels), random)
         whole = Series(panel, channels.encode(panel), steps)
         nested = self.split == "nested"
-        lesson = Lesson.of(whole, channels, self.policy, self.max_steps, nested, random)
-        state = {f"channels.{name}": each for name, each in vars(channels).items()}
+        fitter = Fitter.of(whole, channels, self.policy, self.max_steps, nested, random)
+        state = prefixed("channels.", vars(channels))
         state |= {"steps": steps, "finest": finest[channels.owner]}
         state["inherited"] = np.array([sum(gru is not None for gru in grus)])
         state |= gpu.fit_on(
             self.device,
-            lambda device: self._fit_nets(replace(lesson, device=device), groups, grus),
+            lambda device: self._fit_nets(replace(fitter, device=device), groups, grus),
             self_test.of_grus,
-            whole.scores.size >= _FEWEST_GPU_CELLS,
+            whole.scores.size >= _MIN_GPU_CELLS,
         )
         if self.policy.forecast_step is not None:
-            state |= lesson.test_forecasts(list(_grus(state).values()), section(state, "ahead."))
+            state |= fitter.test_forecasts(list(_grus(state).values()), section(state, "ahead."))
         self.state = state
 
     def _fit_nets(
-        self, lesson: "Lesson", groups: list[list[int]], kept: list[Arrays | None]
+        self, fitter: "Fitter", groups: list[list[int]], kept: list[Arrays | None]
     ) -> Arrays:
-        """A GRU for each group that has none `kept`, and then the joining nets."""
-        panel, channels, state = lesson.whole.panel, lesson.channels, Arrays()
+        """Train a GRU for each group that has none in `kept`, and then the joining nets."""
+        panel, channels, state = fitter.whole.panel, fitter.channels, Arrays()
         new = [group for group, gru in zip(groups, kept, strict=True) if gru is None]
-        trained = iter(lesson.grus(new, self.hidden))
+        trained = iter(fitter.grus(new, self.hidden))
 
         def described(group: list[int]) -> Arrays:
-            taught = np.where((lesson.stretch[group] == series.GRUS).any(0), panel.time, -np.inf)
-            scaling = (channels.centre, channels.scale, lesson.whole.steps)
+            times = np.where((fitter.part[group] == series.GRUS).any(0), panel.time, -np.inf)
+            scaling = (channels.centre, channels.scale, fitter.whole.steps)
             return {
                 "labels": as_array(_labels(panel, channels, group)),
                 "scaling": np.array([each[group] for each in scaling]),
                 "subjects": panel.subject_keys,
-                "until": np.maximum.reduceat(taught, panel.starts[:-1]),
+                "until": np.maximum.reduceat(times, panel.starts[:-1]),
             }
 
         for at, (group, gru) in enumerate(zip(groups, kept, strict=True)):
             parts = (gru or next(trained) | described(group)) | {"channels": np.array(group)}
-            state |= {f"gru.{at}.{name}": each for name, each in parts.items()}
-        return state | lesson.joining(list(_grus(state).values()), self.variant)
+            state |= prefixed(f"gru.{at}.", parts)
+        return state | fitter.joining(list(_grus(state).values()), self.variant)
 
     def transform(self, panel: Panel) -> Estimates:
-        rows, shape = np.flatnonzero(panel.incomplete), panel.values.shape
-        result = Estimates(np.zeros(shape), np.zeros(shape), np.zeros(shape, bool))
-        given, past = self._series(panel), self.policy.past
-        scores = given.bridged(self._run("fill", given, rows)[0], rows, self.state["finest"], past)
-        result.values[:, rows], result.confidence[:, rows] = self._channels.decode(
-            panel, scores, past, rows
+        rows, channels, past = np.flatnonzero(panel.incomplete), self._channels, self.policy.past
+        given, (values, confidence) = self._series(panel), np.zeros((2, *panel.values.shape))
+        scores = given.interpolated(
+            self._run("fill", given, rows)[0], rows, self.state["finest"], past
         )
-        return replace(result, shares=self._channels.shares(panel, scores, rows))
+        values[:, rows], confidence[:, rows] = channels.decode(panel, scores, past, rows)
+        probabilities = channels.probabilities(panel, scores, rows)
+        return Estimates(values, confidence, np.zeros(values.shape, bool), probabilities)
 
-    def forecast(self, panel: Panel, rows: Ints) -> Outlook:
+    def forecast(self, panel: Panel, rows: Ints) -> RawForecast:
         channels, given = self._channels, self._series(panel)
         scores, history = self._run("ahead", given, rows), given.history(rows)
         margins = np.take_along_axis(self.state["margins"], history[None, None], axis=-1)
@@ -152,24 +153,19 @@ class MultimodalGru(Method):
         values = scores * channels.scale[:, None] + channels.centre[:, None]
         steps = self.state["steps"][channels.firsts]
         strides = np.maximum(np.rint(steps / self.policy.forecast_step), 1)
-        return Outlook(values[:, :, channels.firsts], strides.astype(np.int64))
+        return RawForecast(values[:, :, channels.firsts], strides.astype(np.int64))
 
     def forecast_scores(self, names: Sequence[str]) -> list[Score]:
         if self.policy.forecast_step is None:
             return []
         channels, cells = self._channels, self.state["tested"]
-        errors = self.state["errors"] * channels.scale
-        return [
-            Score(
-                method,
-                names[channels.owner[at]],
-                f"forecast_rmse_{ahead + 1}",
-                float(error[ahead, at]),
-                int(cells[ahead, at]),
-            )
-            for method, error in zip(_FORECASTERS, errors, strict=True)
-            for ahead, at in np.argwhere((cells > 0) & (channels.level < 0)).tolist()
-        ]
+        scores = []
+        for method, errors in zip(_FORECASTERS, self.state["errors"] * channels.scale, strict=True):
+            for ahead, at in np.argwhere((cells > 0) & (channels.level < 0)).tolist():
+                name, metric = names[channels.owner[at]], f"forecast_rmse_{ahead + 1}"
+                rmse, count = float(errors[ahead, at]), int(cells[ahead, at])
+                scores.append(Score(method, name, metric, rmse, count))
+        return scores
 
     def parameters(self) -> dict[str, Floats]:
         return {"step": self.state["steps"][self._channels.firsts]}
@@ -194,7 +190,7 @@ class MultimodalGru(Method):
         return Series(panel, self._channels.encode(panel), self.state["steps"])
 
     def _run(self, net: str, given: Series, rows: Ints) -> Floats:
-        from pgmiss.imputation.methods.multimodal_gru.running import run
+        from pgmiss.imputation.methods.multimodal_gru.predicting import run
 
         directions = 1 if net == "ahead" or self.policy.past else 2
         weights = section(self.state, f"{net}.weights.")
@@ -205,21 +201,15 @@ class MultimodalGru(Method):
             raise InputError("A variable is in groups twice. Give it once.")
         names = [panel.variables[owner].name for owner in channels.owner]
         shared = [[at for at, name in enumerate(names) if name in group] for group in self.groups]
-        return [
-            *filter(None, shared),
-            *([at] for at, name in enumerate(names) if name not in named),
-        ]
+        single = [[at] for at, name in enumerate(names) if name not in named]
+        return [*filter(None, shared), *single]
 
 
 def _labels(panel: Panel, channels: Channels, group: list[int]) -> str:
-    """What a GRU's channels stand for, in a form that outlasts new variables and levels."""
-    return json.dumps(
-        [
-            (variable.name, variable.levels[level] if level >= 0 else None)
-            for owner, level in zip(channels.owner[group], channels.level[group], strict=True)
-            for variable in [panel.variables[owner]]
-        ]
-    )
+    """What a GRU's channels stand for, in a form that new variables and levels do not change."""
+    variables = [panel.variables[at] for at in channels.owner[group]]
+    pairs = zip(variables, channels.level[group], strict=True)
+    return json.dumps([(each.name, each.levels[at] if at >= 0 else None) for each, at in pairs])
 
 
 def _grus(state: Arrays) -> dict[str, Arrays]:

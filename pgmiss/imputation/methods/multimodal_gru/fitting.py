@@ -1,8 +1,8 @@
-"""Fitting multimodal_gru's networks, each on its own stretch of time."""
+"""Fitting multimodal_gru's networks, each on its own part of a split in time."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -10,22 +10,11 @@ import torch
 from torch import Tensor
 
 from pgmiss.core.panel import Floats, Ints
-from pgmiss.core.storage import Arrays, section
+from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.channels import Channels
-from pgmiss.imputation.methods.multimodal_gru import running
-from pgmiss.imputation.methods.multimodal_gru.series import (
-    GRUS,
-    HISTORIES,
-    JOINING,
-    STOPPING,
-    TESTING,
-    Series,
-    draw,
-    holes,
-    sight,
-    split,
-)
+from pgmiss.imputation.methods.multimodal_gru import predicting, series
+from pgmiss.imputation.methods.multimodal_gru.series import GRUS, JOINING, STOPPING, TESTING, Series
 from pgmiss.kernels.windows import LAST, MEAN
 from pgmiss.networks import grus, joining
 from pgmiss.networks.training import CPU, Trainer, in_batches, on_threads, tensor
@@ -33,26 +22,26 @@ from pgmiss.networks.training import CPU, Trainer, in_batches, on_threads, tenso
 _GRU_BATCH, _JOINING_BATCH = 128, 256
 _GRU_RATE, _JOINING_RATE = 0.02, 0.005
 _JOINING_DECAY = 0.3
-# So that the work on a CPU is in pieces for threads, and each piece fits the cache.
+# On a CPU, GRUs train in groups of this many, which suits both the threads and the cache.
 _GRUS_AT_ONCE = 16
-_MOST_EXAMPLES, _MOST_CHECKED = 32_768, 4096
-_MOST_CELLS = 2_000_000
-# A prime, so that each batch of rows meets each of these in turn.
-_SIGHT_BATCHES = 131
-_FEWEST_FOR_INTERVAL = 20
+_MAX_EXAMPLES, _MAX_VALIDATION = 32_768, 4096
+_MAX_CELLS = 2_000_000
+# A prime, so that each batch of rows is paired with each batch of masks in turn.
+_MASK_BATCHES = 131
+_MIN_FOR_INTERVAL = 20
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """The training data, split in time, and how to train on it."""
+class Fitter:
+    """Trains the networks on one panel."""
 
     whole: Series
     channels: Channels
-    copies: list[Series]  # with more gaps: inputs come from these, and targets from the whole
-    stretch: np.ndarray  # (channels, rows)
+    copies: list[Series]  # with added gaps. Inputs come from these, and targets from `whole`.
+    part: np.ndarray  # (channels, rows) each cell's part of the split
     policy: FillPolicy
     max_steps: int
-    joined_on: list[int]  # the stretches that the joining nets train on
+    joined_on: list[int]  # the parts that the joining nets train on
     device: torch.device = CPU
 
     @classmethod
@@ -65,10 +54,11 @@ class Lesson:
         nested: bool,
         random: np.random.Generator,
     ) -> Self:
-        copies = [whole.without(each[channels.owner]) for each in holes(whole.panel, random)]
-        stretch = split(whole.panel, random)[channels.owner]
+        gaps = series.added_gaps(whole.panel, random)
+        copies = [whole.without(each[channels.owner]) for each in gaps]
+        part = series.split(whole.panel, random)[channels.owner]
         joined_on = [GRUS, JOINING] if nested else [JOINING]
-        return cls(whole, channels, copies, stretch, policy, max_steps, joined_on)
+        return cls(whole, channels, copies, part, policy, max_steps, joined_on)
 
     def grus(self, groups: Sequence[list[int]], hidden: int) -> list[Arrays]:
         """For each group of channels, its weights and best step, with an axis for direction."""
@@ -91,17 +81,13 @@ class Lesson:
         for piece, arrays in zip(pieces, done, strict=True):
             for place, (at, _) in enumerate(piece):
                 found[at].append({name: each[place] for name, each in arrays.items()})
-        return [{name: np.stack([way[name] for way in ways]) for name in ways[0]} for ways in found]
+        return [_stacked(each) for each in found]
 
     def joining(self, trained: Sequence[Arrays], variant: str) -> Arrays:
         """The net that fills and, if forecasts are wanted, the one for those."""
         nets = ["fill"] if self.policy.forecast_step is None else ["fill", "ahead"]
         done = on_threads(lambda net: self._fit_joining(trained, net, variant), nets)
-        return {
-            f"{net}.{name}": each
-            for net, arrays in zip(nets, done, strict=True)
-            for name, each in arrays.items()
-        }
+        return {key: array for state in done for key, array in state.items()}
 
     @property
     def _directions(self) -> int:
@@ -109,20 +95,20 @@ class Lesson:
 
     @cached_property
     def _truths(self) -> list[Series]:
-        """For each stretch, its own cells alone."""
-        return [self.whole.without(self.stretch != each) for each in range(TESTING + 1)]
+        """For each part of the split, the series with only that part's cells."""
+        return [self.whole.without(self.part != each) for each in range(TESTING + 1)]
 
     def _absolute(self, channels: Ints) -> Tensor | None:
-        """Where the loss is the absolute error. A level's share is a mean in any case."""
+        """Where the loss is the absolute error. A level's probability is a mean in any case."""
         numbers = torch.from_numpy(self.channels.level[channels] < 0).to(self.device)
         return numbers[..., None, :, None] if self.policy.estimate == "median" else None
 
     def _counts(self, share: float, batch: int, channels: int) -> tuple[int, int]:
-        """How many examples to train on and to check with, from each copy."""
+        """How many examples to train on and to validate on, from each copy."""
         rows, copies = len(self.whole.panel), len(self.copies)
-        most = min(rows * share, _MOST_EXAMPLES / copies, _MOST_CELLS / channels / copies)
-        checked = min(rows // 3 + 1, _MOST_CHECKED // copies)
-        return int(most // batch + 1) * batch, checked
+        limit = min(rows * share, _MAX_EXAMPLES / copies, _MAX_CELLS / channels / copies)
+        valid = min(rows // 3 + 1, _MAX_VALIDATION // copies)
+        return int(limit // batch + 1) * batch, valid
 
     def _fit_grus(self, units: list[tuple[list[int], bool]], hidden: int) -> Arrays:
         width = len(units[0][0])
@@ -131,88 +117,74 @@ class Lesson:
         for group, backward in units:
             random = np.random.default_rng([self.policy.seed, group[0], backward])
             starts.append(grus.initial(width, hidden, random))
-            sets.append(
-                [
-                    self._gru_examples(group, backward, stretch, count, random)
-                    for stretch, count in zip((GRUS, JOINING), counts, strict=True)
-                ]
-            )
-        taught, checked = (
+            examples = partial(self._gru_examples, group, backward, random=random)
+            sets.append([examples(GRUS, counts[0]), examples(JOINING, counts[1])])
+        training, valid = (
             grus.examples(given[:, : -grus.AHEAD], given[:, -grus.AHEAD :])
             for each in zip(*sets, strict=True)
             for given in [tensor(np.stack(each), self.device)]
         )
-        trainer = Trainer(
-            {name: np.stack([each[name] for each in starts]) for name in starts[0]},
-            grus.loss(self._absolute(np.array([group for group, _ in units]))),
-            [in_batches(each, _GRU_BATCH) for each in taught],
-            _GRU_RATE,
-        )
-        return _stored(*trainer.run(checked, self.max_steps))
+        loss = grus.loss(self._absolute(np.array([group for group, _ in units])))
+        batches = [in_batches(each, _GRU_BATCH) for each in training]
+        trainer = Trainer(_stacked(starts), loss, batches, _GRU_RATE)
+        return _stored(*trainer.run(valid, self.max_steps))
 
     def _gru_examples(
-        self,
-        group: list[int],
-        backward: bool,
-        stretch: int,
-        count: int,
-        random: np.random.Generator,
+        self, group: list[int], backward: bool, part: int, count: int, random: np.random.Generator
     ) -> np.ndarray:
         """Windows with their targets after them, shuffled."""
-        marked, parts = np.asarray((self.stretch[group] == stretch).any(axis=0)), []
+        marked, samples = np.asarray((self.part[group] == part).any(axis=0)), []
         for copy in self.copies:
-            rows = draw(marked, count, random)
-            targets = self._truths[stretch].ahead(group, rows, backward)
-            parts.append(np.concatenate([copy.windows(group, rows, backward), targets]))
-        return np.concatenate(parts, axis=-1).take(random.permutation(count * len(parts)), axis=-1)
+            rows = series.sample_rows(marked, count, random)
+            targets = self._truths[part].ahead(group, rows, backward)
+            samples.append(np.concatenate([copy.windows(group, rows, backward), targets]))
+        return np.concatenate(samples, axis=-1).take(
+            random.permutation(count * len(samples)), axis=-1
+        )
 
     def _fit_joining(self, trained: Sequence[Arrays], net: str, variant: str) -> Arrays:
         fills, count = net == "fill", len(self.channels)
         random = np.random.default_rng([self.policy.seed, count, fills, 1])
         directions = self._directions if fills else 1
-        banks = running.banks(trained, directions, self.device)
-        taught, checked = (
-            self._joining_examples(banks, directions, fills, stretches, examples, random)
-            for stretches, examples in zip(
-                (self.joined_on, [STOPPING, TESTING] if fills else [STOPPING]),
-                self._counts(len(self.joined_on) / 2.5, _JOINING_BATCH, count),
-                strict=True,
-            )
-        )
+        stacks = predicting.stack(trained, directions, self.device)
+        examples_of = partial(self._joining_examples, stacks, directions, fills, random=random)
+        counts = self._counts(len(self.joined_on) / 2.5, _JOINING_BATCH, count)
+        training = examples_of(self.joined_on, counts[0])
+        valid = examples_of([STOPPING, TESTING] if fills else [STOPPING], counts[1])
         if fills:
-            sizes = (_SIGHT_BATCHES * _JOINING_BATCH, checked[0].shape[-1])
-            for examples, size in zip((taught, checked), sizes, strict=True):
-                kept = sight(self.whole.panel, size, random)[self.channels.owner]
-                examples.append(tensor(kept, self.device))
-        batches = [in_batches(each, _JOINING_BATCH) for each in taught]
+            sizes = (_MASK_BATCHES * _JOINING_BATCH, valid[0].shape[-1])
+            for examples, size in zip((training, valid), sizes, strict=True):
+                visible = series.input_masks(self.whole.panel, size, random)[self.channels.owner]
+                examples.append(tensor(visible, self.device))
+        batches = [in_batches(each, _JOINING_BATCH) for each in training]
         loss = joining.loss(self._absolute(np.arange(count)))
 
         def fit(weights: Arrays) -> tuple[Arrays, Ints]:
             trainer = Trainer(weights, loss, batches, _JOINING_RATE, _JOINING_DECAY)
-            return trainer.run(checked, self.max_steps)
+            return trainer.run(valid, self.max_steps)
 
         weights, steps = fit(joining.initial(count, directions, fills, "D" in variant, random))
         if "S" in variant:
             weights, more = fit(joining.factorise(weights))
             steps += more
-        return _stored(weights, steps)
+        return prefixed(f"{net}.", _stored(weights, steps))
 
     def _joining_examples(
         self,
-        banks: list[running.Bank],
+        stacks: list[predicting.GruStack],
         directions: int,
         fills: bool,
-        stretches: list[int],
+        parts: list[int],
         count: int,
         random: np.random.Generator,
     ) -> list[Tensor]:
-        """A batch as `joining.loss` takes it, shuffled, with no pattern of sight yet."""
-        inside, parts = np.isin(self.stretch, stretches), []
+        """A batch as `joining.loss` takes it, shuffled, with no input masks yet."""
+        inside, samples = np.isin(self.part, parts), []
         truth = self.whole if fills else self.whole.without(~inside)
-        chunk = running.CHUNK if self.device.type == "cpu" else count
+        chunk = predicting.CHUNK if self.device.type == "cpu" else count
         for copy in self.copies:
-            rows = draw(np.asarray(inside.any(axis=0)), count, random)
-            given = torch.cat(list(running.outputs(banks, copy, rows, directions, chunk)), dim=-1)
+            rows = series.sample_rows(np.asarray(inside.any(axis=0)), count, random)
+            given = torch.cat([*predicting.outputs(stacks, copy, rows, directions, chunk)], dim=-1)
             if fills:
                 values: np.ndarray = truth.scores[None, :, rows]
                 masks = [inside[None, :, rows], ~np.isnan(values[0])]
@@ -220,42 +192,46 @@ class Lesson:
                 values = truth.ahead(range(len(inside)), rows, False)
                 masks = [~np.isnan(values)]
             known = [tensor(each, self.device) for each in (np.nan_to_num(values), *masks)]
-            parts.append([*joining.prepare(given, fills), *known])
-        order = torch.from_numpy(random.permutation(count * len(parts))).to(self.device)
-        return [torch.cat(each, dim=-1)[..., order] for each in zip(*parts, strict=True)]
+            samples.append([*joining.prepare(given, fills), *known])
+        order = torch.from_numpy(random.permutation(count * len(samples))).to(self.device)
+        return [torch.cat(each, dim=-1)[..., order] for each in zip(*samples, strict=True)]
 
     def test_forecasts(self, trained: Sequence[Arrays], net: Arrays) -> Arrays:
-        """On the last stretch: RMSE beside two baselines', and the margins of a 90% interval.
+        """On the test part: RMSE beside two baselines', and the margins of a 90% interval.
 
         There are margins for each amount of history, since a new subject's forecast is less sure.
         """
         everything = range(len(self.channels))
-        rows = np.flatnonzero((self.stretch == TESTING).any(axis=0))
+        rows = np.flatnonzero((self.part == TESTING).any(axis=0))
         truth = self._truths[TESTING].ahead(everything, rows, False)
         weights = section(net, "weights.")
-        # In the last stretch alone, every subject is a new one.
+        # With only the test part as input, every subject looks like a new one.
         copies = [*self.copies, self._truths[TESTING]]
-        misses = truth - np.stack([running.run(trained, weights, each, rows, 1) for each in copies])
+        forecasts = [predicting.run(trained, weights, each, rows, 1) for each in copies]
+        residuals = truth - np.stack(forecasts)
         history = np.stack([each.history(rows) for each in copies])
-        margins = np.empty((2, *truth.shape[:2], HISTORIES))
+        margins = np.empty((2, *truth.shape[:2], series.HISTORIES))
         for ahead, at, amount in np.ndindex(margins.shape[1:]):
-            alike = np.where(history[:, at] == amount, misses[:, ahead, at], np.nan)
+            alike = np.where(history[:, at] == amount, residuals[:, ahead, at], np.nan)
             margins[:, ahead, at, amount] = _margins(alike)
         simple = truth - self.whole.windows(everything, rows, False)[[LAST, MEAN], None]
         tested = (~np.isnan(truth)).sum(axis=-1)
-        squares = np.nansum(np.square([misses[0], *simple]), axis=-1)
+        squares = np.nansum(np.square([residuals[0], *simple]), axis=-1)
         errors = np.sqrt(squares / np.maximum(tested, 1))
         return {"tested": tested, "errors": errors, "margins": margins}
 
 
+def _stacked(states: Sequence[Arrays]) -> Arrays:
+    return {name: np.stack([each[name] for each in states]) for name in states[0]}
+
+
 def _stored(weights: Arrays, best_step: Ints) -> Arrays:
-    return {f"weights.{name}": each for name, each in weights.items()} | {"best_step": best_step}
+    return prefixed("weights.", weights) | {"best_step": best_step}
 
 
-def _margins(misses: Floats) -> Floats:
-    """`misses` is (copies, rows), and NaN where there is none."""
-    if (~np.isnan(misses)).any(axis=0).sum() < _FEWEST_FOR_INTERVAL:
+def _margins(residuals: Floats) -> Floats:
+    """`residuals` is (copies, rows), and NaN where there is none."""
+    if (~np.isnan(residuals)).any(axis=0).sum() < _MIN_FOR_INTERVAL:
         return np.full(2, np.nan)
-    # This form of quantile is the one that a further miss stays within as often as it says.
-    margins: Floats = np.nanquantile(misses, [0.05, 0.95], method="weibull")
-    return margins
+    # Weibull's quantiles have the stated coverage for a new error.
+    return np.asarray(np.nanquantile(residuals, [0.05, 0.95], method="weibull"))

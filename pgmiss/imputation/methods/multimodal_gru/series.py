@@ -12,17 +12,19 @@ from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.evaluation.hiding import runs
 from pgmiss.kernels.windows import COUNT, SUPPORT, windows
 
-# The paper's 150, 100 and 50 of 300 days. Its last stretch is halved, so that forecasts are scored
-# on other cells than those that stopped their training.
+# The paper's 150, 100 and 50 of 300 days. Its last part is halved, so that forecasts are not scored
+# on the cells that were used for early stopping.
 GRUS, JOINING, STOPPING, TESTING = range(4)
 _ENDS = np.array([1 / 2, 5 / 6, 11 / 12])
-# A history has no value, 1 or 2, 3 to 6, or more; and if more, old ones only or recent ones too.
+# The kinds of history: no value, 1 or 2, 3 to 6, more but all old, and more with recent ones.
 _COUNTS, _RECENT_SUPPORT = np.array([0, 2, 6]), 4
 HISTORIES = len(_COUNTS) + 2
 
 
 @dataclass(frozen=True, eq=False)
 class Series:
+    """A panel's channel scores, with NaN in the gaps, and the length of each channel's step."""
+
     panel: Panel  # for its subjects and times
     scores: Floats  # (channels, rows)
     steps: Floats  # (channels,)
@@ -50,18 +52,17 @@ class Series:
         kind: Ints = np.searchsorted(_COUNTS, count)
         return np.where((kind == len(_COUNTS)) & (support >= _RECENT_SUPPORT), kind + 1, kind)
 
-    def bridged(self, guesses: Floats, rows: Ints, finest: Floats, past: bool) -> Floats:
-        """`guesses` for `rows`, drawn towards any value that is nearer than its channel's `finest`.
+    def interpolated(self, estimates: Floats, rows: Ints, finest: Floats, past: bool) -> Floats:
+        """`estimates` for `rows`, moved towards any value nearer than its channel's `finest`.
 
         Weekly values cannot teach a net about the days in between, which get a straight line.
         """
-        panel, result = self.panel, guesses.copy()
-        for line, column, reach in zip(result, self.scores, finest, strict=True):
-            seen = ~np.isnan(column)
-            sides = [panel.before(seen)] if past else [panel.before(seen), panel.after(seen)]
+        panel, result = self.panel, estimates.copy()
+        for out, column, reach in zip(result, self.scores, finest, strict=True):
+            sides = panel.around(~np.isnan(column), past)
             weights = np.maximum([1 - panel.distance_to(each)[rows] / reach for each in sides], 0)
             weights /= np.maximum(weights.sum(axis=0), 1)
-            line += (weights * np.nan_to_num(column[np.array(sides)[:, rows]] - line)).sum(axis=0)
+            out += (weights * np.nan_to_num(column[np.array(sides)[:, rows]] - out)).sum(axis=0)
         return result
 
     @cached_property
@@ -82,26 +83,26 @@ def spacing(panel: Panel, observed: Mask, quantile: float) -> float:
 
 
 def split(panel: Panel, random: np.random.Generator) -> NDArray[np.int8]:
-    """Each observed cell's stretch of time, or -1.
+    """(variables, rows): each observed cell's part of the split in time, or -1 for a gap.
 
-    By its place among its subject's values of that variable, so that one which starts late is in
-    every stretch. A random offset spreads the subjects with few rows over all of them.
+    The part depends on the cell's rank among its subject's values, so that a variable that starts
+    late is in every part. A random offset spreads subjects with few rows over all of them.
     """
     offset = random.random(len(panel.subjects))[panel.subject_of_row]
     result = np.empty(panel.gaps.shape, np.int8)
-    for line, gaps in zip(result, panel.gaps, strict=True):
+    for out, gaps in zip(result, panel.gaps, strict=True):
         earlier = np.cumsum(~gaps) - ~gaps
         place = earlier - earlier[panel.first_of_row] + offset
         count = panel.per_subject(np.add, (~gaps).astype(np.int64))
-        line[:] = np.where(gaps, -1, np.searchsorted(_ENDS, place / np.maximum(count, 1)))
+        out[:] = np.where(gaps, -1, np.searchsorted(_ENDS, place / np.maximum(count, 1)))
     return result
 
 
-def holes(panel: Panel, random: np.random.Generator) -> list[Mask]:
-    """Further gaps to train with: none, short ones, long ones, and many.
+def added_gaps(panel: Panel, random: np.random.Generator) -> list[Mask]:
+    """Masks of added gaps to train with: none, short ones, long ones, and many.
 
     Observed cells mostly have observed neighbours, and missing ones do not. A net trained on the
-    data as it is would never meet the case that it is for.
+    data as it is would never see inputs like those of a real gap.
     """
     shape = panel.gaps.shape
     never = (random.random((shape[0], len(panel.subjects))) < 0.15)[:, panel.subject_of_row]
@@ -113,7 +114,7 @@ def holes(panel: Panel, random: np.random.Generator) -> list[Mask]:
     ]
 
 
-def sight(panel: Panel, count: int, random: np.random.Generator) -> Mask:
+def input_masks(panel: Panel, count: int, random: np.random.Generator) -> Mask:
     """Shape (variables, count): which cells of a row the joining net may read, in training.
 
     Half of the patterns also lack what some real row lacks, since variables go missing together.
@@ -125,7 +126,7 @@ def sight(panel: Panel, count: int, random: np.random.Generator) -> Mask:
     return kept
 
 
-def draw(marked: Mask, count: int, random: np.random.Generator) -> Ints:
+def sample_rows(marked: Mask, count: int, random: np.random.Generator) -> Ints:
     """`count` of the marked rows, sorted, each about equally often. Row 0 if there is none."""
     rows = np.flatnonzero(marked) if marked.any() else np.zeros(1, np.int64)
     return np.sort(np.resize(random.permutation(rows), count))

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -13,24 +12,27 @@ from pgmiss.kernels.neighbours import Index, Rows, build_index, search
 from pgmiss.kernels.runtime import parallel_map
 
 # In standard deviations. Keeps the squared distance of any outlier finite in float32.
-_FARTHEST = 1e12
+_MAX_SCORE = 1e12
+# The arguments that `sweep` and `weighted_medians` share.
+_Terms = tuple[DecayedColumn, Mask, Floats, float, Graph, Floats]
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """Each array has one entry a variable."""
+    """The parameters of the objective. Each array has an entry for each variable."""
 
     centre: Floats
     spread: Floats
-    shares: Floats  # (variables, most levels) how common each level of a category is
+    shares: Floats  # (variables, most levels) the share of each level of a category
     alpha: Floats
     half_life: Floats
-    start_alpha: Floats  # the weight of the subject's own values in the first guess
+    start_alpha: Floats  # the weight of the subject's own values in the initial regression
 
-    def prior(self, position: int, levels: int) -> Floats:
+    def prior(self, at: int, levels: int) -> Floats:
+        """The mean of a number, or the shares of a category's levels."""
         if not levels:
-            return self.centre[position : position + 1]
-        return np.append(self.shares[position], np.zeros(levels))[:levels]
+            return self.centre[at : at + 1]
+        return np.append(self.shares[at], np.zeros(levels))[:levels]
 
 
 @dataclass(frozen=True)
@@ -58,21 +60,19 @@ class Descent:
         self.values, self.own_means = panel.values.copy(), panel.values.copy()
         self.confidence = np.zeros(panel.values.shape)
         self.no_history = np.zeros(panel.values.shape, bool)
-        self.donors = donors or Donors(
-            self.values, panel.time, np.arange(len(panel), dtype=np.int32)
-        )
+        self.donors = donors or Donors(self.values, panel.time, np.arange(len(panel), dtype="i4"))
         self.graph: Graph | None = None
 
     def start(
-        self, guesses: Floats | None = None, random: np.random.Generator | None = None
+        self, initial: Floats | None = None, random: np.random.Generator | None = None
     ) -> None:
-        """Begin at `guesses`, or else at each subject's own means. `random` scatters them."""
+        """Start at `initial`, or else at each subject's own means. `random` perturbs the start."""
         panel = self.panel
         for at in self.positions:
             levels, column, gaps = panel.level_counts[at], panel.values[at], panel.gaps[at]
             alpha, prior = self.parameters.start_alpha[at], self.parameters.prior(at, levels)
             self.own_means[at], weights = shrunk_means(self._column(at, column), alpha, prior)
-            self.values[at] = self.own_means[at] if guesses is None else guesses[at]
+            self.values[at] = self.own_means[at] if initial is None else initial[at]
             self.no_history[at] = weights == 0
             if random is not None and not gaps.all():
                 own = alpha * weights / np.maximum(alpha * weights + 1 - alpha, 1e-300)
@@ -82,7 +82,7 @@ class Descent:
     def run(self, max_rounds: int, tolerance: float) -> tuple[int, bool]:
         """Go on until a round moves the gaps by under `tolerance` standard deviations on average.
 
-        Gives the number of rounds, and whether that point was reached.
+        Returns the number of rounds, and whether that point was reached.
         """
         gaps = self.panel.gaps.sum()
         if not gaps:
@@ -93,6 +93,7 @@ class Descent:
         return max_rounds, False
 
     def round(self) -> float:
+        """Find the neighbours, then update each gap. Returns the change in standard deviations."""
         reverse = self.joint and not self.past
         graph = self.graph = link(len(self.panel), self.rows, self._search()[0], reverse)
 
@@ -117,32 +118,26 @@ class Descent:
         """The values, with each number's gaps at a weighted median in place of the mean."""
         graph = self.graph
 
-        def column(at: int) -> Any:
+        def column(at: int) -> Floats:
             if graph is None or self.panel.level_counts[at]:
-                return self.values[at]
+                return np.asarray(self.values[at])
             return weighted_medians(*self._terms(at, graph))
 
         return np.array(parallel_map(column, range(len(self.values))))
 
     def unsupported(self) -> Mask:
-        """The cells that had neither their subject's values nor a neighbour to go on."""
+        """The cells that could use neither their subject's values nor a neighbour."""
         alone = np.zeros(len(self.panel), bool)
         if self.graph is not None:
             alone[self.rows] = self.graph.neighbours[:, 0] < 0
         alpha = self.parameters.alpha[:, None]
-        cells: Mask = (self.no_history | (alpha == 0)) & (alone | (alpha == 1))
-        return cells
+        return np.asarray((self.no_history | (alpha == 0)) & (alone | (alpha == 1)))
 
     def _column(self, at: int, values: Floats) -> DecayedColumn:
-        panel = self.panel
-        return DecayedColumn(
-            values, self.decay[at], panel.starts, panel.level_counts[at], self.past
-        )
+        levels = self.panel.level_counts[at]
+        return DecayedColumn(values, self.decay[at], self.panel.starts, levels, self.past)
 
-    def _terms(
-        self, at: int, graph: Graph
-    ) -> tuple[DecayedColumn, Mask, Floats, float, Graph, Floats]:
-        """The arguments that `sweep` and `weighted_medians` share."""
+    def _terms(self, at: int, graph: Graph) -> _Terms:
         column, alpha = self._column(at, self.values[at]), self.parameters.alpha[at]
         return column, self.panel.gaps[at], self.weight, alpha, graph, self.donors.values[at]
 
@@ -160,7 +155,7 @@ class Descent:
         points = np.empty((len(order), values.shape[1]), np.float32)
         for axis, at in zip(points, order, strict=True):
             scaled = (values[at] - self.parameters.centre[at]) * scale[at]
-            np.clip(scaled, -_FARTHEST, _FARTHEST, out=axis)
+            np.clip(scaled, -_MAX_SCORE, _MAX_SCORE, out=axis)
         return np.ascontiguousarray(points.T)
 
     def _index(self, points: Singles) -> Index:
@@ -176,6 +171,7 @@ class Descent:
         return np.unique(self.donors.time)
 
     def _ranks(self, time: Floats) -> Singles | None:
+        """With direction past, times as ranks, by which the search leaves out later donors."""
         if not self.past:
             return None
         return np.searchsorted(self._donor_times, time, side="right").astype(np.float32)

@@ -5,7 +5,7 @@ After "Imputation of Clinical Covariates in Time Series"; docs/methods.md has th
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
@@ -14,22 +14,22 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats, Mask, Panel, Variable
-from pgmiss.core.storage import require, section
+from pgmiss.core.storage import as_array, prefixed, require, section
 from pgmiss.errors import InputError
 from pgmiss.evaluation.metrics import spreads
-from pgmiss.imputation.methods.base import Estimates, Method, Shares, check_whole
-from pgmiss.imputation.methods.descent import Descent, Donors, Parameters
-from pgmiss.imputation.methods.first_guess import FirstGuess
-from pgmiss.imputation.methods.tuning import USUAL_K, tune_alpha, tune_decay, tune_k
+from pgmiss.imputation.methods.base import Estimates, Method, check_whole
+from pgmiss.imputation.methods.med_impute.descent import Descent, Donors, Parameters
+from pgmiss.imputation.methods.med_impute.initial import InitialValues
+from pgmiss.imputation.methods.med_impute.tuning import DEFAULT_K, tune_alpha, tune_decay, tune_k
 from pgmiss.kernels.neighbours import Rows
 
 PerVariable = float | Mapping[str, float] | None
-_CELLS = ("values", "confidence", "fell_back")
+_ARRAYS = ("values", "confidence", "fell_back")
 
 
 @dataclass
 class OptImpute(Method):
-    """K-NN imputation by optimisation, blind to subjects and time: med_impute with alpha 0."""
+    """K-NN imputation by optimisation, ignoring subjects and time: med_impute with alpha 0."""
 
     name: ClassVar[str] = "opt_impute"
     k: int | None = None
@@ -39,7 +39,7 @@ class OptImpute(Method):
     max_donors: int = 50_000
 
     def __post_init__(self) -> None:
-        check_whole("k", USUAL_K if self.k is None else self.k, 1, 1000)
+        check_whole("k", DEFAULT_K if self.k is None else self.k, 1, 1000)
         check_whole("restarts", self.restarts, 0, 1000)
         check_whole("max_rounds", self.max_rounds, 1, 10_000)
         check_whole("max_donors", self.max_donors, 1, 4_000_000)
@@ -47,46 +47,43 @@ class OptImpute(Method):
             raise InputError(f"tolerance is {self.tolerance!r}. Use a number from 0 up.")
 
     def fit(self, panel: Panel) -> None:
-        random = np.random.default_rng(self.policy.seed)
+        random, past = np.random.default_rng(self.policy.seed), self.policy.past
         sample = panel.sample(self.max_donors, random)
-        parameters = self._tune_decay(sample, _describe(panel))
-        first = FirstGuess.fit(sample, parameters, self.policy.past)
-        parameters, guesses = self._tune_alpha(sample, parameters, first, random), first(sample)
-        k = self.k or tune_k(
-            sample, partial(self._fill, parameters=parameters), first, self.policy.seed
-        )
+        parameters = tune_decay(sample, self._given_parameters(sample), past)
+        initial = InitialValues.fit(sample, parameters, past)
+        fill = partial(self._fill, k=self.k or DEFAULT_K)
+        parameters = tune_alpha(sample, parameters, past, fill, initial, random)
+        fill, start = partial(self._fill, parameters=parameters), initial(sample)
+        k = self.k or tune_k(sample, fill, initial, self.policy.seed)
         best, lowest, outcome = None, np.inf, (0, True)
         for attempt in range(self.restarts + 1):
             descent = self._descent(sample, parameters, k)
-            descent.start(guesses, random if attempt else None)
+            descent.start(start, random if attempt else None)
             result = descent.run(self.max_rounds, self.tolerance)
             objective = descent.objective() if self.restarts else 0.0
             if best is None or objective < lowest:
                 best, lowest, outcome = descent, objective, result
         assert best is not None
-        estimates = self._read(best)
+        estimates = self._estimates(best)
         self.state = {
             **vars(parameters),
             "k": np.array([k]),
             "outcome": np.array(outcome, np.int64),
             "objective": np.array([lowest]),
-            "subjects": np.frombuffer(json.dumps(sample.subjects.tolist()).encode(), np.uint8),
+            "subjects": as_array(json.dumps(sample.subjects.tolist())),
             "starts": sample.starts,
             "time": sample.time,
             "gaps": sample.gaps,
             "donors": best.values,
-            **{f"first.{name}": each for name, each in first.state.items()},
-            **{f"gap_{name}": getattr(estimates, name)[sample.gaps] for name in _CELLS},
+            **prefixed("first.", initial.state),
+            **{f"gap_{name}": getattr(estimates, name)[sample.gaps] for name in _ARRAYS},
         }
 
     def transform(self, panel: Panel) -> Estimates:
-        shape, state = panel.values.shape, self.state
-        result = Estimates(
-            panel.values.copy(), np.zeros(shape), np.zeros(shape, bool), self._shares(panel)
-        )
+        state, result = self.state, self._probabilities_only(panel)
         same_row, unchanged = self._match(panel)
         rows = np.flatnonzero(unchanged)
-        for name in _CELLS:
+        for name in _ARRAYS:
             cells = getattr(result, name)
             stored = np.zeros(state["gaps"].shape, cells.dtype)
             stored[state["gaps"]] = state[f"gap_{name}"]
@@ -96,25 +93,25 @@ class OptImpute(Method):
         if len(rows):
             donors = Donors(state["donors"], state["time"], same_row[rows])
             descent = self._descent(part := panel.take(rows), self._parameters, self._k, donors)
-            descent.start(first(part) if (first := self._first_guess) else None)
-            # A fixed count: a shared stopping test would tie each subject to its batch.
+            descent.start(initial(part) if (initial := self._initial) else None)
+            # A fixed number of rounds: a convergence test would make a fill depend on its batch.
             descent.run(max(int(state["outcome"][0]), min(self.max_rounds, 3)), 0)
-            found = self._read(descent)
-            for name in _CELLS:
+            found = self._estimates(descent)
+            for name in _ARRAYS:
                 getattr(result, name)[:, rows] = getattr(found, name)
         return result
 
-    def levels(self, panel: Panel) -> Estimates:
-        if any(each.type == "ordinal" for each in panel.variables):
-            return self.transform(panel)
-        nothing = np.zeros(panel.values.shape)
-        return Estimates(nothing, nothing, nothing.astype(bool), self._shares(panel))
+    def transform_discrete(self, panel: Panel) -> Estimates:
+        has_ordinal = any(each.type == "ordinal" for each in panel.variables)
+        return self.transform(panel) if has_ordinal else self._probabilities_only(panel)
 
-    def _shares(self, panel: Panel) -> Mapping[int, Shares]:
-        """Those of the first guess. The neighbours' votes would not do: a gap's own level helps to
-        choose them, so nearly all of them have it."""
+    def _probabilities_only(self, panel: Panel) -> Estimates:
+        """The levels' probabilities, from the initial regression. The neighbours' votes would not
+        do: a gap's own level helps to choose them, so nearly all of them have it."""
         wanted = self.policy.estimate == "mean" and any(panel.level_counts)
-        return first.shares(panel) if wanted and (first := self._first_guess) else {}
+        found = initial.probabilities(panel) if wanted and (initial := self._initial) else {}
+        values, shape = panel.values.copy(), panel.values.shape
+        return Estimates(values, np.zeros(shape), np.zeros(shape, bool), found)
 
     def check(self, variables: Sequence[Variable]) -> None:
         state, count = self.state, len(variables)
@@ -127,18 +124,13 @@ class OptImpute(Method):
         require(1 <= self._k <= 1000)
         require(state["starts"][-1] == len(state["time"]) and (np.diff(state["starts"]) > 0).all())
         for variable, codes in zip(variables, state["donors"], strict=True):
-            require(
-                not variable.categorical or 0 <= codes.min() <= codes.max() < len(variable.levels)
-            )
+            if variable.categorical:
+                require(0 <= codes.min() <= codes.max() < len(variable.levels))
 
     def summary(self) -> dict[str, Any]:
         rounds, converged = self.state["outcome"].tolist()
-        summary = {
-            "k": self._k,
-            "rounds": rounds,
-            "converged": bool(converged),
-            "donors": len(self.state["time"]),
-        }
+        summary = {"k": self._k, "rounds": rounds, "converged": bool(converged)}
+        summary["donors"] = len(self.state["time"])
         return summary | ({"objective": float(self.state["objective"][0])} if self.restarts else {})
 
     @property
@@ -146,23 +138,19 @@ class OptImpute(Method):
         return Parameters(**{each.name: self.state[each.name] for each in fields(Parameters)})
 
     @property
-    def _first_guess(self) -> FirstGuess | None:
+    def _initial(self) -> InitialValues | None:
         """A model of release 0.3.0 has none, and starts from the subjects' own means."""
         state = section(self.state, "first.")
-        return FirstGuess(self._parameters, self.policy.past, state) if state else None
+        return InitialValues(self._parameters, self.policy.past, state) if state else None
 
     @property
     def _k(self) -> int:
         """A model of release 0.3.0 did not store it."""
-        return int(self.state["k"][0]) if "k" in self.state else self.k or USUAL_K
+        return int(self.state["k"][0]) if "k" in self.state else self.k or DEFAULT_K
 
-    def _tune_decay(self, panel: Panel, parameters: Parameters) -> Parameters:
-        return parameters
-
-    def _tune_alpha(
-        self, panel: Panel, parameters: Parameters, first: FirstGuess, random: np.random.Generator
-    ) -> Parameters:
-        return parameters
+    def _given_parameters(self, panel: Panel) -> Parameters:
+        """With NaN for each one that is to be tuned."""
+        return _describe(panel)
 
     def _descent(
         self, panel: Panel, parameters: Parameters, k: int, donors: Donors | None = None
@@ -170,28 +158,26 @@ class OptImpute(Method):
         pool = len(panel) if donors is None else len(donors.time)
         return Descent(panel, parameters, min(k, max(pool - 1, 1)), self.policy.past, donors)
 
-    def _fill(self, panel: Panel, guesses: Floats, parameters: Parameters, k: int) -> Floats:
-        """One trial, for tuning."""
+    def _fill(self, panel: Panel, start: Floats, parameters: Parameters, k: int) -> Floats:
+        """One run of the descent, for tuning."""
         descent = self._descent(panel, parameters, k)
-        descent.start(guesses)
+        descent.start(start)
         descent.run(self.max_rounds, self.tolerance)
         return descent.values
 
-    def _read(self, descent: Descent) -> Estimates:
+    def _estimates(self, descent: Descent) -> Estimates:
         values = descent.medians() if self.policy.estimate == "median" else descent.values
-        unsupported = descent.unsupported()
-        return Estimates(
-            np.where(unsupported, descent.own_means, values), descent.confidence, unsupported
-        )
+        fell_back = descent.unsupported()
+        values = np.where(fell_back, descent.own_means, values)
+        return Estimates(values, descent.confidence, fell_back)
 
     def _match(self, panel: Panel) -> tuple[Rows, Mask]:
-        """Each row's own donor or -1, and the rows whose subject is exactly as it was in the fit.
+        """Each row's position among the donors, or -1; and the rows of unchanged subjects.
 
-        Those keep the joint solution. Looking back they do not, since a later row must leave the
-        earlier fills as they were.
+        Those keep their fills from training. With direction past they do not, since a later row
+        must leave the earlier fills as they were.
         """
-        state = self.state
-        sizes = np.diff(state["starts"])
+        state, sizes = self.state, np.diff(self.state["starts"])
         known = pd.Index(json.loads(state["subjects"].tobytes()), dtype=object)
         owner = known.get_indexer(pd.Index(panel.subjects, dtype=object))[panel.subject_of_row]
         # Complex numbers sort by their real part, then the imaginary: here subject, then time.
@@ -233,33 +219,19 @@ class MedImpute(OptImpute):
     def parameters(self) -> dict[str, Floats]:
         return {name: self.state[name] for name in ("alpha", "half_life")}
 
-    def _tune_decay(self, panel: Panel, parameters: Parameters) -> Parameters:
-        alpha = _spell_out(self.alpha, panel)
-        # A constant's gaps are those of subjects who never gave it: time cannot help there.
-        alpha[np.isnan(alpha) & [bool(each.constant) for each in panel.variables]] = 0
-        given = Parameters(
-            parameters.centre,
-            parameters.spread,
-            parameters.shares,
-            alpha,
-            _spell_out(self.half_life, panel),
-            start_alpha=alpha,
-        )
-        return tune_decay(panel, given, self.policy.past)
-
-    def _tune_alpha(
-        self, panel: Panel, parameters: Parameters, first: FirstGuess, random: np.random.Generator
-    ) -> Parameters:
-        fill = partial(self._fill, k=self.k or USUAL_K)
-        return tune_alpha(panel, parameters, self.policy.past, fill, first, random)
+    def _given_parameters(self, panel: Panel) -> Parameters:
+        alpha, half_life = _per_variable(self.alpha, panel), _per_variable(self.half_life, panel)
+        # A constant's gaps belong to subjects who never gave it, so time cannot help there.
+        alpha[np.isnan(alpha) & panel.constants] = 0
+        return replace(_describe(panel), alpha=alpha, half_life=half_life, start_alpha=alpha)
 
 
 def _describe(panel: Panel) -> Parameters:
-    """The columns' statistics, with no time term."""
+    """The columns' statistics, with an alpha of 0: no time term."""
     count = len(panel.variables)
     centre, shares = np.zeros(count), np.zeros((count, max(panel.level_counts)))
     for at, levels in enumerate(panel.level_counts):
-        seen = panel.values[at, ~panel.gaps[at]]
+        seen = panel.observed(at)
         if levels:
             shares[at, :levels] = np.bincount(seen.astype(np.int64), minlength=levels) / len(seen)
         else:
@@ -274,8 +246,8 @@ def _numbers(option: PerVariable) -> list[object]:
     return [] if option is None else [option]
 
 
-def _spell_out(option: PerVariable, panel: Panel) -> Floats:
+def _per_variable(option: PerVariable, panel: Panel) -> Floats:
     """One number for each variable, NaN where none is given."""
     if isinstance(option, Mapping):
-        return np.array([option.get(each.name, np.nan) for each in panel.variables], np.float64)
+        return np.array([option.get(name, np.nan) for name in panel.names], np.float64)
     return np.full(len(panel.variables), np.nan if option is None else float(option))

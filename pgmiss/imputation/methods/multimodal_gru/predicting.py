@@ -1,4 +1,4 @@
-"""Running trained GRUs and a joining net over a series."""
+"""Predicting with trained GRUs and a joining net."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,20 +14,23 @@ from pgmiss.kernels.windows import COUNT, MEAN, SUPPORT
 from pgmiss.networks import grus, joining
 from pgmiss.networks.training import Weights, on_threads, tensor
 
-# Always this many rows at a time, so that a row's rounding does not depend on its company.
+# Always this many rows at a time, so that a row's rounding does not depend on the batch size.
 CHUNK = 256
-_MOST_BLOCKS = 16
+_MAX_BLOCKS = 16
 
 
 @dataclass(frozen=True)
-class Bank:
-    """GRUs with equally many channels: all the forward ones, then any backward ones."""
+class GruStack:
+    """GRUs with equally many channels, stacked to run as one: forward, then any backward ones."""
 
     channels: Ints  # (GRUs, width)
     weights: Weights
 
 
-def banks(trained: Sequence[Arrays], directions: int, device: torch.device | None) -> list[Bank]:
+def stack(
+    trained: Sequence[Arrays], directions: int, device: torch.device | None
+) -> list[GruStack]:
+    """The `trained` GRUs, stacked by their number of channels."""
     found = []
     for width in sorted({len(gru["channels"]) for gru in trained}):
         alike = [gru for gru in trained if len(gru["channels"]) == width]
@@ -36,38 +39,37 @@ def banks(trained: Sequence[Arrays], directions: int, device: torch.device | Non
             for name in section(alike[0], "weights.")
         }
         flat = {name: tensor(each, device).flatten(0, 1) for name, each in weights.items()}
-        found.append(Bank(np.array([gru["channels"] for gru in alike]), flat))
+        found.append(GruStack(np.array([gru["channels"] for gru in alike]), flat))
     return found
 
 
 def outputs(
-    stacked: Sequence[Bank], series: Series, rows: Ints, directions: int, chunk: int = CHUNK
+    stacks: Sequence[GruStack], series: Series, rows: Ints, directions: int, chunk: int = CHUNK
 ) -> Iterator[Tensor]:
     """What the joining net reads, for each `chunk` of `rows`."""
-    device, everything = stacked[0].weights["input"].device, range(len(series.steps))
+    device, everything = stacks[0].weights["input"].device, range(len(series.steps))
     found = [series.windows(everything, rows, bool(way)) for way in range(directions)]
     for windows in tensor(np.stack(found), device).split(chunk, dim=-1):  # type: ignore[no-untyped-call]
-        guesses = torch.empty_like(windows[:, : grus.AHEAD])
-        for bank in stacked:
+        predictions = torch.empty_like(windows[:, : grus.AHEAD])
+        for bank in stacks:
             channels = torch.from_numpy(bank.channels).to(device)
             own = windows[:, :, channels].transpose(1, 2).flatten(0, 1)
             predicted = grus.predict(bank.weights, *grus.prepare(own))
-            guesses[:, :, channels] = predicted.unflatten(0, (directions, -1)).transpose(1, 2)  # type: ignore[no-untyped-call]
-        yield torch.cat([guesses, windows[:, [MEAN, SUPPORT, COUNT]]], 1)
+            predictions[:, :, channels] = predicted.unflatten(0, (directions, -1)).transpose(1, 2)  # type: ignore[no-untyped-call]
+        yield torch.cat([predictions, windows[:, [MEAN, SUPPORT, COUNT]]], 1)
 
 
 def run(
     trained: Sequence[Arrays], net: Arrays, series: Series, rows: Ints, directions: int
 ) -> Floats:
     """The net's result for `rows`. On the CPU, so that a refresh gives the same on any worker."""
-    stacked, weights = banks(trained, directions, None), {k: tensor(v) for k, v in net.items()}
+    stacks, weights = stack(trained, directions, None), {k: tensor(v) for k, v in net.items()}
     fills = "same_row" in net
 
     def work(block: Ints) -> Tensor:
         parts = []
-        for chunk, given in zip(
-            block, outputs(stacked, series, block.ravel(), directions), strict=True
-        ):
+        inputs = outputs(stacks, series, block.ravel(), directions)
+        for chunk, given in zip(block, inputs, strict=True):
             values = tensor(series.scores[:, chunk])
             row = (values.nan_to_num(), (~values.isnan()).float()) if fills else ()
             parts.append(joining.predict(weights, *joining.prepare(given, fills), *row))
@@ -76,5 +78,5 @@ def run(
     if not len(rows):
         return np.empty((1 if fills else grus.AHEAD, len(series.steps), 0))
     chunks = np.pad(rows, (0, -len(rows) % CHUNK), "edge").reshape(-1, CHUNK)
-    blocks = np.array_split(chunks, min(len(chunks), _MOST_BLOCKS))
+    blocks = np.array_split(chunks, min(len(chunks), _MAX_BLOCKS))
     return torch.cat(on_threads(work, blocks), dim=-1)[..., : len(rows)].double().numpy()
