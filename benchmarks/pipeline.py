@@ -65,9 +65,9 @@ def outside_the_method(database, connection, subjects):
     for dataset in (loaded, attached):
         model, remembered, real = dataset.train("linear").model_id, {}, Models.fill
 
-        def fill(self, rows, remembered=remembered, real=real):
+        def fill(self, rows, level, remembered=remembered, real=real):
             key = rows.panel.subjects[0], len(rows.panel)
-            return remembered.get(key) or remembered.setdefault(key, real(self, rows))
+            return remembered.get(key) or remembered.setdefault(key, real(self, rows, level))
 
         Models.fill = fill
         try:

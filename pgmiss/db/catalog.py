@@ -89,7 +89,6 @@ class Outcome:
 class AttachedDataset(DatasetRow):
     """A dataset whose source can be read, as jobs see it."""
 
-    current: bool | None
     period: float | None  # the step, in days or in the time column's own numbers
     definition: str  # JSON of the settings that an imputer depends on
     predictor_definition: str  # and of those that a predictor depends on
@@ -126,7 +125,6 @@ def attached(cursor: Cursor, name: str) -> AttachedDataset:
     """Raises if there is no such dataset, or if it is detached."""
     query = """
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
-            (pgmiss_private.standing(d.id)).current,
             (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
             pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
             pgmiss_private.hindsight(d),

@@ -12,22 +12,22 @@ import pyarrow as pa
 from psycopg import sql
 
 from pgmiss.db import transfer
-from pgmiss.db.query import Cursor, expect, scalar
+from pgmiss.db.query import Cursor, expect, qualified_name, quoted, scalar
 from pgmiss.errors import InputError
 
-_TYPED = frozenset(
-    {"int2", "int4", "int8", "float4", "float8", "numeric"}
-    | {"date", "timestamp", "timestamptz", "interval"}
-)
+# Types whose text is never a formula, though it may begin with a minus.
+_TYPED = {"int2", "int4", "int8", "float4", "float8", "numeric"}
+_TYPED |= {"date", "timestamp", "timestamptz", "interval"}
 _ORDERS = dict.fromkeys(("cells", "draws", "dedup_cells", "agreement"), "1, 2, 3")
 _ORDERS |= {"forecast": "1, 2, 4", "issued": "1, issued_at", "patterns": "3 desc, 1"}
 _SHEET_ROWS = 1 << 20
+_SHEET_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", timedelta: "[h]:mm:ss"}
 # What a spreadsheet would run as a formula. A plain signed number is none.
 _FORMULA = r"^(?=[\t\r\n]|\s*[-+=@])(?![-+]?\d+(\.\d+)?$)"
 
 
-def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
-    """All of one view, by subject and time."""
+def view_query(cursor: Cursor, name: str, view: str) -> str:
+    """The query for all rows of the view NAME_`view`, in order of subject and time."""
     [(_, names, draws)] = cursor.execute(
         """
         select pgmiss_private.check_attached(d), array(
@@ -45,51 +45,42 @@ def view_query(cursor: Cursor, name: str, view: str) -> sql.Composable:
         raise InputError(f"Dataset {name!r} has no draws. Run: pgmiss train {name} --draws 20")
     if view == "mice":
         query = "select pgmiss_private.mice_query(pgmiss_private.find(%s))"
-        return sql.SQL(expect(str, scalar(cursor, query, [name])))
-    order = sql.SQL(_ORDERS.get(view, "1, 2"))
-    return sql.SQL("select * from {} order by {}").format(
-        sql.Identifier("pgmiss", f"{name}_{view}"), order
-    )
+        return expect(str, scalar(cursor, query, [name]))
+    relation = qualified_name("pgmiss", f"{name}_{view}")
+    return f"select * from {relation} order by {_ORDERS.get(view, '1, 2')}"
 
 
-def write_csv(cursor: Cursor, query: sql.Composable, output: IO[bytes]) -> None:
-    """With an apostrophe before any text that a spreadsheet would take for a formula."""
+def write_csv(cursor: Cursor, query: str, output: IO[bytes]) -> None:
+    """Write CSV, with an apostrophe before any text that a spreadsheet would run as a formula."""
 
-    def as_text(value: sql.Composable) -> sql.Composable:
-        return sql.SQL("regexp_replace({}::text, {}, '''')").format(value, _FORMULA)
+    def as_text(value: str) -> str:
+        return f"regexp_replace({value}::text, {sql.quote(_FORMULA)}, '''')"
+
+    def cell(column: str, kind: str) -> str:
+        return (
+            column if kind in _TYPED else f"{column}::text" if kind == "bool" else as_text(column)
+        )
 
     types = transfer.column_types(cursor, query)
-    header = sql.SQL(", ").join(as_text(sql.Literal(name)) for name in types)
-    cells = sql.SQL(", ").join(
-        column
-        if kind in _TYPED
-        else sql.SQL("{}::text").format(column)
-        if kind == "bool"
-        else as_text(column)
-        for name, kind in types.items()
-        for column in [sql.Identifier(name)]
-    )
-    transfer.copy_csv(cursor, sql.SQL("select {}").format(header), output)
-    transfer.copy_csv(cursor, sql.SQL("select {} from ({}) q").format(cells, query), output)
+    header = ", ".join(as_text(sql.quote(name, cursor)) for name in types)
+    cells = ", ".join(cell(quoted(name), kind) for name, kind in types.items())
+    transfer.copy_csv(cursor, f"select {header}", output)
+    transfer.copy_csv(cursor, f"select {cells} from ({query}) q", output)
 
 
-def _write_workbook(cursor: Cursor, query: sql.Composable, path: Path) -> None:
+def _write_workbook(cursor: Cursor, query: str, path: Path) -> None:
     """Each cell has its type, so 007 and =1+1 stay text with no apostrophe."""
     import xlsxwriter
 
-    limited = sql.SQL("select * from ({}) q limit {}").format(query, _SHEET_ROWS)
+    limited = f"select * from ({query}) q limit {_SHEET_ROWS}"
     if len(table := transfer.read_table(cursor, limited)) == _SHEET_ROWS:
         raise InputError(f"A sheet holds {_SHEET_ROWS - 1:,} rows. Export to CSV or Parquet.")
-    plain = dict.fromkeys(("strings_to_formulas", "strings_to_urls"), False)
-    with xlsxwriter.Workbook(
-        path, plain | {"constant_memory": True, "tmpdir": path.parent}
-    ) as book:
-        sheet, day = book.add_worksheet(), book.add_format({"num_format": "yyyy-mm-dd"})
-        formats: dict[type, Any] = {
-            date: day,
-            datetime: book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+    options = {"constant_memory": True, "tmpdir": path.parent}
+    with xlsxwriter.Workbook(path, options) as book:
+        sheet = book.add_worksheet()
+        formats = {
+            kind: book.add_format({"num_format": text}) for kind, text in _SHEET_FORMATS.items()
         }
-        formats[timedelta] = book.add_format({"num_format": "[h]:mm:ss"})
         rows = (row.values() for part in table.to_batches(10_000) for row in part.to_pylist())
         for number, row in enumerate(chain([table.column_names], rows)):
             for place, value in enumerate(map(_for_sheet, row)):
@@ -101,7 +92,10 @@ def _write_workbook(cursor: Cursor, query: sql.Composable, path: Path) -> None:
 
 
 def _for_sheet(value: Any) -> Any:
-    """As text, where a sheet has no such value: it keeps 15 digits, and no time zone."""
+    """The value, or its text if a sheet cannot hold it.
+
+    A sheet keeps 15 digits, and has no time zones, negative durations or early dates.
+    """
     if isinstance(value, date):
         return value.isoformat() if value.year < 1901 or getattr(value, "tzinfo", None) else value
     if isinstance(value, timedelta):
@@ -110,9 +104,11 @@ def _for_sheet(value: Any) -> Any:
     return value if exact and (not isinstance(value, float) or isfinite(value)) else str(value)
 
 
-def write_file(cursor: Cursor, query: sql.Composable, path: Path) -> None:
-    """Parquet, xlsx, gzipped CSV or CSV, by the ending. A failure leaves an older file as it
-    was."""
+def write_file(cursor: Cursor, query: str, path: Path) -> None:
+    """Write Parquet, xlsx, gzipped CSV or CSV, by the file's ending.
+
+    A failure leaves an existing file as it was. A device or a pipe gets CSV.
+    """
     if path.exists() and not path.is_file():
         with path.open("wb") as device:
             write_csv(cursor, query, device)

@@ -5,11 +5,10 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
-from psycopg import sql
 
 from pgmiss.db import datasets
 from pgmiss.db.catalog import StoredDataset
-from pgmiss.db.query import Cursor, call, expect, optional, scalar
+from pgmiss.db.query import Cursor, call, expect, optional, qualified_name, quoted, scalar
 from pgmiss.db.transfer import copy_in, copy_out
 from pgmiss.errors import InputError
 
@@ -23,17 +22,20 @@ def column_types(cursor: Cursor, table: str) -> dict[str, str]:
 
 
 def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
-    """`types` has the subject first, then the time."""
-    table = sql.Identifier("pgmiss_data", name).as_string()
+    """Create pgmiss_data.NAME, and give its SQL name.
+
+    Here and below, `types` has each column's SQL type: the subject's, the time's, then the others'.
+    """
+    table = qualified_name("pgmiss_data", name)
     if scalar(cursor, "select to_regclass(%s)", [table]):
         raise InputError(f"The table {table} exists. Attach it, drop it, or choose another name.")
-    cursor.execute(sql.SQL("create table {} ({})").format(sql.SQL(table), definitions(types)))
+    cursor.execute(f"create table {table} ({', '.join(_definitions(types))})")
     call(cursor, "pgmiss_private.adopt", table)
     return table
 
 
 def _keys(types: Mapping[str, str]) -> str:
-    return sql.SQL(", ").join(map(sql.Identifier, list(types)[:2])).as_string()
+    return quoted(*list(types)[:2])
 
 
 def add_key(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
@@ -41,7 +43,7 @@ def add_key(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
 
 
 def analyze_keys(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
-    """The views' plans need only these. Autovacuum does the other columns."""
+    """The views' query plans need statistics only on the keys. Autovacuum does the rest."""
     cursor.execute(f"analyze {table} ({_keys(types)})")
 
 
@@ -52,13 +54,12 @@ def empty_table(cursor: Cursor, dataset: StoredDataset, types: Mapping[str, str]
     the views, and readers see the old rows until the commit.
     """
     assert dataset.source
-    table, old = sql.SQL(dataset.source), dataset.types
+    table, old = dataset.source, dataset.types
     keys = [name for role in ("subject", "time") for name in old if dataset.roles.get(name) == role]
     rekeyed = keys != list(types)[:2]
-    changes = [
-        sql.SQL("drop {}").format(sql.Identifier(name)) for name in old if name not in types
-    ] + [
-        sql.SQL("alter {} type {} using null").format(sql.Identifier(name), sql.SQL(kind))
+    changes = [f"drop {quoted(name)}" for name in old if name not in types]
+    changes += [
+        f"alter {quoted(name)} type {kind} using null"
         for name, kind in types.items()
         if old.get(name, kind) != kind
     ]
@@ -66,26 +67,24 @@ def empty_table(cursor: Cursor, dataset: StoredDataset, types: Mapping[str, str]
         call(cursor, "pgmiss.detach", dataset.name)
     else:
         datasets.clear_fills(cursor, dataset)
-    cursor.execute(sql.SQL("delete from {}").format(table))
-    changes += [
-        sql.SQL("add {}").format(definitions({name: kind}))
-        for name, kind in types.items()
-        if name not in old
-    ]
+    cursor.execute(f"delete from {table}")
     if rekeyed:
         query = "select conname from pg_constraint where conrelid = %s::regclass and contype = 'p'"
-        if key := optional(str, scalar(cursor, query, [dataset.source])):
-            changes.insert(0, sql.SQL("drop constraint {}").format(sql.Identifier(key)))
-        changes += [
-            sql.SQL("alter {} drop not null").format(sql.Identifier(name))
-            for name in keys
-            if name in types
-        ]
-    if changes:
-        cursor.execute("set local lock_timeout = '5s'")
-        cursor.execute(sql.SQL("alter table {} {}").format(table, sql.SQL(", ").join(changes)))
+        if key := optional(str, scalar(cursor, query, [table])):
+            changes.insert(0, f"drop constraint {quoted(key)}")
+        changes += [f"alter {quoted(name)} drop not null" for name in keys if name in types]
+    add_columns(cursor, table, {name: types[name] for name in types if name not in old}, changes)
     if rekeyed:
-        add_key(cursor, dataset.source, types)
+        add_key(cursor, table, types)
+
+
+def add_columns(
+    cursor: Cursor, table: str, types: Mapping[str, str], changes: Sequence[str] = ()
+) -> None:
+    """Add these columns, if any, in one ALTER TABLE with other `changes`, which come first."""
+    if changes := [*changes, *(f"add {each}" for each in _definitions(types))]:
+        # While this waits for its lock, every new reader waits behind it.
+        cursor.execute(f"set local lock_timeout = '5s'; alter table {table} {', '.join(changes)}")
 
 
 class Staging:
@@ -99,8 +98,8 @@ class Staging:
             "row": "text",
             "entry": "bigint",
         }
-        create = sql.SQL("create temp table pgmiss_staged ({}) on commit drop")
-        cursor.execute(create.format(definitions(self._types)))
+        columns = ", ".join(_definitions(self._types))
+        cursor.execute(f"create temp table pgmiss_staged ({columns}) on commit drop")
 
     def add(self, columns: Mapping[str, pa.Array], numbers: pa.Array) -> None:
         rows = {self.aliases[name]: column for name, column in columns.items()}
@@ -109,8 +108,10 @@ class Staging:
         copy_in(self._cursor, "pg_temp.pgmiss_staged", pa.table(rows), self._types)
 
     def close(self) -> None:
-        """No more rows come, nor any from other writers, which the check for conflicts would
-        miss."""
+        """Call this after the last `add`. It counts the distinct keys, as `entries`.
+
+        It also locks out other writers, whose rows the check for conflicts would miss.
+        """
         self._cursor.execute(
             f"lock {self._table} in share row exclusive mode; set local row_security = off; "
             """set local work_mem = '64MB'; analyze pg_temp.pgmiss_staged (subject, "time")"""
@@ -121,6 +122,7 @@ class Staging:
         self.entries = expect(int, scalar(self._cursor, query))
 
     def conflicts(self) -> str | None:
+        """A list of the rows that disagree with another of their subject and time, if any do."""
         occupied = scalar(self._cursor, f"select exists (select from {self._table})")
         if self.entries == self.rows and not occupied:
             return None
@@ -128,25 +130,22 @@ class Staging:
         return optional(str, listed)
 
     def overrule(self, keep: str) -> tuple[int, int]:
-        """How many rows lost a value, and how many of them were stored."""
+        """Settle conflicts by keeping the "first" or the "last" value.
+
+        Gives how many rows lost a value, and how many of those were in the table already.
+        """
         query = "select * from pgmiss_private.overrule_staged(%s, %s, %s)"
         [(overruled, corrected)] = self._cursor.execute(query, [self._table, self._names, keep])
         return expect(int, overruled), expect(int, corrected)
 
     def store(self) -> int:
-        """Gives the number of rows added or completed."""
+        """Merge the rows into the table. Gives the number that were added or completed."""
         given = (self._table, self._names, self.entries < self.rows)
         return expect(int, call(self._cursor, "pgmiss_private.store_staged", *given))
 
 
-def add_columns(cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
-    added = (sql.SQL("add {}").format(definitions({name: kind})) for name, kind in types.items())
-    statement = sql.SQL("set local lock_timeout = '5s'; alter table {} {}")
-    cursor.execute(statement.format(sql.SQL(table), sql.SQL(", ").join(added)))
-
-
 def open_aside(cursor: Cursor) -> None:
-    """A place for rows that are set aside, since their dataset may not exist yet."""
+    """Make a temporary table for skipped rows, since their dataset may not exist yet."""
     cursor.execute(
         'create temp table pgmiss_aside on commit drop as select "row", subject, action, problem, '
         "content from pgmiss_private.skipped_row limit 0"
@@ -160,7 +159,7 @@ def clear_aside(cursor: Cursor, name: str) -> None:
 
 
 def keep_aside(cursor: Cursor, name: str, file: str, rows: IO[str]) -> None:
-    """`rows` are more of them, as CSV."""
+    """Store the skipped rows: those in the temporary table, and more in `rows`, as CSV."""
     rows.seek(0)
     with cursor.copy("copy pg_temp.pgmiss_aside from stdin (format csv)") as copy:
         while text := rows.read(1 << 20):
@@ -173,21 +172,16 @@ def keep_aside(cursor: Cursor, name: str, file: str, rows: IO[str]) -> None:
 
 
 def sample(cursor: Cursor, table: str, columns: Sequence[str]) -> pa.Table:
-    """Some pages from all over a table, as numbers or, in the first two columns, text."""
+    """The rows of some random pages of a table.
+
+    The columns are named "0", "1" and so on. The first two are text, and the others are numbers.
+    """
     pages = expect(int, scalar(cursor, "select pg_relation_size(%s) / 8192", [table]))
-    query = sql.SQL("select {} from {} tablesample system ({}) repeatable (0)").format(
-        sql.SQL(", ").join(map(sql.Identifier, columns)),
-        sql.SQL(table),
-        min(100, 100 * _SAMPLE_PAGES / max(pages, 1)),
-    )
-    return copy_out(
-        cursor,
-        query,
-        {str(at): pa.float64() if at > 1 else pa.string() for at in range(len(columns))},
-    )
+    percent = min(100, 100 * _SAMPLE_PAGES / max(pages, 1))
+    query = f"select {quoted(*columns)} from {table} tablesample system ({percent}) repeatable (0)"
+    types = {str(at): pa.float64() if at > 1 else pa.string() for at in range(len(columns))}
+    return copy_out(cursor, query, types)
 
 
-def definitions(types: Mapping[str, str]) -> sql.Composable:
-    return sql.SQL(", ").join(
-        sql.SQL("{} {}").format(sql.Identifier(name), sql.SQL(kind)) for name, kind in types.items()
-    )
+def _definitions(types: Mapping[str, str]) -> list[str]:
+    return [f"{quoted(name)} {kind}" for name, kind in types.items()]

@@ -1,5 +1,4 @@
-"""What a job is to do: how a dataset is read and its results are written, and for which
-subjects."""
+"""Planning a job: how a dataset is read and its results are written, and for which subjects."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,8 +7,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
-from psycopg import sql
 
 from pgmiss.core.panel import Ints
 from pgmiss.db import catalog
@@ -19,16 +16,21 @@ from pgmiss.db.transfer import Payload, copy_out, encode
 
 
 @dataclass(frozen=True)
-class Layout:
+class SqlLayout:
+    """The queries that read a dataset, and the tables that hold its results."""
+
     dataset: AttachedDataset
     keys: dict[str, AttachedColumn]  # under "subject" and "time"
     columns: dict[str, AttachedColumn]  # the variables, by name
-    query: str  # its rows, as methods read them
-    digest_query: str  # what tells later whether each subject has changed
-    whole_rows: bool  # the fills hold observed values too
-    result_types: dict[str, dict[str, str]]  # of each table of results
+    input_query: str  # the rows, as methods read them
+    digest_query: str  # a hash of each subject's rows, to tell later whether they have changed
+    changed_query: str  # the subjects that have changed since they were filled
+    change_log: str | None  # the table in which triggers record changed subjects
+    whole_rows: bool  # the table of fills holds observed values too
+    result_types: dict[str, dict[str, str]]  # for each table of results, its columns' SQL types
 
     def table(self, part: str) -> str:
+        """The name of one of the dataset's private tables, such as its "fills"."""
         return f"pgmiss_private.{part}_{self.dataset.id}"
 
     def payload(self, part: str, rows: pa.Table) -> Payload:
@@ -37,18 +39,20 @@ class Layout:
 
 @dataclass(frozen=True)
 class Plan:
-    layout: Layout
-    everyone: bool
-    subjects: list[str]  # to fill; None among them stands for rows that have none
+    """The subjects whose results a job replaces, as one snapshot saw them."""
+
+    layout: SqlLayout
+    everyone: bool  # all of them, and not only those that changed
+    subjects: list[str]  # to fill; None among them stands for rows with no subject
     sizes: Ints  # about how many rows each has
-    gone: list[str]
-    entries: list[int]  # of the change log
-    most: bool  # most of the subjects that were filled are among those, or gone
+    deleted: list[str]  # they have results, but no rows any more
+    log_entries: list[int]  # the rows of the change log that this plan deals with
+    covers_most: bool  # over half of the subjects with results are to be filled or were deleted
 
     @property
     def empty(self) -> bool:
         """Publishing it would change nothing."""
-        return not (self.subjects or self.gone or self.entries)
+        return not (self.subjects or self.deleted or self.log_entries)
 
     @property
     def rows(self) -> int:
@@ -59,13 +63,16 @@ class Plan:
         return self.rows * len(self.layout.columns)
 
     def batches(self, rows: int) -> Iterator[list[str]]:
+        """Groups of subjects, with about that many rows in each."""
         cuts = np.unique((np.cumsum(self.sizes) - self.sizes) // rows, return_index=True)[1]
         for first, end in pairwise([*cuts.tolist(), len(self.subjects)]):
             yield self.subjects[first:end]
 
     def sample(self, cells: int, seed: int) -> list[str] | None:
-        """Random subjects with about that many cells, and much the same ones each night. None if
-        all fit."""
+        """Random subjects with about that many cells together, or None if all of them fit.
+
+        They are chosen by a hash of their ids, so a retrain gets much the same sample.
+        """
         if self.cells <= cells:
             return None
         names = np.array([each or "" for each in self.subjects], object)
@@ -75,7 +82,7 @@ class Plan:
 
 
 def is_behind(cursor: Cursor, name: str) -> bool:
-    """Whether readings wait to be merged, or the source's triggers or key are not as they were."""
+    """Whether readings wait to be merged, or the source has lost its triggers or its key."""
     query = "select pgmiss_private.is_behind(pgmiss_private.attached(%s))"
     return bool(scalar(cursor, query, [name]))
 
@@ -87,35 +94,40 @@ def catch_up(cursor: Cursor, name: str) -> None:
 
 
 def make(cursor: Cursor, dataset: AttachedDataset, everyone: bool) -> Plan:
-    """For everyone, or the subjects that have changed. `cursor` must be in a snapshot."""
+    """Plan for everyone, or for the subjects that have changed. `cursor` must be in a snapshot."""
     # A policy that hid rows from us would give a model of part of the data. This makes it an error.
     cursor.execute("set local row_security = off")
-    everyone = everyone or dataset.refreshed_at is None
+    layout, everyone = _layout(cursor, dataset), everyone or dataset.refreshed_at is None
+    listed = copy_out(
+        cursor,
+        f"select subject::text, size, {'true' if everyone else 'was_filled'} from "
+        f"({layout.digest_query if everyone else layout.changed_query}) s order by s.subject",
+        {"subject": pa.string(), "size": pa.int64(), "was_filled": pa.bool_()},
+    )
+    present = listed.filter(listed["size"].is_valid())
+    deleted = listed.filter(listed["size"].is_null())["subject"].to_pylist()
+    logged = f"select array(select entry from {layout.change_log})"
+    entries = expect(list[int], scalar(cursor, logged)) if layout.change_log else []
+    # The limit keeps a small refresh from counting every subject.
+    twice = 2 * len(listed.filter(listed["was_filled"]))
+    fewer = (
+        f"select count(*) < {twice} from (select from {layout.table('subjects')} limit {twice}) s"
+    )
+    covers_most = everyone or bool(scalar(cursor, fewer))
+    subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
+    return Plan(layout, everyone, subjects, sizes, deleted, entries, covers_most)
+
+
+def _layout(cursor: Cursor, dataset: AttachedDataset) -> SqlLayout:
     query = """
-        select pgmiss_private.digest_query(d) as digest_query,
-            pgmiss_private.input_query(d.id) as query,
+        select pgmiss_private.input_query(d.id), pgmiss_private.digest_query(d),
+            pgmiss_private.changed_query(d), pgmiss_private.result_types(d.id),
             pgmiss_private.has_whole_rows(d) as whole_rows,
-            pgmiss_private.result_types(d.id) as result_types,
-            pgmiss_private.changed_query(d) as changed_query,
-            to_regclass(pgmiss_private.object('changes', d.id))::text as log
+            to_regclass(pgmiss_private.object('changes', d.id))::text as change_log
         from pgmiss_private.find(%s) d
     """
-    [about] = records(cursor, query, [dataset.name])
+    [record] = records(cursor, query, [dataset.name])
     columns = catalog.attached_columns(cursor, dataset)
     keys = {each.type: each for each in columns if not each.is_variable}
     variables = {each.name: each for each in columns if each.is_variable}
-    layout = build(Layout, about | {"dataset": dataset, "keys": keys, "columns": variables})
-    listing = sql.SQL("select subject::text, size, {} from ({}) listed order by listed.subject")
-    changed = expect(str, about["changed_query"]) if not everyone else ""
-    parts = ("true", layout.digest_query) if everyone else ("was_filled", changed)
-    types = {"subject": pa.string(), "size": pa.int64(), "was_filled": pa.bool_()}
-    listed = copy_out(cursor, listing.format(*map(sql.SQL, parts)), types)
-    present, gone = (listed.filter(test(listed["size"])) for test in (pc.is_valid, pc.is_null))
-    entries = []
-    if log := about["log"]:
-        entries = expect(list[int], scalar(cursor, f"select array(select entry from {log})"))
-    subjects, sizes = present["subject"].to_pylist(), present["size"].to_numpy()
-    enough = 2 * len(listed.filter(listed["was_filled"]))
-    counted = f"select count(*) from (select from {layout.table('subjects')} limit %s) filled"
-    most = everyone or expect(int, scalar(cursor, counted, [enough])) < enough
-    return Plan(layout, everyone, subjects, sizes, gone["subject"].to_pylist(), entries, most)
+    return build(SqlLayout, record | {"dataset": dataset, "keys": keys, "columns": variables})

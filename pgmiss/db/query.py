@@ -21,6 +21,16 @@ Query: TypeAlias = str | sql.SQL | sql.Composed
 Parameters: TypeAlias = Sequence[object] | Mapping[str, object] | None
 
 
+def quoted(*names: str) -> str:
+    """Names as a list of SQL identifiers. Every name from a user or a file must go through this."""
+    return ", ".join(map(qualified_name, names))
+
+
+def qualified_name(*parts: str) -> str:
+    """One SQL identifier, made of a schema and a name."""
+    return sql.Identifier(*parts).as_string()
+
+
 def expect(kind: type[T], value: object) -> T:
     """`value`, checked to be a `kind`. The items of a list or dict are not checked."""
     if not isinstance(value, get_origin(kind) or kind):
@@ -42,11 +52,8 @@ def scalar(cursor: Cursor, query: Query, parameters: Parameters = None) -> objec
 def call(cursor: Cursor, function: str, /, *arguments: object, **named: object) -> object:
     """The result of an SQL function. A named argument that is None keeps its default."""
     named = {name: value for name, value in named.items() if value is not None}
-    slots: list[sql.Composable] = [sql.Placeholder() for _ in arguments]
-    slots += [sql.SQL("{} => %s").format(sql.Identifier(name)) for name in named]
-    query = sql.SQL("select {}({})").format(
-        sql.Identifier(*function.split(".")), sql.SQL(", ").join(slots)
-    )
+    slots = ["%s"] * len(arguments) + [f"{quoted(name)} => %s" for name in named]
+    query = f"select {qualified_name(*function.split('.'))}({', '.join(slots)})"
     return scalar(cursor, query, [*arguments, *named.values()])
 
 

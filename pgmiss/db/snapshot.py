@@ -12,12 +12,12 @@ from psycopg import sql
 
 from pgmiss.core.panel import Floats, Panel, Variable, VariableType, arrange, check_finite, encode
 from pgmiss.db.catalog import AttachedColumn, Outcome
-from pgmiss.db.plan import Layout, Plan
-from pgmiss.db.query import Cursor, optional
+from pgmiss.db.plan import Plan, SqlLayout
+from pgmiss.db.query import Cursor, optional, quoted
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
 
-# So many subjects are added to a sample for each variable that it lacks.
+# For each variable that a sample lacks, up to this many subjects that have it are added.
 _RARE_SUBJECTS = 200
 _DIGEST = dict.fromkeys(("subject", "hash", "last_time", "outcome"), pa.string())
 
@@ -26,16 +26,15 @@ _DIGEST = dict.fromkeys(("subject", "hash", "last_time", "outcome"), pa.string()
 class Snapshot:
     """Some subjects' rows at one moment."""
 
-    layout: Layout
+    layout: SqlLayout
     panel: Panel
-    with_outcome: Panel  # the same, with a subject's one outcome on each of its rows
+    with_outcome: Panel  # the same, plus a subject's one outcome on each of its rows
     times: pa.Array  # each panel row's time, as PostgreSQL writes it
-    digests: (
-        pa.Table
-    )  # of the subjects' rows in the source, to tell later whether they have changed
+    digests: pa.Table  # a hash of each subject's rows, to tell later whether they have changed
 
     @property
     def fingerprint(self) -> str:
+        """A hash of the data, which is stored with a model that was trained on it."""
         digest = hashlib.sha256(repr([each.levels for each in self.panel.variables]).encode())
         digest.update(repr(self.panel.subjects.tolist()).encode())
         for array in (self.panel.starts, self.panel.time, self.panel.values):
@@ -53,14 +52,16 @@ class Snapshot:
             digests = digests[:0]
 
 
-def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None = None) -> Snapshot:
-    """Those subjects, or all."""
+def read(
+    cursor: Cursor, layout: SqlLayout, subjects: Sequence[str | None] | None = None
+) -> Snapshot:
+    """Read those subjects, or with None all. Raises InputError for a value that cannot be used."""
     cursor.execute("set local row_security = off")
     dataset, variables = layout.dataset, list(layout.columns.values())
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
     types |= {f"n{each.position}": pa.bool_() for each in variables if each.skip_if}
-    table = _select(cursor, layout, layout.query, types, subjects)
+    table = _select(cursor, layout, layout.input_query, types, subjects)
     panel, times = _to_panel(table, layout.keys, variables, dataset.hindsight)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
@@ -73,28 +74,30 @@ def read(cursor: Cursor, layout: Layout, subjects: Sequence[str | None] | None =
 
 def _select(
     cursor: Cursor,
-    layout: Layout,
+    layout: SqlLayout,
     rows: str,
     types: Mapping[str, pa.DataType],
     subjects: Sequence[str | None] | None,
     key: str = "subject_key",
 ) -> pa.Table:
     """The columns `types` of the query `rows`, where its column `key` is one of the subjects."""
-    names = sql.SQL(", ").join(map(sql.Identifier, types))
-    query = sql.SQL("select {} from ({}) input").format(names, sql.SQL(rows))
+    query = f"select {quoted(*types)} from ({rows}) input"
     if subjects is not None:
-        query += sql.SQL(" where {} = any ({}::text[]::{}[]){}").format(
-            sql.SQL(key),
-            list(subjects),
-            sql.SQL(layout.keys["subject"].sql_type),
-            sql.SQL(f" or {key} is null" if None in subjects else ""),
-        )
+        query += f" where {key} = any ({_subject_array(cursor, layout, subjects)})"
+        query += f" or {key} is null" if None in subjects else ""
     return copy_out(cursor, query, types)
 
 
+def _subject_array(cursor: Cursor, layout: SqlLayout, subjects: Sequence[str | None]) -> str:
+    """A literal, since COPY takes no parameters."""
+    return f"{sql.quote(list(subjects), cursor)}::text[]::{layout.keys['subject'].sql_type}[]"
+
+
 def read_sample(cursor: Cursor, plan: Plan, cells: int, seed: int) -> tuple[Snapshot, bool]:
-    """At most about that many cells, with a value of every variable that has one; and whether that
-    is all of them."""
+    """A sample of subjects with about that many cells, and whether it is the whole plan.
+
+    It includes a value of every variable that has one, however rare.
+    """
     layout, subjects = plan.layout, plan.sample(cells, seed)
     rows = read(cursor, layout, subjects)
     lacking = [
@@ -102,26 +105,21 @@ def read_sample(cursor: Cursor, plan: Plan, cells: int, seed: int) -> tuple[Snap
     ]
     if subjects is None or not lacking:
         return rows, subjects is None
-    query = sql.SQL("""
+    observed = (f"case when {c.alias} is not null then {c.position} end" for c in lacking)
+    query = f"""
         select distinct subject from (
             select subject, row_number() over (partition by place order by subject) from (
                 select distinct subject_key::text as subject,
-                    unnest(array_remove(array[{}], null)) as place
-                from ({}) input) owners
-        ) ranked where row_number <= {}
-    """).format(
-        sql.SQL(
-            ", ".join(f"case when {c.alias} is not null then {c.position} end" for c in lacking)
-        ),
-        sql.SQL(layout.query),
-        _RARE_SUBJECTS,
-    )
+                    unnest(array_remove(array[{", ".join(observed)}], null)) as place
+                from ({layout.input_query}) input) owners
+        ) ranked where row_number <= {_RARE_SUBJECTS}
+    """
     rare = [optional(str, subject) for (subject,) in cursor.execute(query)]
     return read(cursor, layout, [*subjects, *rare]) if rare else rows, False
 
 
 def _check_gaps(panel: Panel, times: pa.Array, period: float) -> None:
-    """Every period has a row, unless the views have declined to make so many."""
+    """Raise if periods are absent: the views add a row for each, except in a huge gap."""
     long = np.flatnonzero(np.isfinite(panel.steps) & (panel.steps > 10 * period))
     if len(long):
         raise InputError(
@@ -131,16 +129,15 @@ def _check_gaps(panel: Panel, times: pa.Array, period: float) -> None:
         )
 
 
-def _join_outcomes(cursor: Cursor, layout: Layout, about: Outcome, panel: Panel) -> Panel:
-    query = sql.SQL(
-        "select answer, conflict from unnest({}::text[]::{}[]) with ordinality asked (subject, at) "
-        "left join {} using (subject) order by at"
-    ).format(
-        panel.subjects.tolist(),
-        sql.SQL(layout.keys["subject"].sql_type),
-        sql.SQL(layout.table("outcomes")),
-    )
-    kind = pa.string() if _has_levels(about) else pa.float64()
+def _join_outcomes(cursor: Cursor, layout: SqlLayout, outcome: Outcome, panel: Panel) -> Panel:
+    """The panel with each subject's one outcome on all of its rows."""
+    query = f"""
+        select answer, conflict
+        from unnest({_subject_array(cursor, layout, panel.subjects.tolist())})
+            with ordinality asked (subject, at)
+        left join {layout.table("outcomes")} using (subject) order by at
+    """
+    kind = pa.string() if _has_levels(outcome) else pa.float64()
     table = copy_out(cursor, query, {"answer": kind, "conflict": pa.bool_()})
 
     def where(row: int) -> str:
@@ -148,10 +145,10 @@ def _join_outcomes(cursor: Cursor, layout: Layout, about: Outcome, panel: Panel)
 
     if (conflict := pc.index(table["conflict"], True).as_py()) >= 0:
         raise InputError(
-            f"Column {about.name!r}, {where(conflict)}: the outcome has two values. With until, "
+            f"Column {outcome.name!r}, {where(conflict)}: the outcome has two values. With until, "
             "each subject has one. Correct it, or use a horizon."
         )
-    variable, values = _column(_variable(about), table["answer"], where)
+    variable, values = _column(_variable(outcome), table["answer"], where)
     return panel.with_variable(variable, values[panel.subject_of_row])
 
 

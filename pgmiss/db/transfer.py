@@ -13,7 +13,7 @@ from psycopg import sql
 from pyarrow import csv
 
 from pgmiss.db import binary
-from pgmiss.db.query import Cursor
+from pgmiss.db.query import Cursor, quoted
 
 _ARROW_TYPES = {
     "bool": pa.bool_(),
@@ -32,7 +32,7 @@ _DATE_TYPES = {
 
 
 class Payload(NamedTuple):
-    """Rows as COPY takes them."""
+    """Rows that are encoded for COPY, with where they go."""
 
     table: str
     columns: list[str]
@@ -41,7 +41,7 @@ class Payload(NamedTuple):
 
 
 def encode(table: str, rows: pa.Table, types: Mapping[str, str] | None = None) -> Payload:
-    """In binary, which the server reads several times faster, if the columns' `types` allow."""
+    """As binary if the columns' SQL `types` allow, which loads several times faster; else CSV."""
     if types and (typed := binary.cast(rows, types)) is not None:
         return Payload(table, rows.column_names, "binary", b"".join(binary.stream([typed])))
     for at, column in enumerate(rows.columns):
@@ -64,9 +64,8 @@ def stream_in(
     form: str,
     data: Iterable[bytes | memoryview],
 ) -> int:
-    names = sql.SQL(", ").join(map(sql.Identifier, columns))
-    statement = sql.SQL("copy {} ({}) from stdin (format {})")
-    with cursor.copy(statement.format(sql.SQL(table), names, sql.SQL(form))) as copy:
+    """Run one COPY of `data`, in the format `form`. Gives the number of rows."""
+    with cursor.copy(f"copy {table} ({quoted(*columns)}) from stdin (format {form})") as copy:
         for piece in data:
             copy.write(memoryview(piece))
     return cursor.rowcount
@@ -79,12 +78,12 @@ def copy_in(
     write(cursor, encode(table, rows, types))
 
 
-def copy_csv(cursor: Cursor, query: sql.Composable, output: IO[bytes]) -> None:
-    with cursor.copy(sql.SQL("copy ({}) to stdout (format csv)").format(query)) as copy:
+def copy_csv(cursor: Cursor, query: str, output: IO[bytes]) -> None:
+    with cursor.copy(f"copy ({query}) to stdout (format csv)") as copy:
         output.writelines(copy)
 
 
-def copy_out(cursor: Cursor, query: sql.Composable, types: Mapping[str, pa.DataType]) -> pa.Table:
+def copy_out(cursor: Cursor, query: str, types: Mapping[str, pa.DataType]) -> pa.Table:
     """The rows of `query`, whose columns are `types`, in order."""
     text = io.BytesIO()
     copy_csv(cursor, query, text)
@@ -105,9 +104,9 @@ def copy_out(cursor: Cursor, query: sql.Composable, types: Mapping[str, pa.DataT
     )
 
 
-def column_types(cursor: Cursor, query: sql.Composable) -> dict[str, str]:
+def column_types(cursor: Cursor, query: str) -> dict[str, str]:
     """The name of each column's type; empty for one that is not built in, or is an array."""
-    cursor.execute(sql.SQL("select * from ({}) q limit 0").format(query))
+    cursor.execute(f"select * from ({query}) q limit 0")
     known = cursor.adapters.types
     return {
         column.name: info.name if info and info.oid == column.type_code else ""
@@ -116,24 +115,21 @@ def column_types(cursor: Cursor, query: sql.Composable) -> dict[str, str]:
     }
 
 
-def read_table(cursor: Cursor, query: sql.Composable) -> pa.Table:
+def read_table(cursor: Cursor, query: str) -> pa.Table:
     """The rows of `query`, each column in the Arrow type nearest to its own.
 
     Dates stay text in a column with one that Arrow cannot hold: infinity, BC, or after 9999.
     """
     types = column_types(cursor, query)
     cursor.execute("set local timezone = 'UTC'")
-    columns = sql.SQL(", ").join(
-        sql.SQL("(extract(epoch from {}) * 1e6)::bigint" if kind == "interval" else "{}").format(
-            sql.Identifier(name)
-        )
+    columns = ", ".join(
+        f"(extract(epoch from {quoted(name)}) * 1e6)::bigint"
+        if kind == "interval"
+        else quoted(name)
         for name, kind in types.items()
     )
-    table = copy_out(
-        cursor,
-        sql.SQL("select {} from ({}) q").format(columns, query),
-        {name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in types.items()},
-    )
+    arrow_types = {name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in types.items()}
+    table = copy_out(cursor, f"select {columns} from ({query}) q", arrow_types)
     for position, (name, kind) in enumerate(types.items()):
         if kind == "interval":
             table = table.set_column(position, name, table[name].cast(pa.duration("us")))
@@ -145,8 +141,8 @@ def read_table(cursor: Cursor, query: sql.Composable) -> pa.Table:
     return table
 
 
-def read_frame(cursor: Cursor, query: sql.Composable) -> pd.DataFrame:
-    table = read_table(cursor, query)
+def read_frame(cursor: Cursor, query: str | sql.Composable) -> pd.DataFrame:
+    table = read_table(cursor, query if isinstance(query, str) else query.as_string(cursor))
     frame: pd.DataFrame = table.to_pandas(date_as_object=False)
     for name, column in zip(table.column_names, table.columns, strict=True):
         # pandas would turn these into floats, which round large integers.
@@ -156,7 +152,7 @@ def read_frame(cursor: Cursor, query: sql.Composable) -> pd.DataFrame:
 
 
 def _numbers(text: pa.ChunkedArray) -> Any:
-    """Floats, unless they would change a large whole number."""
+    """A numeric column as floats, or as decimals if a float would round a large whole number."""
     floats = text.cast(pa.float64())
     if (pc.max(pc.abs(floats)).as_py() or 0) < 2**53:
         return floats

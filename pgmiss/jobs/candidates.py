@@ -1,20 +1,19 @@
-"""Newly trained models, and the record that is stored with each, published or not."""
+"""Newly trained models. Each is stored with its scores and verdict, whether published or not."""
 
 import platform
+from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
 
 from pgmiss import __version__
-from pgmiss.db import publish
+from pgmiss.db import models
 from pgmiss.db.query import Cursor
 from pgmiss.db.server import as_json
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.evaluation.comparison import Verdict
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputation.model import Model
-from pgmiss.jobs.filling import Tally
 from pgmiss.prediction.model import OutcomeModel
 
 
@@ -32,38 +31,56 @@ class Candidate:
         return self.model.to_bytes()
 
     def store(
-        self, cursor: Cursor, sample: Snapshot, rows: int, subjects: int, tally: Tally | None
+        self,
+        cursor: Cursor,
+        sample: Snapshot,
+        rows: int,
+        subjects: int,
+        missing: Counter[str] | None,
     ) -> None:
-        """`sample` is what it learned from, of a dataset with so many rows and subjects. `tally` is
-        of all of them."""
-        facts = _facts(self.model)
-        facts |= {"id": self.id, "rows": rows, "subjects": subjects}
-        facts |= {"verdict": self.verdict.reason, "concern": self.verdict.concern}
+        """Store it as trained on `sample`, of a dataset with that many rows and subjects.
+
+        `missing` counts each variable's missing cells in the whole dataset, if all was read.
+        """
+        row = self._row(rows, subjects)
         if lost := self.in_place_of:
-            asked = {"method": lost.method.name, "options": as_json(lost.options)}
-            facts["summary"] |= {"in_place_of": asked}
-        if tally:
-            # Of all rows and not of the sample, since drift is worked out from it.
-            for name, learned in facts["parameters"].items():
-                learned["missing_share"] = tally.missing[name] / max(rows, 1)
-        publish.store_model(cursor, sample, self.state, facts, map(asdict, self.scores))
+            row.summary["in_place_of"] = {
+                "method": lost.method.name,
+                "options": as_json(lost.options),
+            }
+        if missing is not None:
+            # Drift is measured from this share, so it is of all rows and not of the sample.
+            for name, learned in row.parameters.items():
+                learned["missing_share"] = missing[name] / max(rows, 1)
+        models.store(cursor, row, self.state, sample, map(asdict, self.scores))
         if self.copy_of:
-            publish.share_record(cursor, self.id, self.copy_of)
+            models.copy_history(cursor, self.id, self.copy_of)
 
-
-def _facts(model: Model | OutcomeModel) -> dict[str, Any]:
-    facts: dict[str, Any] = {"options": as_json(model.options), "summary": model.summary()}
-    facts |= {"draws": 0, "shift": {}}
-    if isinstance(model, Model):
-        facts |= (
-            {"draws": model.sampler.count, "shift": model.sampler.shift} if model.sampler else {}
+    def _row(self, rows: int, subjects: int) -> models.ModelRow:
+        if isinstance(model := self.model, Model):
+            name, seed, libraries = (
+                model.method.name,
+                model.method.policy.seed,
+                model.method.libraries,
+            )
+            parameters, sampler = model.parameters(), model.sampler
+        else:
+            name, seed, parameters, sampler = model.name, model.seed, {}, None
+            libraries = tuple(library for each in model.members for library in each.libraries)
+        return models.ModelRow(
+            id=self.id,
+            is_predictor=isinstance(model, OutcomeModel),
+            method=name,
+            options=as_json(model.options),
+            seed=seed,
+            parameters=parameters,
+            summary=model.summary(),
+            versions={"pgmiss": __version__, "python": platform.python_version()}
+            | {library: version(library) for library in libraries},
+            draws=sampler.count if sampler else 0,
+            shift=sampler.shift if sampler else {},
+            row_count=rows,
+            subject_count=subjects,
+            verdict=self.verdict.reason,
+            concern=self.verdict.concern,
         )
-        libraries = list(model.method.libraries)
-        facts |= {"method": model.method.name, "seed": model.method.policy.seed}
-        facts |= {"parameters": model.parameters(), "is_predictor": False}
-    else:
-        libraries = [name for each in model.members for name in each.libraries]
-        facts |= {"method": model.name, "seed": model.seed, "parameters": {}, "is_predictor": True}
-    facts["versions"] = {"pgmiss": __version__, "python": platform.python_version()}
-    facts["versions"] |= {library: version(library) for library in libraries}
-    return facts

@@ -1,13 +1,13 @@
-"""What a train job is to fit: as it was asked, else as the last time, else the defaults."""
+"""What a train job fits: what it was asked to, else what was published last, else the defaults."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pgmiss.db import publish
-from pgmiss.db.catalog import AttachedDataset
-from pgmiss.db.query import Cursor
+from pgmiss.db import models
+from pgmiss.db.catalog import AttachedDataset, Outcome
+from pgmiss.db.query import Cursor, build
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import InputError
 from pgmiss.imputation import methods as imputers
@@ -20,10 +20,16 @@ from pgmiss.settings import defaults
 
 @dataclass(frozen=True)
 class TrainConfig:
-    imputer: tuple[str, FillPolicy, dict[str, Any]]
-    predictor: tuple[str, dict[str, Any]]
-    draws: int
-    shift: dict[str, float]
+    """The dataset's rules for filling, and a train job's arguments under their own names."""
+
+    policy: FillPolicy
+    options: dict[str, Any]
+    method: str = defaults.METHOD
+    predictor: str = defaults.PREDICTOR
+    predictor_options: dict[str, Any] = field(default_factory=dict)
+    draws: int = 0
+    shift: dict[str, float] = field(default_factory=dict)
+    force: bool = False
 
     @classmethod
     def read(cls, cursor: Cursor, dataset: AttachedDataset, arguments: Mapping[str, Any]) -> Self:
@@ -33,45 +39,42 @@ class TrainConfig:
                 f"Dataset {dataset.name!r} has no outcome to predict. "
                 f"Run: pgmiss set {dataset.name} --outcome COLUMN"
             )
-        given = publish.train_arguments(cursor, dataset, arguments)
-        step = dataset.period if dataset.kind == "readings" else None
-        settings = FillPolicy(
-            dataset.direction, dataset.estimate, dataset.max_gap, given.get("seed", 0), step
-        )
+        given = models.train_arguments(cursor, dataset, arguments)
+        seed, step = given.get("seed", 0), dataset.period if dataset.kind == "readings" else None
+        policy = FillPolicy(dataset.direction, dataset.estimate, dataset.max_gap, seed, step)
+        # jsonb has no infinite number, so an infinite half-life was stored as text.
         options = json.loads(json.dumps(given.get("options", {})).replace('"Infinity"', "Infinity"))
-        config = cls(
-            (given.get("method", defaults.METHOD), settings, options),
-            (given.get("predictor", defaults.PREDICTOR), given.get("predictor_options", {})),
-            given.get("draws", 0),
-            given.get("shift", {}),
-        )
+        config = build(cls, given | {"policy": policy, "options": options})
         if config.shift and not config.draws:
             raise InputError("A shift applies to draws. Ask for some, as with --draws 20.")
-        imputers.create(*config.imputer)
-        predictors.check(*config.predictor)
+        imputers.create(config.method, policy, options)
+        predictors.check(config.predictor, config.predictor_options)
         return config
 
     def training_set(self, data: Snapshot) -> TrainingSet | None:
-        """None with no outcome."""
-        outcome, target = data.layout.dataset.target, target_of(data.layout.dataset)
-        if outcome is None or target is None:
+        """What the predictor will learn from. None if the dataset has no outcome."""
+        if (outcome := data.layout.dataset.target) is None:
             return None
-        seed, confirmed = self.imputer[1].seed, outcome.confirm
-        return prepare(data.with_outcome, target, *self.predictor, seed, confirmed)
+        return prepare(
+            data.with_outcome,
+            target_of(data.layout.dataset, outcome),
+            self.predictor,
+            self.predictor_options,
+            self.policy.seed,
+            outcome.confirm,
+        )
 
 
-def target_of(dataset: AttachedDataset) -> Target | None:
-    if (about := dataset.target) is None:
-        return None
+def target_of(dataset: AttachedDataset, outcome: Outcome) -> Target:
     return Target(
-        about.name,
-        about.threshold,
-        in_words=about.storage not in ("number", "boolean"),
-        ahead=about.ahead,
-        horizon=about.horizon,
-        tolerance=about.tolerance or 0,
-        until=about.until,
-        dated=about.dated,
+        outcome.name,
+        outcome.threshold,
+        in_words=outcome.storage not in ("number", "boolean"),
+        ahead=outcome.ahead,
+        horizon=outcome.horizon,
+        tolerance=outcome.tolerance or 0,
+        until=outcome.until,
+        dated=outcome.dated,
         step=dataset.period,
         row_length=dataset.period if dataset.period and dataset.kind == "readings" else 0,
     )

@@ -1,12 +1,12 @@
-"""Whether stored models still fit the rows that they are about to fill."""
+"""Whether stored models still suit the rows that they are about to fill."""
 
 from dataclasses import dataclass
 
-from pgmiss.db import publish, snapshot
+from pgmiss.db import models as registry
+from pgmiss.db import snapshot
 from pgmiss.db.plan import Plan
 from pgmiss.db.query import Cursor
 from pgmiss.db.snapshot import Snapshot
-from pgmiss.errors import DatabaseError
 from pgmiss.imputation.model import Model
 from pgmiss.jobs.filling import Models
 
@@ -14,38 +14,38 @@ _CHECKED_CELLS = 500_000
 
 
 @dataclass(frozen=True)
-class Misfit:
-    what: str
-    is_wrong: bool  # the models' results would be; else they are only from other rows
+class Drift:
+    """A change in the data since training that calls for a new model."""
 
-    def refuse_if_wrong(self, name: str) -> None:
-        if self.is_wrong:
-            raise DatabaseError(
-                f"Since the model was trained, {self.what}, so its results would be wrong. Undo "
-                f"that, or run: pgmiss train {name}",
-                "PM005",
-            )
+    change: str  # a clause, such as "most of the rows were replaced"
+    invalidates: bool = True  # the models' results would be wrong, and not merely dated
 
 
-def check_fit(cursor: Cursor, plan: Plan, models: Models) -> tuple[Snapshot | None, Misfit | None]:
-    """The plan's rows, if it has so few that all were read; and what is amiss, if anything."""
+def check(cursor: Cursor, plan: Plan, models: Models) -> tuple[Snapshot | None, Drift | None]:
+    """Compare a sample of the plan's rows with what the models were trained on.
+
+    Gives the rows too if the sample was all of them, so that they need not be read again.
+    """
     sample = plan.sample(_CHECKED_CELLS, models.model.method.policy.seed)
     rows = snapshot.read(cursor, plan.layout, sample or plan.subjects)
-    return None if sample else rows, _misfit(cursor, plan, models, rows)
+    return None if sample else rows, _drift(cursor, plan, models, rows)
 
 
-def _misfit(cursor: Cursor, plan: Plan, models: Models, rows: Snapshot) -> Misfit | None:
-    changes = models.model.fingerprints.compare(rows.panel, plan.most)
+def _drift(cursor: Cursor, plan: Plan, models: Models, rows: Snapshot) -> Drift | None:
+    changes = models.model.fingerprints.compare(rows.panel, plan.covers_most)
     rescaled = changes.rescaled
     if models.predictor and not rescaled:
-        rescaled = models.predictor.fingerprints.compare(rows.with_outcome, plan.most).rescaled
+        rescaled = models.predictor.fingerprints.compare(
+            rows.with_outcome, plan.covers_most
+        ).rescaled
     if rescaled:
-        return Misfit(f"{', '.join(map(repr, rescaled))} changed its unit or codes", True)
-    lost_id = publish.last_held_back(cursor, plan.layout.dataset)
-    if lost_id and (changes.mixed or changes.replaced):
-        # If training has met these rows, pgmiss.problems says what came of it.
-        lost = Model.from_bytes(publish.load_model(cursor, lost_id))
-        changes = lost.fingerprints.compare(rows.panel, plan.most)
+        return Drift(f"{', '.join(map(repr, rescaled))} changed its unit or codes")
+    if (changes.mixed or changes.replaced) and (
+        rejected_id := registry.last_rejected(cursor, plan.layout.dataset)
+    ):
+        # If a retrain has seen these rows and lost, another would too. pgmiss.problems reports it.
+        rejected = Model.from_bytes(registry.load(cursor, rejected_id))
+        changes = rejected.fingerprints.compare(rows.panel, plan.covers_most)
     if changes.mixed:
-        return Misfit(f"some subjects' {changes.mixed[0]!r} changed its unit", True)
-    return Misfit("most of the rows were replaced", False) if changes.replaced else None
+        return Drift(f"some subjects' {changes.mixed[0]!r} changed its unit")
+    return Drift("most of the rows were replaced", invalidates=False) if changes.replaced else None

@@ -1,4 +1,4 @@
-"""One attempt at a job, and the right to publish that comes with it."""
+"""An attempt at a job: its lease, its progress, and whether to retry after a failure."""
 
 import os
 import socket
@@ -20,22 +20,25 @@ from pgmiss.errors import DatabaseError, InputError, PgmissError
 OnStage = Callable[[str], None]
 
 LENGTH = timedelta(seconds=30)
+# The progress that pgmiss.jobs shows when each stage begins.
 _STAGES = {
     "Reading": 0.0,
     "Fitting": 0.1,
     "Scoring on hidden cells": 0.25,
     "Comparing": 0.4,
     "Learning to draw": 0.42,
-    "Learning the outcome": 0.45,
+    "Learning the result": 0.45,
     "Filling": 0.55,
     "Publishing": 0.9,
 }
-# Classes of SQLSTATE that a second attempt would meet again: data, access, syntax, our own.
-_LASTING = ("22", "23", "42", "PM005")
+# SQLSTATEs that a retry would meet again: bad data, a constraint, rights or syntax, a bad model.
+_PERMANENT = ("22", "23", "42", "PM005")
 
 
 @dataclass(frozen=True)
 class Lease:
+    """The right to run a job and publish its results, until it runs out or is cancelled."""
+
     server: Server
     job: Job
     on_stage: OnStage = lambda stage: None
@@ -48,15 +51,15 @@ class Lease:
 
     @contextmanager
     def transaction(self, snapshot: bool = False) -> Iterator[Cursor]:
-        """One that the next attempt can end, should this process freeze in it."""
+        """A transaction that the next attempt can end, should this process freeze in it."""
         with self.server.transaction(snapshot) as cursor:
             queue.hold(cursor, self.job)
             yield cursor
 
-    def finish(self, cursor: Cursor, outcome: JobResult) -> JobResult:
-        """Last in the transaction that publishes, which this undoes if the lease is lost."""
-        self._require(queue.finish(cursor, self.job, outcome.model_id, outcome.message))
-        return outcome
+    def finish(self, cursor: Cursor, result: JobResult) -> JobResult:
+        """End the publishing transaction with this. A lost lease raises, which rolls it back."""
+        self._require(queue.finish(cursor, self.job, result.model_id, result.message))
+        return result
 
     def _require(self, held: bool) -> None:
         if not held:
@@ -77,15 +80,18 @@ def explain(error: BaseException) -> tuple[str, bool]:
         return "The job ran out of memory. Give its process more.", True
     if not isinstance(error, PgmissError):
         return f"A fault in pgmiss stopped the job: {error!r}. Please report it.", True
-    lasting = isinstance(error, DatabaseError) and (error.sqlstate or "").startswith(_LASTING)
-    return str(error), not (lasting or isinstance(error, InputError))
+    permanent = isinstance(error, DatabaseError) and (error.sqlstate or "").startswith(_PERMANENT)
+    return str(error), not (permanent or isinstance(error, InputError))
 
 
 @contextmanager
-def here(
+def acquire(
     server: Server, name: str, task: str, arguments: dict[str, Any], on_stage: OnStage
 ) -> Iterator[Lease]:
-    """A job for this process to run, once the dataset has no other running."""
+    """Make a job for this process to run, waiting while the dataset has another running.
+
+    A thread renews the lease. An exception in the block fails the job, and an interrupt cancels it.
+    """
     while not (job := server.run(queue.claim_new, name, task, arguments, runner_name(), LENGTH)):
         on_stage("Waiting for another job of this dataset")
         time.sleep(0.2)

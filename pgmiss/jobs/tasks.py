@@ -1,12 +1,13 @@
-"""The jobs: each plans in one snapshot, fills its subjects in batches, then publishes at once."""
+"""Train, refresh and rollback: each plans in one snapshot, fills in batches, then publishes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import closing
 from typing import Any
 
 from pgmiss.core import executors
 from pgmiss.core.results import JobResult
 from pgmiss.db import catalog, publish, snapshot
+from pgmiss.db import models as registry
 from pgmiss.db import plan as plans
 from pgmiss.db.catalog import AttachedDataset
 from pgmiss.db.plan import Plan
@@ -14,18 +15,19 @@ from pgmiss.db.query import Cursor
 from pgmiss.db.server import Server
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.errors import DatabaseError
-from pgmiss.jobs import assessment, filling
+from pgmiss.jobs import assessment, drift, filling
 from pgmiss.jobs.assessment import Evaluation
 from pgmiss.jobs.config import TrainConfig, target_of
-from pgmiss.jobs.drift import check_fit
-from pgmiss.jobs.filling import Models, Tally
-from pgmiss.jobs.lease import Lease, OnStage, here
+from pgmiss.jobs.filling import Models
+from pgmiss.jobs.lease import Lease, OnStage, acquire
 from pgmiss.jobs.training import Training, sample_cells
 
 
 def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> JobResult:
-    """`changes` were found before the lease was taken, and a refresh uses them if they still
-    apply."""
+    """Do the leased job, on the Dask `cluster` if one is given.
+
+    `changes` is a refresh's plan from before the lease was taken, which is used if it still holds.
+    """
     with executors.using(cluster):
         with lease.transaction() as cursor:
             plans.catch_up(cursor, lease.job.dataset)
@@ -51,36 +53,35 @@ def run_here(
         if task == "train":
             TrainConfig.read(cursor, dataset, arguments)
         elif task == "rollback":
-            arguments = publish.models_to_restore(cursor, name, arguments.get("model_id"))
+            arguments = registry.to_restore(cursor, name, arguments.get("model_id"))
         elif not plans.is_behind(cursor, name) and not (changes := _changes(cursor, dataset)):
             return JobResult(dataset.model_id)
-    with here(server, name, task, arguments, on_stage) as lease:
+    with acquire(server, name, task, arguments, on_stage) as lease:
         return run(lease, cluster, changes)
 
 
 def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Evaluation:
-    """Not a job: it writes nothing."""
+    """Compare methods on the sample that training would use. It writes nothing, so it is no job."""
     with server.transaction(snapshot=True) as cursor:
         dataset = catalog.attached(cursor, name)
-        settings = TrainConfig.read(cursor, dataset, {"seed": seed}).imputer[1]
-        data, _ = snapshot.read_sample(
-            cursor, plans.make(cursor, dataset, True), sample_cells(dataset), seed
-        )
-    scores = assessment.compare(data.panel, methods, settings)
-    if (target := target_of(dataset)) is None:
+        policy = TrainConfig.read(cursor, dataset, {"seed": seed}).policy
+        plan = plans.make(cursor, dataset, everyone=True)
+        data, _ = snapshot.read_sample(cursor, plan, sample_cells(dataset), seed)
+    scores = assessment.compare(data.panel, methods, policy)
+    if (outcome := dataset.target) is None:
         return Evaluation(scores, None, None)
-    signal = assessment.missingness_signal(data.with_outcome, target, seed)
-    return Evaluation(scores, dataset.target.label if dataset.target else None, signal)
+    signal = assessment.missingness_signal(data.with_outcome, target_of(dataset, outcome), seed)
+    return Evaluation(scores, outcome.label, signal)
 
 
 def _train(lease: Lease, *remarks: str) -> JobResult:
     training = Training(lease, remarks)
     models, plan, rows = training.fit(), training.plan, training.all_rows
-    if training.changes_nothing:
-        # The night's new rows still get their fills, from the model that stays.
+    if training.all_rejected:
+        # The published models stay, so only the subjects that changed need filling.
         with lease.transaction(snapshot=True) as cursor:
-            plan, rows = plans.make(cursor, plan.layout.dataset, False), None
-    return _publish(lease, plan, models, rows, training.store)
+            plan, rows = plans.make(cursor, plan.layout.dataset, everyone=False), None
+    return _publish(lease, plan, models, rows, training)
 
 
 def _refresh(lease: Lease, changes: Plan | None) -> JobResult:
@@ -89,64 +90,67 @@ def _refresh(lease: Lease, changes: Plan | None) -> JobResult:
         if changes is None or changes.layout.dataset != dataset:
             changes = _changes(cursor, dataset)
         if changes:
-            models = _stored(cursor, dataset.model_id, dataset.predictor_id)
-            rows, misfit = check_fit(cursor, changes, models)
+            models = Models.load(cursor, dataset.model_id, dataset.predictor_id)
+            rows, drifted = drift.check(cursor, changes, models)
     if not changes:
         with lease.transaction() as cursor:
             return lease.finish(cursor, JobResult(dataset.model_id))
-    if misfit and dataset.keep_fresh:
-        return _train(lease, f"This refresh retrained, since {misfit.what}.")
-    if misfit:
-        misfit.refuse_if_wrong(dataset.name)
+    if drifted and dataset.keep_fresh:
+        return _train(lease, f"This refresh retrained, since {drifted.change}.")
+    _refuse_if_invalid(dataset, drifted)
     return _publish(lease, changes, models, rows)
 
 
 def _rollback(lease: Lease) -> JobResult:
     with lease.transaction(snapshot=True) as cursor:
         dataset = catalog.attached(cursor, lease.job.dataset)
-        chosen = {"model_id": dataset.model_id, "predictor_id": dataset.predictor_id}
+        ids = {"model_id": dataset.model_id, "predictor_id": dataset.predictor_id}
+        # Checked again, since the settings may have changed while the job was queued.
         for wanted in lease.job.arguments.values():
-            chosen |= publish.models_to_restore(cursor, dataset.name, wanted)
-        models, plan = _stored(cursor, **chosen), plans.make(cursor, dataset, True)
-        rows, misfit = check_fit(cursor, plan, models)
-    if misfit:
-        misfit.refuse_if_wrong(dataset.name)
+            ids |= registry.to_restore(cursor, dataset.name, wanted)
+        models, plan = Models.load(cursor, **ids), plans.make(cursor, dataset, everyone=True)
+        rows, drifted = drift.check(cursor, plan, models)
+    _refuse_if_invalid(dataset, drifted)
     return _publish(lease, plan, models, rows)
 
 
-def _stored(cursor: Cursor, model_id: int | None, predictor_id: int | None) -> Models:
-    assert model_id
-    predictor = publish.load_model(cursor, predictor_id) if predictor_id else b""
-    return Models(model_id, publish.load_model(cursor, model_id), predictor_id, predictor)
+def _refuse_if_invalid(dataset: AttachedDataset, drifted: drift.Drift | None) -> None:
+    if drifted and drifted.invalidates:
+        raise DatabaseError(
+            f"Since the model was trained, {drifted.change}, so its results would be wrong. Undo "
+            f"that, or run: pgmiss train {dataset.name}",
+            "PM005",
+        )
 
 
 def _changes(cursor: Cursor, dataset: AttachedDataset) -> Plan | None:
-    """None if there is nothing to publish."""
-    if dataset.model_id is None and dataset.kind != "readings":
-        raise DatabaseError(
-            f"Dataset {dataset.name!r} has no model for its present settings. "
-            f"Run: pgmiss train {dataset.name}",
-            "PM005",
-        )
-    changes = plans.make(cursor, dataset, False) if dataset.model_id else None
-    return None if changes is None or changes.empty else changes
+    """The plan of a refresh, or None if there is nothing to publish."""
+    if dataset.model_id:
+        changes = plans.make(cursor, dataset, everyone=False)
+        return None if changes.empty else changes
+    if dataset.kind == "readings":  # They are merged even with no model.
+        return None
+    raise DatabaseError(
+        f"Dataset {dataset.name!r} has no model for its present settings. "
+        f"Run: pgmiss train {dataset.name}",
+        "PM005",
+    )
 
 
 def _publish(
     lease: Lease,
     plan: Plan,
     models: Models,
-    rows: Snapshot | None = None,
-    store: Callable[[Cursor, JobResult, Tally | None], JobResult] = lambda cursor, outcome, tally: (
-        outcome
-    ),
+    rows: Snapshot | None,
+    training: Training | None = None,
 ) -> JobResult:
-    """`store` adds new models, in the same transaction. It gets a tally if that is of everyone."""
-    with closing(publish.Spool()) as spool:
-        tally = filling.fill(lease, plan, models, spool, rows)
+    """Fill the plan's subjects. Then one transaction stores any new models and the results."""
+    with closing(publish.ResultBuffer()) as buffer:
+        result, counts = filling.fill(lease, plan, models, buffer, rows)
         with lease.transaction() as cursor:
             publish.lock(cursor, plan.layout.dataset)
-            outcome = store(cursor, tally.outcome(plan, models), tally if plan.everyone else None)
+            if training:
+                result = training.store(cursor, result, counts if plan.everyone else None)
             names = (each.name for each in models.model.variables)
-            publish.publish(cursor, plan, spool, (models.model_id, models.predictor_id), names)
-            return lease.finish(cursor, outcome)
+            publish.publish(cursor, plan, buffer, (models.model_id, models.predictor_id), names)
+            return lease.finish(cursor, result)

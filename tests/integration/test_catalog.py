@@ -9,6 +9,7 @@ import pytest
 
 import pgmiss
 from pgmiss.db import catalog, queue
+from pgmiss.db.models import ModelRow
 from pgmiss.db.query import expect, scalar
 from pgmiss.db.server import Server
 from tests.support.data import KEYS
@@ -47,7 +48,12 @@ def check_values(row):
 
 @pytest.mark.parametrize(
     ("row_type", "table"),
-    [(catalog.DatasetRow, "dataset"), (catalog.ColumnRow, "dataset_column"), (queue.Job, "job")],
+    [
+        (catalog.DatasetRow, "dataset"),
+        (ModelRow, "model"),
+        (catalog.ColumnRow, "dataset_column"),
+        (queue.Job, "job"),
+    ],
 )
 def test_each_field_has_its_stored_columns_type(sql, row_type, table):
     query = """select column_name, data_type, is_nullable = 'YES' from information_schema.columns
@@ -59,6 +65,9 @@ def test_each_field_has_its_stored_columns_type(sql, row_type, table):
     if table == "job":
         # It is read with its dataset's name, and only while it holds a lease.
         stored |= {"dataset": {"str"}, "lease": {"UUID"}}
+    if table == "model":
+        # Only the first release stored a model with no verdict.
+        stored["verdict"] = {"str"}
     declared = {f.name: {kind.__name__ for kind in classes_of(f.type)} for f in fields(row_type)}
     assert declared == {name: stored.get(name) for name in declared}
 

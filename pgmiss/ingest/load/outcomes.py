@@ -60,8 +60,7 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     if not stored:
         tables.create_table(cursor, f"_outcomes_{name}", types)
     for column in types.keys() - stored.keys() if stored else ():
-        added = tables.definitions({column: types[column]})
-        cursor.execute(sql.SQL("alter table {} add {}").format(table, added))
+        tables.add_columns(cursor, table.as_string(), {column: types[column]})
     cursor.execute(
         # Literals, since the driver would take a % in a name for a parameter.
         sql.SQL("update {0} set {2} = null where {3} or {1} = any ({4}::text[])").format(
