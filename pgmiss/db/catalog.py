@@ -116,6 +116,11 @@ class StoredDataset(DatasetRow):
     roles: dict[str, str]  # each catalog column's type, such as subject or continuous
 
 
+def names(cursor: Cursor) -> list[str]:
+    """Of the datasets that this role may see."""
+    return [str(name) for (name,) in cursor.execute("select name from pgmiss.datasets")]
+
+
 def require(cursor: Cursor, name: str) -> None:
     """Raise InputError if there is no such dataset."""
     call(cursor, "pgmiss_private.find", name)

@@ -17,7 +17,7 @@ from psycopg.rows import namedtuple_row, tuple_row
 
 from pgmiss.db import install
 from pgmiss.db.embedded import EmbeddedServer
-from pgmiss.db.query import Cursor, T
+from pgmiss.db.query import Cursor, Row, T, fetch
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 if TYPE_CHECKING:
@@ -151,6 +151,11 @@ class Server:
         """Call `work` with a cursor and the arguments, in a transaction of its own."""
         with self.transaction() as cursor:
             return work(cursor, *arguments, **named)
+
+    def fetch(self, kind: type[Row], query: str, *parameters: object) -> list[Row]:
+        """The rows of one read-only query, each as the dataclass `kind`."""
+        with self.transaction(snapshot=True) as cursor:
+            return fetch(cursor, kind, query, parameters or None)
 
     def rows(self, query: str, *parameters: Any) -> list[Any]:
         with self.transaction(snapshot=True) as cursor:

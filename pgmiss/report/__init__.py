@@ -7,14 +7,14 @@ import jinja2
 from pgmiss import __version__
 from pgmiss.db.query import Cursor
 from pgmiss.report import charts
-from pgmiss.report.facts import Facts
+from pgmiss.report.data import ReportData
 
 
 def render(cursor: Cursor, name: str, subject: object = None) -> str:
-    """`cursor` must be in a snapshot. Without a `subject`, none is named."""
-    facts = Facts(cursor, name, subject)
+    """The page. `cursor` must be in a snapshot. No subject is named but `subject`."""
+    data = ReportData(cursor, name, subject)
     template = files(__name__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     return environment.from_string(template).render(
-        facts=facts, about=facts.about, charts=charts.draw_all(facts), version=__version__
+        data=data, dataset=data.dataset, charts=charts.draw_all(data), version=__version__
     )

@@ -8,13 +8,15 @@ from typing import Any
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from pgmiss.report.facts import MOST_CHARTED, Facts
+from pgmiss.report.data import ReportData
 
 OBSERVED, FILLED, MUTED = "#1f5f8b", "#e07b1a", "#a9b2bb"
-_WIDTH, _MOST_LISTED = 10, 40
+_COLOURS = {"observed": OBSERVED, "filled": FILLED}
+_WIDTH, _MOST_LISTED, _MOST_CHARTED = 10, 40, 12
 _STYLE: Any = {
     # Users' names are text, never formulas; and the browser draws them, in any script.
     "text.parse_math": False,
@@ -29,24 +31,25 @@ _STYLE: Any = {
 }
 
 
-def draw_all(facts: Facts) -> dict[str, str | None]:
+def draw_all(data: ReportData) -> dict[str, str | None]:
     """Each chart by name, as a data URL."""
     charts = (gaps, methods, predictors, distributions, timeline, agreement, calibration)
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        return {each.__name__: _as_url(each(facts)) for each in charts}
+        return {each.__name__: _as_url(each(data)) for each in charts}
 
 
-def gaps(facts: Facts) -> Figure | None:
-    questions, cells = facts.questions[:_MOST_LISTED], facts.cells
+def gaps(data: ReportData) -> Figure | None:
+    """Each variable's missing share, overall and by time since a subject's first row."""
+    variables, cells = data.variables[:_MOST_LISTED], data.cells
     if cells.empty:
         return None
     figure, (left, right) = _figure(
-        2, 2, 1.1 + 0.22 * len(questions), sharey=True, width_ratios=[1, 2]
+        2, 2, 1.1 + 0.22 * len(variables), sharey=True, width_ratios=[1, 2]
     )
-    shares, places = questions["missing_share"].fillna(0), np.arange(len(questions))
+    shares, places = variables["missing_share"].fillna(0), np.arange(len(variables))
     left.bar_label(left.barh(places, shares, color=FILLED), [f"{x:.0%}" for x in shares], padding=3)
-    left.set_yticks(places, map(_short, questions["variable"]))
+    left.set_yticks(places, map(_short, variables["variable"]))
     left.set(title="Missing", xticks=[], xlim=(0, 1.2 * shares.max() or 1))
     left.spines.bottom.set_visible(False)
     end = cells["elapsed"].quantile(0.99, interpolation="higher") or 1
@@ -54,105 +57,94 @@ def gaps(facts: Facts) -> Figure | None:
     count = min(cells["elapsed"].nunique(), 30)
     bins = (cells["elapsed"] / end * count).astype(int).clip(upper=count - 1)
     grid = cells["missing"].groupby([cells["variable"], bins]).mean().unstack()
-    grid = grid.reindex(index=questions["variable"], columns=range(count))
-    extent = (0, end, len(questions) - 0.5, -0.5)
+    grid = grid.reindex(index=variables["variable"], columns=range(count))
+    extent = (0, end, len(variables) - 0.5, -0.5)
     image = right.imshow(
         grid, "Oranges", aspect="auto", extent=extent, vmin=0, interpolation="none"
     )
-    right.set(title="Missing, over a subject's time", xlabel=_since(facts))
+    right.set(title="Missing, over a subject's time", xlabel=_since(data))
     figure.colorbar(image, format=PercentFormatter(1, 0))
     return figure
 
 
-def methods(facts: Facts) -> Figure | None:
-    overall = facts.scores[facts.scores["variable"].isna()]
+def methods(data: ReportData) -> Figure | None:
+    """The published method's errors on hidden cells, beside the baselines'."""
+    overall = data.scores[data.scores["variable"].isna()]
     return _bars(
         overall, ["metric"], {"mae": "Mean absolute error", "rmse": "Root mean squared error"}
     )
 
 
-def predictors(facts: Facts) -> Figure | None:
-    scores = facts.scores.query("validation != 'hidden cells' and metric in ('auroc', 'mae')")
+def predictors(data: ReportData) -> Figure | None:
+    """The published predictor's scores, beside the others'."""
+    scores = data.scores.query("validation != 'hidden cells' and metric in ('auroc', 'mae')")
     scores = scores.assign(metric=scores["metric"].str.upper())
     return _bars(scores, ["metric", "validation"], {})
 
 
-def distributions(facts: Facts) -> Figure | None:
-    cells = facts.cells
-    names = cells["variable"][cells["filled"]].value_counts().index[:MOST_CHARTED]
+def distributions(data: ReportData) -> Figure | None:
+    """Observed against filled values, for the variables with the most fills."""
+    cells = data.cells
+    names = cells["variable"][cells["filled"]].value_counts().index[:_MOST_CHARTED]
     if not len(names):
         return None
     figure, panels = _figure(len(names), 4, 1.9)
     for name, axes in zip(names, panels, strict=True):
         own = cells[(cells["variable"] == name) & (cells["observed"] | cells["filled"])]
-        sides = (
-            ("observed", OBSERVED, own[own["observed"]]),
-            ("filled", FILLED, own[own["filled"]]),
-        )
-        if own["value_text"].notna().any():
-            levels = own["value_text"].value_counts().index[:6].sort_values()
-            for shift, (label, colour, side) in zip((-0.2, 0.2), sides, strict=True):
-                shares = _level_shares(side).reindex(levels, fill_value=0)
-                axes.bar(np.arange(len(levels)) + shift, shares, 0.4, color=colour, label=label)
-            axes.set_xticks(range(len(levels)), [_short(x, 32 // len(levels)) for x in levels])
-        else:
-            edges = _edges(own["value"], sides[0][2]["value"])
-            for label, colour, side in sides:
-                counts = np.histogram(side["value"].clip(edges[0], edges[-1]), edges)[0]
-                axes.stairs(
-                    counts / max(len(side), 1),
-                    edges,
-                    fill=True,
-                    alpha=0.55,
-                    color=colour,
-                    label=label,
-                )
+        sides = {label: own[own[label]] for label in _COLOURS}
+        (_level_bars if own["value_text"].notna().any() else _histograms)(axes, own, sides)
         axes.set(title=_short(name), yticks=[])
         axes.spines.left.set_visible(False)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
     return figure
 
 
+def _level_bars(axes: Axes, cells: pd.DataFrame, sides: dict[str, pd.DataFrame]) -> None:
+    levels = cells["value_text"].value_counts().index[:6].sort_values()
+    for shift, (label, side) in zip((-0.2, 0.2), sides.items(), strict=True):
+        shares = _level_shares(side).reindex(levels, fill_value=0)
+        axes.bar(np.arange(len(levels)) + shift, shares, 0.4, color=_COLOURS[label], label=label)
+    axes.set_xticks(range(len(levels)), [_short(x, 32 // len(levels)) for x in levels])
+
+
+def _histograms(axes: Axes, cells: pd.DataFrame, sides: dict[str, pd.DataFrame]) -> None:
+    edges = _edges(cells["value"], sides["observed"]["value"])
+    for label, side in sides.items():
+        shares = np.histogram(side["value"].clip(edges[0], edges[-1]), edges)[0] / max(len(side), 1)
+        axes.stairs(shares, edges, fill=True, alpha=0.55, color=_COLOURS[label], label=label)
+
+
 def _level_shares(cells: pd.DataFrame) -> "pd.Series[float]":
-    """A cell with no level has its chance of 1, and counts that much."""
-    chances = cells["value"][cells["value_text"].isna()].astype(float)
-    parts = pd.Series({"0": (1 - chances).sum(), "1": chances.sum()})
+    """A 0/1 cell that is filled with a probability counts that much toward 1, the rest toward 0."""
+    of_one = cells["value"][cells["value_text"].isna()].astype(float)
+    parts = pd.Series({"0": (1 - of_one).sum(), "1": of_one.sum()})
     return cells["value_text"].value_counts().add(parts, fill_value=0) / max(len(cells), 1)
 
 
-def timeline(facts: Facts) -> Figure | None:
-    if facts.timeline.empty:
+def timeline(data: ReportData) -> Figure | None:
+    """One subject's values, and fills with their intervals."""
+    if data.timeline.empty:
         return None
-    groups = facts.timeline.sort_values("elapsed").groupby("variable")
+    groups = data.timeline.sort_values("elapsed").groupby("variable")
     figure, panels = _figure(len(groups), 1, 1.6, sharex=True)
     for (name, cells), axes in zip(groups, panels, strict=True):
         seen, filled = cells[cells["observed"]], cells[cells["filled"]]
         axes.plot(cells["elapsed"], cells["value"], color=MUTED, linewidth=0.7)
-        axes.vlines(
-            filled["elapsed"],
-            filled["lower"],
-            filled["upper"],
-            FILLED,
-            linewidth=4,
-            alpha=0.3,
-            label="90% interval",
-        )
-        axes.plot(
-            seen["elapsed"], seen["value"], "o", color=OBSERVED, markersize=4, label="observed"
-        )
-        axes.plot(
-            filled["elapsed"], filled["value"], "D", color=FILLED, markersize=4, label="filled"
-        )
+        intervals = (filled[column] for column in ("elapsed", "lower", "upper"))
+        axes.vlines(*intervals, FILLED, linewidth=4, alpha=0.3, label="90% interval")
+        axes.plot(seen["elapsed"], seen["value"], "o", color=OBSERVED, ms=4, label="observed")
+        axes.plot(filled["elapsed"], filled["value"], "D", color=FILLED, ms=4, label="filled")
         axes.set(title=_short(name))
-    panels[-1].set(xlabel=_since(facts))
+    panels[-1].set(xlabel=_since(data))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=3)
     return figure
 
 
-def agreement(facts: Facts) -> Figure | None:
-    if facts.agreement.empty:
+def agreement(data: ReportData) -> Figure | None:
+    """Bias and limits of agreement (Bland-Altman) for each pair of devices."""
+    if data.agreement.empty:
         return None
-    groups = facts.agreement.groupby("variable")
+    groups = data.agreement.groupby("variable")
     figure, panels = _figure(len(groups), 2, 0.9 + 0.25 * groups.size().max())
     for (name, pairs), axes in zip(groups, panels, strict=True):
         places = np.arange(len(pairs))
@@ -167,21 +159,24 @@ def agreement(facts: Facts) -> Figure | None:
     return figure
 
 
-def calibration(facts: Facts) -> Figure | None:
-    learned = facts.models[False].parameters if False in facts.models else {}
+def calibration(data: ReportData) -> Figure | None:
+    """The coverage of intervals, and reliability curves of probabilities."""
+    learned = data.parameters
     covered = {name: each["coverage"] for name, each in learned.items() if "coverage" in each}
     curves = {
         "Filled categories": {k: v["calibration"] for k, v in learned.items() if "calibration" in v}
     }
-    if True in facts.models and (curve := facts.models[True].summary["calibration"])[0]:
-        curves["The outcome, on unseen subjects"] = {str(facts.about.outcome): curve}
+    if data.predictor_summary and (curve := data.predictor_summary["calibration"])[0]:
+        curves["The outcome, on unseen subjects"] = {str(data.dataset.outcome): curve}
     curves = {title: each for title, each in curves.items() if each}
     if not covered and not curves:
         return None
     figure, panels = _figure(bool(covered) + len(curves), 3, 3.1)
     if covered:
         worst = (
-            pd.Series(covered).sort_values(key=lambda x: -abs(x - 0.9))[:MOST_CHARTED].sort_values()
+            pd.Series(covered)
+            .sort_values(key=lambda x: -abs(x - 0.9))[:_MOST_CHARTED]
+            .sort_values()
         )
         panels[0].axvline(0.9, color=MUTED)
         panels[0].plot(worst, range(len(worst)), "o", color=FILLED)
@@ -195,7 +190,7 @@ def calibration(facts: Facts) -> Figure | None:
             for curve in list(lines.values())[:6]
         ]
         axes.legend(drawn, map(_short, list(lines)[:6]))
-        axes.set(title=title, xlabel="what the model said", ylabel="how often it was so")
+        axes.set(title=title, xlabel="predicted probability", ylabel="observed frequency")
     return figure
 
 
@@ -229,7 +224,7 @@ def _figure(count: int, across: int, height: float, **options: Any) -> tuple[Fig
 
 
 def _edges(values: "pd.Series[float]", observed: "pd.Series[float]") -> np.ndarray:
-    """One bin for each step of a short scale."""
+    """The edges of a histogram's bins. A short scale of whole numbers gets a bin for each."""
     low, high = values.quantile([0.005, 0.995])
     if high - low <= 20 and (observed % 1 == 0).all() and abs(high) < 1e12:
         return np.arange(np.floor(low) - 0.5, np.ceil(high) + 1)
@@ -237,8 +232,8 @@ def _edges(values: "pd.Series[float]", observed: "pd.Series[float]") -> np.ndarr
     return np.linspace(low - margin, high + margin, 25)
 
 
-def _since(facts: Facts) -> str:
-    return f"{_short(facts.about.time_unit)} since the first row"
+def _since(data: ReportData) -> str:
+    return f"{_short(data.dataset.time_unit)} since the first row"
 
 
 def _short(name: object, length: int = 26) -> str:
@@ -247,7 +242,7 @@ def _short(name: object, length: int = 26) -> str:
 
 
 def _as_url(figure: Figure | None) -> str | None:
-    """As an image, in which a browser runs nothing."""
+    """An SVG data URL. Shown as an image, it can run no script, whatever names it holds."""
     if figure is None:
         return None
     figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})

@@ -20,11 +20,11 @@ from pgmiss.jobs.lease import Lease, explain
 class Failure:
     error: str  # for pgmiss.jobs; it may name a subject
     retry: bool
-    for_log: str  # never does
+    for_log: str  # for the worker's log, so it never names a subject
 
 
 class Child:
-    """Started before its job is known, so that its imports are done by then."""
+    """The process. It is started before its job is known, so that its imports are done by then."""
 
     def __init__(self, url: str, cluster: str | None) -> None:
         context = multiprocessing.get_context("spawn")
@@ -38,10 +38,11 @@ class Child:
             self._pipe.send(job)
 
     def ended(self, seconds: float) -> bool:
+        """Wait up to that long for the job to end."""
         return self._pipe.poll(seconds)
 
     def failure(self) -> Failure | None:
-        """Once it has ended: None if the job succeeded."""
+        """Why the job failed, or None if it succeeded. Call it once `ended` is true."""
         try:
             failure: Failure | None = self._pipe.recv()
         except (EOFError, OSError):
@@ -50,9 +51,8 @@ class Child:
             how = (
                 f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
             )
-            advice = (
-                "It may be out of memory: give the worker more." if code == -9 else "Report it."
-            )
+            killed = code == -9  # SIGKILL, which is how Linux ends a process when memory runs out.
+            advice = "It may be out of memory: give the worker more." if killed else "Report it."
             return Failure(f"The job's process {how}. {advice}", True, f"its process {how}")
         return failure
 

@@ -11,17 +11,22 @@ from types import FrameType
 from uuid import uuid4
 
 from pgmiss.db import queue
+from pgmiss.db.query import expect, scalar
 from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError
 from pgmiss.jobs import lease
 from pgmiss.worker.child import Child
-from pgmiss.worker.clock import Clock
 from pgmiss.worker.monitor import Monitor
+from pgmiss.worker.scheduler import Scheduler
 
 log = logging.getLogger("pgmiss.worker")
 
 _POLL_SECONDS = 0.25
 _RECONNECT_SECONDS = 1
+_UNFINISHED = "select exists (select from pgmiss.jobs where finished_at is null)"
+_FAILED_SINCE = """
+select array(select id from pgmiss.jobs where status = 'failed' and finished_at > %s order by 1)
+"""
 
 
 @dataclass(frozen=True)
@@ -38,54 +43,56 @@ class WorkerOptions:
 
 
 class Worker:
+    """Any number of workers can serve one database."""
+
     def __init__(self, url: str, options: WorkerOptions) -> None:
         self._url, self._options = url, options
         self._server = Server(
             url, keep_connections=True, recheck_schema=True, idle_seconds=max(options.lease, 2)
         )
-        # Containers share host names and process numbers.
+        # The random part tells apart containers that share a host name and a process id.
         self._name = f"{lease.runner_name()}:{uuid4().hex[:6]}"
-        self._length = timedelta(seconds=options.lease)
+        self._lease_length = timedelta(seconds=options.lease)
         self._monitor = Monitor(self._server, options.lease)
-        self._clock = Clock(self._server, options.check_every)
+        self._scheduler = Scheduler(self._server, options.check_every)
         self._stop_at: float | None = None
-        self._announced, self._problem = float("-inf"), ""
+        self._announced_at, self._last_error = float("-inf"), ""
 
     def run(self) -> list[int]:
-        """Until SIGTERM or SIGINT; with `drain`, until no job is left. In the main thread only.
+        """Work until SIGTERM or SIGINT or, with `drain`, until no job is left.
 
-        Gives the jobs that failed during a drain, whichever worker had them.
+        It handles signals, so it must run in the main thread. Gives the ids of the jobs that failed
+        during a drain, whichever worker had them.
         """
         options = self._options
         with ExitStack() as cleanup:
             for number in (signal.SIGTERM, signal.SIGINT):
                 cleanup.callback(signal.signal, number, signal.signal(number, self._on_signal))
-            # Unguarded, so that a wrong URL or a missing schema is an error at the start.
+            # Not retried, so that a wrong URL or a missing schema is an error at the start.
             self._announce()
-            cleanup.callback(self._leave)
+            cleanup.callback(self._shut_down)
             if options.metrics_port is not None:
                 cleanup.enter_context(
                     self._monitor.serving(options.metrics_host, options.metrics_port)
                 )
             log.info("Worker %s started.", self._name)
-            [(began,)] = self._server.rows("select now()")
+            began = self._server.run(scalar, "select now()")
             if options.drain:
-                self._clock.catch_up()
+                self._scheduler.queue_due()
             else:
-                self._clock.start()
+                self._scheduler.start()
             while self._stop_at is None and self._serve_one():
                 pass
-            failures = "select id from pgmiss.jobs where status = 'failed' and finished_at > %s"
-            failed = self._server.rows(failures, began) if options.drain else []
+            failed = self._server.run(scalar, _FAILED_SINCE, [began]) if options.drain else []
         log.info("Worker %s stopped.", self._name)
-        return sorted(job.id for job in failed)
+        return expect(list[int], failed)
 
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
-        """A second signal does not wait for the running job."""
+        """The first signal gives the running job its grace period; a second stops it at once."""
         self._stop_at = time.monotonic() + (self._options.grace if self._stop_at is None else 0)
 
     def _serve_one(self) -> bool:
-        """Wait for a job and run it. False if there will be none."""
+        """Wait for a job and run it. False if the worker should stop instead."""
         child = Child(self._url, self._options.cluster)
         try:
             job = self._next_job()
@@ -96,7 +103,7 @@ class Worker:
                 child = Child(self._url, self._options.cluster)
             log.info("Job %d: %s %s, attempt %d.", job.id, job.task, job.dataset, job.attempts)
             began = time.monotonic()
-            outcome = self._attend(job, child)
+            outcome = self._supervise(job, child)
             seconds = time.monotonic() - began
             self._monitor.attempts.labels(job.task, outcome).observe(seconds)
             log.info("Job %d: %s after %.1f s.", job.id, outcome, seconds)
@@ -108,70 +115,76 @@ class Worker:
         while self._stop_at is None:
             try:
                 self._announce()
-                if job := self._server.run(queue.claim, self._name, self._length):
+                if job := self._server.run(queue.claim, self._name, self._lease_length):
                     return job
-                unfinished = "select from pgmiss.jobs where finished_at is null limit 1"
-                if self._options.drain and not self._server.rows(unfinished):
+                if self._options.drain and not self._server.run(scalar, _UNFINISHED):
                     return None
                 time.sleep(_POLL_SECONDS)
             except DatabaseError as error:
-                self._lose_contact(error)
+                self._wait_for_server(error)
         return None
 
-    def _attend(self, job: queue.Job, child: Child) -> str:
+    def _supervise(self, job: queue.Job, child: Child) -> str:
+        """Renew the lease while the child runs the job. Gives how the attempt ended."""
         child.begin(job)
         renewed = time.monotonic()
         while not child.ended(_POLL_SECONDS):
             if self._stop_at is not None and time.monotonic() >= self._stop_at:
                 child.close()
-                self._persist(queue.hand_back, job)
+                self._keep_trying(queue.hand_back, job)
                 return "handed back"
             if time.monotonic() - renewed < min(self._options.lease / 4, 2):
                 continue
             try:
                 self._announce()
-                # A job that has just published has no lease either.
-                if not self._server.run(queue.renew, job, self._length) and not child.ended(1):
+                held = self._server.run(queue.renew, job, self._lease_length)
+                # A job that has just published has no lease either, so give it a moment to end.
+                if not held and not child.ended(1):
                     return "cancelled or taken over"
                 renewed = time.monotonic()
             except DatabaseError as error:
-                self._lose_contact(error)
+                self._wait_for_server(error)
         if (failure := child.failure()) is None:
             return "succeeded"
-        status = self._persist(queue.fail, job, failure.error, failure.retry)
+        status = self._keep_trying(queue.fail, job, failure.error, failure.retry)
         if status is None:
             return "cancelled or taken over"
         log.warning("Job %d: see its error in pgmiss.jobs. In short: %s", job.id, failure.for_log)
         return "failed" if status == "failed" else "to be retried"
 
-    def _persist(self, function: Callable[..., object], *arguments: object) -> object:
-        """Until the server answers or we must stop. Left unsaid, the lease runs out instead."""
+    def _keep_trying(self, function: Callable[..., object], *arguments: object) -> object:
+        """Run `function` until the server answers. If the worker must stop first, give None.
+
+        The job's lease then runs out, which also returns it to the queue.
+        """
         while True:
             try:
                 return self._server.run(function, *arguments)
             except DatabaseError as error:
                 if self._stop_at is not None:
                     return None
-                self._lose_contact(error)
+                self._wait_for_server(error)
 
     def _announce(self) -> None:
-        if self._problem or time.monotonic() - self._announced > self._options.lease / 4:
-            self._server.run(queue.announce, self._name, self._length)
-            self._announced = time.monotonic()
+        """Stay listed in pgmiss.workers, and report good health."""
+        if self._last_error or time.monotonic() - self._announced_at > self._options.lease / 4:
+            self._server.run(queue.announce, self._name, self._lease_length)
+            self._announced_at = time.monotonic()
             self._monitor.set_health(True)
-        if self._problem:
+        if self._last_error:
             log.info("Connected again.")
-            self._problem = ""
+            self._last_error = ""
 
-    def _lose_contact(self, error: DatabaseError) -> None:
-        if str(error) != self._problem:
+    def _wait_for_server(self, error: DatabaseError) -> None:
+        if str(error) != self._last_error:
             log.warning("Waiting for the database. %s", error)
-        self._problem = str(error)
+        self._last_error = str(error)
         self._monitor.set_health(False)
         time.sleep(_RECONNECT_SECONDS)
 
-    def _leave(self) -> None:
-        self._clock.stop()
+    def _shut_down(self) -> None:
+        self._scheduler.stop()
         with suppress(DatabaseError):
+            # An entry that has expired is no longer listed.
             self._server.run(queue.announce, self._name, timedelta(seconds=-1))
         self._server.close()

@@ -12,6 +12,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from pgmiss.db.query import expect, records
 from pgmiss.db.server import Server
 from pgmiss.errors import InputError, PgmissError
 
@@ -22,22 +23,22 @@ _GAUGES = {
     "trained_timestamp_seconds": "When the published model was trained.",
 }
 _QUERY = """
-    select name, extract(epoch from refreshed_at) as refreshed_timestamp_seconds,
-        extract(epoch from trained_at) as trained_timestamp_seconds,
-        (select count(*) from pgmiss.jobs where dataset = name and status = 'queued')
+    select name, date_part('epoch', refreshed_at) as refreshed_timestamp_seconds,
+        date_part('epoch', trained_at) as trained_timestamp_seconds,
+        (select count(*)::float8 from pgmiss.jobs where dataset = name and status = 'queued')
             as jobs_queued,
-        coalesce((select status = 'failed' from pgmiss.jobs
+        coalesce((select (status = 'failed')::integer from pgmiss.jobs
             where dataset = name and finished_at is not null
-            order by finished_at desc limit 1), false) as last_job_failed
+            order by finished_at desc limit 1), 0)::float8 as last_job_failed
     from pgmiss.datasets
 """
 
 
 class Monitor(Collector):
-    """Healthy while the worker's loop has reached the database within `patience` seconds."""
+    """Healthy while the worker's loop has reached the database within `timeout` seconds."""
 
-    def __init__(self, server: Server, patience: float) -> None:
-        self._server, self._patience, self._good_until = server, patience, 0.0
+    def __init__(self, server: Server, timeout: float) -> None:
+        self._server, self._timeout, self._healthy_until = server, timeout, 0.0
         self._registry = prometheus.CollectorRegistry()
         self._registry.register(self)
         self.attempts = prometheus.Histogram(
@@ -49,21 +50,21 @@ class Monitor(Collector):
         )
 
     def set_health(self, connected: bool) -> None:
-        self._good_until = time.monotonic() + self._patience if connected else 0
+        self._healthy_until = time.monotonic() + self._timeout if connected else 0
 
     @property
     def healthy(self) -> bool:
-        return time.monotonic() < self._good_until
+        return time.monotonic() < self._healthy_until
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         yield GaugeMetricFamily("pgmiss_worker_healthy", "1 if it is connected.", self.healthy)
         with suppress(PgmissError):
-            rows = self._server.rows(_QUERY) if self.healthy else []
+            rows = self._server.run(records, _QUERY) if self.healthy else []
             for name, meaning in _GAUGES.items():
                 gauge = GaugeMetricFamily(f"pgmiss_{name}", meaning, labels=["dataset"])
                 for row in rows:
-                    if (value := getattr(row, name)) is not None:
-                        gauge.add_metric([row.name], float(value))
+                    if row[name] is not None:
+                        gauge.add_metric([str(row["name"])], expect(float, row[name]))
                 yield gauge
 
     def page(self, path: str) -> tuple[HTTPStatus, bytes]:
