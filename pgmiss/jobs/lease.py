@@ -27,7 +27,7 @@ _STAGES = {
     "Scoring on hidden cells": 0.25,
     "Comparing": 0.4,
     "Learning to draw": 0.42,
-    "Learning the result": 0.45,
+    "Learning the outcome": 0.45,
     "Filling": 0.55,
     "Publishing": 0.9,
 }
