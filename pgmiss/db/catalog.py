@@ -132,7 +132,7 @@ def attached(cursor: Cursor, name: str) -> AttachedDataset:
         select d.*, pgmiss_private.check_attached(d), pgmiss_private.definition(d.id)::text,
             (select pgmiss_private.duration(d.id, 'step', step) where step is not null) as period,
             pgmiss_private.definition_for(d.id, true)::text as predictor_definition,
-            pgmiss_private.hindsight(d),
+            pgmiss_private.withheld_variable(d) as hindsight,
             case when outcome is not null then outcome || to_jsonb(pgmiss_private.outcome_of(d))
                 || jsonb_build_object('ahead', outcome ? 'horizon') end as target
         from pgmiss_private.find(%s) d
@@ -149,8 +149,8 @@ def attached_columns(cursor: Cursor, dataset: AttachedDataset) -> list[AttachedC
         select live.*, c.*,
             -- A condition that names the column needs a level to test.
             c.zero_or_one and c.position not in (
-                select token.place from pgmiss_private.measured(%(id)s) asked,
-                    pgmiss_private.tokens(%(id)s, asked.skip_if) token
+                select token.place from pgmiss_private.variables_of(%(id)s) asked,
+                    pgmiss_private.condition_tokens(%(id)s, asked.skip_if) token
                 where asked.skip_if is not null and token.place is not null) as takes_chances
         from pgmiss_private.columns(%(id)s) live
         join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)

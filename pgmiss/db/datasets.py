@@ -129,7 +129,7 @@ def find_answer_columns(
 
 def numeric_code(cursor: Cursor, setting: str) -> int | None:
     """The number that a numeric column holds in place of a word among the codes of `setting`."""
-    return optional(int, call(cursor, "pgmiss_private.stand_in", setting))
+    return optional(int, call(cursor, "pgmiss_private.code_sentinel", setting))
 
 
 def describe_columns(cursor: Cursor, name: str) -> tuple[ColumnFacts, ...]:

@@ -30,7 +30,7 @@ def create_table(cursor: Cursor, name: str, types: Mapping[str, str]) -> str:
     if scalar(cursor, "select to_regclass(%s)", [table]):
         raise InputError(f"The table {table} exists. Attach it, drop it, or choose another name.")
     cursor.execute(f"create table {table} ({', '.join(_definitions(types))})")
-    call(cursor, "pgmiss_private.adopt", table)
+    call(cursor, "pgmiss_private.give_to_installer", table)
     return table
 
 
@@ -134,7 +134,7 @@ class Staging:
 
         Gives how many rows lost a value, and how many of those were in the table already.
         """
-        query = "select * from pgmiss_private.overrule_staged(%s, %s, %s)"
+        query = "select * from pgmiss_private.resolve_staged_conflicts(%s, %s, %s)"
         [(overruled, corrected)] = self._cursor.execute(query, [self._table, self._names, keep])
         return expect(int, overruled), expect(int, corrected)
 

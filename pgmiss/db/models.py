@@ -116,4 +116,6 @@ def train_arguments(
     cursor: Cursor, dataset: AttachedDataset, given: Mapping[str, object]
 ) -> dict[str, Any]:
     """`given`, with the last published method, predictor and draws where it names none."""
-    return expect(dict[str, Any], call(cursor, "pgmiss_private.recipe", dataset.id, Jsonb(given)))
+    return expect(
+        dict[str, Any], call(cursor, "pgmiss_private.train_config", dataset.id, Jsonb(given))
+    )

@@ -83,7 +83,7 @@ class Plan:
 
 def is_behind(cursor: Cursor, name: str) -> bool:
     """Whether readings wait to be merged, or the source has lost its triggers or its key."""
-    query = "select pgmiss_private.is_behind(pgmiss_private.attached(%s))"
+    query = "select pgmiss_private.needs_catch_up(pgmiss_private.find_attached(%s))"
     return bool(scalar(cursor, query, [name]))
 
 

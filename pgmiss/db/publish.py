@@ -44,7 +44,7 @@ def stated_level(
     cursor: Cursor, dataset: AttachedDataset, predictor_id: int | None, summary: object
 ) -> str | None:
     """Of an outcome's two levels, the one whose probability the views show."""
-    level = call(cursor, "pgmiss_private.level_of", dataset.id, predictor_id, Jsonb(summary))
+    level = call(cursor, "pgmiss_private.predictor_level", dataset.id, predictor_id, Jsonb(summary))
     return optional(str, level)
 
 
@@ -80,5 +80,5 @@ def publish(
         for table in tables - {layout.table("subjects")}:
             cursor.execute(f'analyze (skip_locked) {table} (subject, "time")')
     if layout.table("predictions") in tables:
-        call(cursor, "pgmiss_private.state_level", layout.dataset.name)
+        call(cursor, "pgmiss_private.record_stated_level", layout.dataset.name)
         call(cursor, "pgmiss_private.issue_forecasts", layout.dataset.name, subjects)

@@ -49,17 +49,17 @@ def claim_new(
 
 def hold(cursor: Cursor, job: Job) -> None:
     """Mark the transaction as this attempt's, so that the next attempt can end it."""
-    call(cursor, "pgmiss_private.hold", job.lease)
+    call(cursor, "pgmiss_private.mark_attempt", job.lease)
 
 
 def renew(cursor: Cursor, job: Job, length: timedelta) -> bool:
     """Extend the lease. False if it is lost: the job was cancelled, or went to another worker."""
-    return bool(call(cursor, "pgmiss_private.renew", job.lease, length))
+    return bool(call(cursor, "pgmiss_private.renew_lease", job.lease, length))
 
 
 def set_progress(cursor: Cursor, job: Job, stage: str, share: float) -> bool:
     """False if the lease is lost."""
-    return bool(call(cursor, "pgmiss_private.renew", job.lease, None, stage, str(share)))
+    return bool(call(cursor, "pgmiss_private.renew_lease", job.lease, None, stage, str(share)))
 
 
 def finish(cursor: Cursor, job: Job, model_id: int | None, message: str) -> bool:
@@ -74,17 +74,17 @@ def fail(cursor: Cursor, job: Job, error: str, retry: bool) -> str | None:
 
 def hand_back(cursor: Cursor, job: Job) -> None:
     """Return the job to the queue, without counting the attempt."""
-    call(cursor, "pgmiss_private.hand_back", job.lease)
+    call(cursor, "pgmiss_private.requeue_job", job.lease)
 
 
 def announce(cursor: Cursor, worker: str, length: timedelta) -> None:
     """List the worker in pgmiss.workers for that long."""
-    call(cursor, "pgmiss_private.announce", worker, length)
+    call(cursor, "pgmiss_private.worker_heartbeat", worker, length)
 
 
 def fire(cursor: Cursor, dataset: str, task: str) -> int | None:
     """Queue a scheduled job, if it is due and no other worker has. Gives its id."""
-    return optional(int, call(cursor, "pgmiss_private.fire", dataset, task))
+    return optional(int, call(cursor, "pgmiss_private.run_schedule", dataset, task))
 
 
 def keep_fresh(cursor: Cursor, dataset: str) -> int | None:

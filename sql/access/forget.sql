@@ -1,13 +1,14 @@
 -- Removing one subject from everything that pgmiss stores.
 
+-- A hash of a subject's id, by which a model records whom it learned from.
 create or replace function pgmiss_private.subject_key(subject text)
 returns bigint language sql immutable parallel safe as $$
     -- So that 7.0 and 7 are one.
     select ('x' || left(encode(sha256(convert_to(regexp_replace(subject, '^(-?\d+)\.0+$', '\1'), 'UTF8')), 'hex'), 16))::bit(64)::bigint
 $$;
 
--- An erased model keeps its row while it is the last published one: the fills name it, and the next
--- train repeats its method. Gives how many there were.
+-- Erase the state of each model that learned from the subject, and give their number. The last published one
+-- keeps its row: the fills refer to it, and the next train repeats its method.
 create or replace function pgmiss_private.erase_models(d pgmiss_private.dataset, subject text)
 returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
@@ -27,7 +28,7 @@ end $$;
 -- its triggers write to the logs.
 create or replace function pgmiss_private.subject_tables(d pgmiss_private.dataset, key text)
 returns table (relation regclass, name text) language sql stable set search_path = pg_catalog, pg_temp as $$
-    -- If it was renamed: load puts it first.
+    -- A key that was renamed is found by its place: load puts it first.
     select source, (select name from pgmiss_private.relation_columns(source) order by name = key desc, number limit 1)
     from coalesce(pgmiss_private.source_of(d.id), to_regclass(d.source_name)) source where d.loaded and source is not null
     union all
@@ -71,7 +72,7 @@ begin
         using subject, key.storage = 'number', key.storage = 'other';
         execute format('analyze %s', outcomes);
     end if;
-    -- A row that could not be split has no known subject, so any that has the id as a word goes.
+    -- A row that could not be split has no known subject, so it is deleted if it has the id as a word.
     delete from pgmiss_private.skipped_row s where s.dataset_id = d.id and case when s.subject is not null
         then pgmiss_private.subject_key(s.subject) = pgmiss_private.subject_key(subject)
         else s.content::text ~ format('(^|[^[:alnum:]])%s($|[^[:alnum:]])', regexp_replace(subject, '([^[:alnum:]])', '\\\1', 'g')) end;

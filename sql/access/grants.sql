@@ -5,7 +5,7 @@ create or replace function pgmiss_private.reader_functions()
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select string_agg(oid::regprocedure::text, ', ') from pg_proc where case pronamespace
         when 'pgmiss'::regnamespace then proname in ('value_at', 'missing_count', 'representative', 'pool') or proname like '\_%'
-        when 'pgmiss_private'::regnamespace then proname in ('standing', 'changed_subjects', 'has_filled_subjects', 'has_own_outcome_table',
+        when 'pgmiss_private'::regnamespace then proname in ('dataset_status', 'changed_subjects', 'has_filled_subjects', 'has_own_outcome_table',
             'is_restricted', 'is_tracked', 'merge', 'differences', 'mark_conflicts') end
 $$;
 
@@ -17,7 +17,7 @@ declare
     functions text := pgmiss_private.own_functions(d.id);
     reader text;
 begin
-    perform pgmiss_private.adopt(relation) from pgmiss_private.objects(d);
+    perform pgmiss_private.give_to_installer(relation) from pgmiss_private.objects(d);
     execute (select string_agg(format('alter function %s owner to %s;', each, pgmiss_private.installer()), '') from string_to_table(functions, ', ') each)
         || format('revoke all on function %s from public; grant execute on function %s to pg_read_all_data', functions, pgmiss_private.object('may_read', d.id));
     execute (select coalesce(string_agg(format('grant select on %s to %s', to_regclass(pair ->> 0), coalesce(pair ->> 1, 'public')), ';'), '')

@@ -53,11 +53,11 @@ begin
             union all select subject from pgmiss_private.readable_{id} where subject = $1;
         end $sql$,
         'id', d.id::text, 'is_read', is_read, 'row_hash', hash, 'time', pgmiss_private.as_number(d.id, 'time'),
-        'subject_type', pgmiss_private.source_type(d.id, 'subject')::text) from pgmiss_private.source_row(d));
+        'subject_type', pgmiss_private.source_type(d.id, 'subject')::text) from pgmiss_private.row_hash_sql(d));
 end $$;
 
 -- With no policy, no reader sees a row.
-create or replace function pgmiss_private.unguard(relation regclass)
+create or replace function pgmiss_private.drop_policy(relation regclass)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute (select coalesce(string_agg(format('drop policy %I on %s', polname, relation), ';'), '')
@@ -86,7 +86,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     end
 $$;
 
-create or replace function pgmiss_private.guard(d pgmiss_private.dataset)
+create or replace function pgmiss_private.build_policies(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     template constant text := 'alter table {table} enable row level security; create policy visible_in_source on {table} for {command} using ({condition})';
@@ -96,7 +96,7 @@ begin
     foreach part in array '{fills,bounds,draws,forecasts,predictions,issued,subjects,changes,unmerged,merged,details}'::text[] loop
         guarded := pgmiss_private.relation(part, d.id);
         continue when guarded is null;
-        perform pgmiss_private.unguard(guarded);
+        perform pgmiss_private.drop_policy(guarded);
         execute pgmiss_private.render(template, 'table', guarded::text, 'command', 'select', 'condition', pgmiss_private.policy_condition(d.id, part));
     end loop;
     -- The table that load made of a file of outcomes follows the source's policies.

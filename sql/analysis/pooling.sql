@@ -22,7 +22,7 @@ create or replace function pgmiss._t_tails(t float8, df float8)
 returns float8 language plpgsql immutable strict parallel safe set search_path = pg_catalog, pg_temp as $$
 declare
     square float8 := least(greatest(abs(t), 1e-20), 1e100) ^ 2;
-    -- The fraction converges quickly on one side only, and the other is its mirror.
+    -- The continued fraction converges quickly on one side only, so the other uses I(x; a, b) = 1 - I(1 - x; b, a).
     mirrored boolean := square * (df + 2) < 3 * df;
     a float8 := case when mirrored then 0.5 else df / 2 end;
     b float8 := case when mirrored then df / 2 else 0.5 end;
@@ -87,9 +87,9 @@ begin
         + case when complete < 'infinity' then (complete + 3) / ((complete + 1) * complete * (1 - share)) else 0 end, 0), 'infinity') end;
     result.missing_information := share + (1 - share) * 2 / (result.df + 3);
     if result.df < 0.02 then
-        return result;  -- The interval has no end that a number could hold.
+        return result;  -- The ends of the interval would overflow.
     end if;
-    -- By halving the logarithm of t. Past ten million degrees it is normal to seven digits.
+    -- The 97.5% quantile, by bisection on log t. Past ten million degrees of freedom, t is normal to seven digits.
     for halving in 1..45 loop
         if pgmiss._t_tails(exp((low + high) / 2), least(result.df, 1e7)) > 0.05 then
             low := (low + high) / 2;

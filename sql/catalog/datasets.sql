@@ -12,18 +12,19 @@ where is_owner
         where n.nspname = 'pgmiss' and c.relname = d.name || '_imputed'
             and has_table_privilege(c.oid, 'select'));
 
--- A function in a view runs as the reader, who cannot name anything in the private schema.
-create or replace function pgmiss_private.standing(dataset_id integer, out source text, out current boolean)
+-- The source's name, and whether the published models fit the settings and are not erased. It runs as
+-- the owner, since the view's reader cannot name anything in the private schema.
+create or replace function pgmiss_private.dataset_status(dataset_id integer, out source text, out current boolean)
 language sql stable security definer set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.source_of(d.id)::text, m.definition = pgmiss_private.definition(d.id)
         and not exists (select from pgmiss_private.model erased
             where erased.id in (d.model_id, d.predictor_id) and octet_length(erased.state) = 0)
     from pgmiss_private.dataset d left join pgmiss_private.model m on m.id = d.model_id
-    where d.id = standing.dataset_id
+    where d.id = dataset_status.dataset_id
 $$;
 
 create or replace view pgmiss.datasets with (security_barrier) as
-select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, keys.time_unit,
+select d.name, d.kind, checked.source, keys.subject_column, keys.time_column, keys.time_unit,
     d.direction, d.estimate, d.max_gap, d.model_id, m.method, m.trained_at, d.refreshed_at,
     judged.state, judged.state <> 'fresh' as stale, case when sees_all then changed.subjects end as changed_subjects,
     d.keep_fresh, d.keep_models, d.step, d.timezone, d.outcome ->> 'column' as outcome,
@@ -32,7 +33,7 @@ select d.name, d.kind, standing.source, keys.subject_column, keys.time_column, k
 from pgmiss_private.visible_dataset
 join pgmiss_private.dataset d using (id)
 left join pgmiss_private.model m on m.id = d.model_id
-cross join lateral pgmiss_private.standing(d.id) standing
+cross join lateral pgmiss_private.dataset_status(d.id) checked
 cross join lateral (
     select min(name) filter (where type = 'subject') as subject_column,
         min(name) filter (where type = 'time') as time_column,
@@ -41,14 +42,14 @@ cross join lateral (
 ) keys
 -- OFFSET makes this run once a row, and not at all in a query that does not ask for it.
 cross join lateral (
-    select case when standing.source is not null and m.id is not null
+    select case when checked.source is not null and m.id is not null
         then pgmiss_private.changed_subjects(d.id) end as subjects
     offset 0
 ) changed
 cross join lateral (
     select case
-        when standing.source is null then 'detached'
-        when standing.current is not true or (d.outcome is not null and d.predictor_id is null) then 'needs training'
+        when checked.source is null then 'detached'
+        when checked.current is not true or (d.outcome is not null and d.predictor_id is null) then 'needs training'
         when changed.subjects is null then 'unreadable'
         when changed.subjects > 0 then 'needs refresh'
         when not pgmiss_private.has_filled_subjects(d.id) then 'empty'
@@ -90,7 +91,7 @@ from pgmiss_private.visible_dataset d
 join pgmiss_private.model m on m.dataset_id = d.id and sees_all
 join pgmiss_private.score s on s.model_id = m.id;
 
-select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, with its freshness.', $${
+select pgmiss_private.comment_on_view('pgmiss.datasets', 'One row for each dataset, with its freshness.', $${
     "name": "The dataset. Its views are named after it.",
     "kind": "What its rows are.",
     "source": "The table or view that it reads. NULL while detached.",
@@ -119,7 +120,7 @@ select pgmiss_private.describe('pgmiss.datasets', 'One row for each dataset, wit
     "predictor": "That model's method."
 }$$);
 
-select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or carried column.', $${
+select pgmiss_private.comment_on_view('pgmiss.variables', 'One row for each variable or carried column.', $${
     "dataset": "The dataset.",
     "variable": "The column's name.",
     "position": "Its place in the views.",
@@ -144,14 +145,14 @@ select pgmiss_private.describe('pgmiss.variables', 'One row for each variable or
     "label": "What its file calls it."
 }$$);
 
-select pgmiss_private.describe('pgmiss.value_labels', 'One row for each coded value that its file gave a label.', $${
+select pgmiss_private.comment_on_view('pgmiss.value_labels', 'One row for each coded value that its file gave a label.', $${
     "dataset": "The dataset.",
     "variable": "The variable.",
     "value": "The code, as text.",
     "label": "What it stands for."
 }$$);
 
-select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.', $${
+select pgmiss_private.comment_on_view('pgmiss.models', 'One row for each stored model.', $${
     "dataset": "The dataset.",
     "model_id": "The model.",
     "published": "True for the model whose fills or predictions the views show.",
@@ -174,7 +175,7 @@ select pgmiss_private.describe('pgmiss.models', 'One row for each stored model.'
     "shift": "What it adds to each variable's drawn values."
 }$$);
 
-select pgmiss_private.describe('pgmiss.scores', 'Scores on held-out data, beside the baselines''.', $${
+select pgmiss_private.comment_on_view('pgmiss.scores', 'Scores on held-out data, beside the baselines''.', $${
     "dataset": "The dataset.",
     "model_id": "The model whose training made this score.",
     "published": "True for the published model's scores.",

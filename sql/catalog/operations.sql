@@ -46,7 +46,7 @@ union all
 select dataset, format('Its scheduled %s is overdue.', task), 'pgmiss worker'
 from pgmiss.schedules where overdue;
 
-select pgmiss_private.describe('pgmiss.jobs', 'One row for each job: waiting, running or lately ended.', $${
+select pgmiss_private.comment_on_view('pgmiss.jobs', 'One row for each job: waiting, running or lately ended.', $${
     "id": "The job.",
     "dataset": "The dataset.",
     "task": "train, refresh or rollback.",
@@ -66,7 +66,7 @@ select pgmiss_private.describe('pgmiss.jobs', 'One row for each job: waiting, ru
     "lease_until": "When another worker takes it over, unless its own renews the lease."
 }$$);
 
-select pgmiss_private.describe('pgmiss.schedules', 'One row for each dataset and scheduled task.', $${
+select pgmiss_private.comment_on_view('pgmiss.schedules', 'One row for each dataset and scheduled task.', $${
     "dataset": "The dataset.",
     "task": "train or refresh.",
     "cron": "When it runs.",
@@ -78,13 +78,13 @@ select pgmiss_private.describe('pgmiss.schedules', 'One row for each dataset and
     "overdue": "True if a tick has gone unanswered for five minutes: no worker is running."
 }$$);
 
-select pgmiss_private.describe('pgmiss.workers', 'One row for each live worker.', $${
+select pgmiss_private.comment_on_view('pgmiss.workers', 'One row for each live worker.', $${
     "name": "Its host and process.",
     "started_at": "When it first connected.",
     "job_id": "The job that it is running."
 }$$);
 
-select pgmiss_private.describe('pgmiss.skipped_rows', 'One row for each row of a file that load did not store as it was.', $${
+select pgmiss_private.comment_on_view('pgmiss.skipped_rows', 'One row for each row of a file that load did not store as it was.', $${
     "dataset": "The dataset.",
     "file": "The file's name.",
     "row": "Its number in the file, or the table for a stored row that the file overruled.",
@@ -95,7 +95,7 @@ select pgmiss_private.describe('pgmiss.skipped_rows', 'One row for each row of a
     "loaded_at": "When it was loaded."
 }$$);
 
-select pgmiss_private.describe('pgmiss.problems', 'What is stale or has failed. Empty when all is well.', $${
+select pgmiss_private.comment_on_view('pgmiss.problems', 'What is stale or has failed. Empty when all is well.', $${
     "dataset": "The dataset.",
     "problem": "What is wrong.",
     "remedy": "The command to run, once any cause is put right."

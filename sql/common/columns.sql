@@ -50,7 +50,7 @@ returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- The dataset's innermost view that has a column for each variable.
-create or replace function pgmiss_private.panel_of(dataset_id integer)
+create or replace function pgmiss_private.wide_view_of(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.object(case kind when 'readings' then 'rows' else 'source' end, id)
     from pgmiss_private.dataset where id = dataset_id
@@ -65,7 +65,7 @@ returns table (
 begin
     return query
     -- Materialized, or the planner would call the function for each column while the catalog looks empty.
-    with live as materialized (select * from pgmiss_private.relation_columns(to_regclass(pgmiss_private.panel_of(columns.dataset_id))))
+    with live as materialized (select * from pgmiss_private.relation_columns(to_regclass(pgmiss_private.wide_view_of(columns.dataset_id))))
     select c.position, c.name, c.type, c.storage, live.name, c.type not in ('subject', 'time', 'carried'),
         live.base, format_type(live.base, -1),
         -- A mean needs a fraction, and a double would round a large bigint.
@@ -89,8 +89,8 @@ begin
 end $$;
 
 -- The variables: every column but the keys and the carried ones.
-create or replace function pgmiss_private.measured(dataset_id integer)
+create or replace function pgmiss_private.variables_of(dataset_id integer)
 returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
     select * from pgmiss_private.dataset_column c
-    where c.dataset_id = measured.dataset_id and type not in ('subject', 'time', 'carried') order by position
+    where c.dataset_id = variables_of.dataset_id and type not in ('subject', 'time', 'carried') order by position
 $$;

@@ -90,7 +90,7 @@ returns void language sql stable set search_path = pg_catalog, pg_temp as $$
     where pgmiss_private.relation('source', d.id) is null
 $$;
 
-create or replace function pgmiss_private.attached(name text)
+create or replace function pgmiss_private.find_attached(name text)
 returns pgmiss_private.dataset language sql stable set search_path = pg_catalog, pg_temp as $$
     select d from pgmiss_private.find(name) d, pgmiss_private.check_attached(d)
 $$;
@@ -101,7 +101,7 @@ returns regrole language sql stable set search_path = pg_catalog, pg_temp as $$
     select nspowner::regrole from pg_namespace where nspname = 'pgmiss_private'
 $$;
 
-create or replace function pgmiss_private.adopt(relation regclass)
+create or replace function pgmiss_private.give_to_installer(relation regclass)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     if (select relowner from pg_class where oid = relation) <> pgmiss_private.installer() then
@@ -109,7 +109,8 @@ begin
     end if;
 end $$;
 
-create or replace function pgmiss_private.listed(options jsonb, option text)
+-- The JSON array under `option`. Empty if there is none.
+create or replace function pgmiss_private.text_array(options jsonb, option text)
 returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
     select array(select jsonb_array_elements_text(options -> option))
 $$;

@@ -15,7 +15,7 @@ returns boolean language sql stable as $$
 $$;
 
 -- The time of a row r in the dataset's unit: days, or the time column's own numbers.
-create or replace function pgmiss_private.moment(dataset_id integer)
+create or replace function pgmiss_private.row_time(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case when pgmiss_private.time_is_number(dataset_id) then 'r."time"::float8' else '(date_part(''epoch'', r."time") / 86400)' end
 $$;
@@ -26,7 +26,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- SQL for `steps` times `length` after r."time".
-create or replace function pgmiss_private.later(dataset_id integer, steps text, length text)
+create or replace function pgmiss_private.time_after(dataset_id integer, steps text, length text)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('(r."time" + %s * %L::%s)::%s', steps, length,
         case storage when 'time' then 'interval' else 'numeric' end, sql_type)
@@ -42,7 +42,7 @@ end $$;
 
 -- For visits or surveys with a step: the number of the period that holds r."time", and the start of
 -- period `number`, which by default is that period. Periods are cut as they are for readings.
-create or replace function pgmiss_private.stepping(d pgmiss_private.dataset, number text default null, out period text, out start text)
+create or replace function pgmiss_private.period_of_row(d pgmiss_private.dataset, number text default null, out period text, out start text)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     clock regtype := pgmiss_private.source_type(d.id, 'time');

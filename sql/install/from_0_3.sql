@@ -2,7 +2,7 @@
 
 -- A subject's hash was of its rows as methods read them. A build converts the hashes that still match,
 -- so that an upgrade leaves a fresh dataset fresh.
-create or replace function pgmiss_private.restate_hashes(d pgmiss_private.dataset)
+create or replace function pgmiss_private.convert_old_hashes(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     subjects regclass := pgmiss_private.object('subjects', d.id);
@@ -20,7 +20,7 @@ begin
             where (filled.subject, filled.hash) = (earlier.subject, earlier.hash) $sql$,
             'subjects', subjects::text, 'digest', pgmiss_private.digest_query(d), 'input', pgmiss_private.input_query(d.id),
             'columns', (select string_agg(concat('c', position, case when skip_if is not null then ', n' || position end), ', ' order by position)
-                from pgmiss_private.measured(d.id)));
+                from pgmiss_private.variables_of(d.id)));
     exception when insufficient_privilege or data_exception or object_not_in_prerequisite_state then
         -- The next refresh that can read the source fills every subject again.
     end;
@@ -31,7 +31,7 @@ do $$
 declare
     stored record;
 begin
-    perform pgmiss_private.state_level(name) from pgmiss_private.dataset;
+    perform pgmiss_private.record_stated_level(name) from pgmiss_private.dataset;
     for stored in
         select d.id, relation, case part when 'issued' then 'variable' else quote_nullable(d.outcome ->> 'column') end as variable
         from pgmiss_private.dataset d, unnest('{predictions,issued}'::text[]) part, pgmiss_private.relation(part, d.id)
@@ -39,7 +39,7 @@ begin
     loop
         execute pgmiss_private.render($sql$
             with models as materialized (
-                select model_id, pgmiss_private.level_of($1, model_id, jsonb_build_object('outcome', variable,
+                select model_id, pgmiss_private.predictor_level($1, model_id, jsonb_build_object('outcome', variable,
                     'classes', (select jsonb_agg(key) from jsonb_object_keys(probabilities) key))) as level
                 from (select distinct on (model_id) model_id, {variable}::text as variable, probabilities from {table}
                     where probabilities is not null) one_each)
@@ -72,7 +72,7 @@ begin
             from records, ({levels}) levels (level), lateral (select coalesce((outcome::text = level)::int, {number})) coded (y)
             group by level)
         select bool_or(coalesce(r * sqrt(n) > 2, false)) from correlations $query$,
-        'id', d.id::text, 'outcome', pgmiss_private.as_outcome(d, 'answer'), 'time', pgmiss_private.moment(d.id),
+        'id', d.id::text, 'outcome', pgmiss_private.as_outcome(d, 'answer'), 'time', pgmiss_private.row_time(d.id),
         'levels', case value_type when 'text' then 'select distinct outcome from records' else 'select null::text' end,
         'number', case value_type when 'text' then '0' else 'outcome' end)
     from pgmiss_private.outcome_of(d) into related;

@@ -1,5 +1,6 @@
 -- Asking for jobs, waiting for them and cancelling them. A worker runs them.
 
+-- Queue a job, or give the id of an equal one that has not started.
 create or replace function pgmiss_private.enqueue(
     d pgmiss_private.dataset, task text, arguments jsonb, requested_by text default current_user
 ) returns bigint language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -27,7 +28,7 @@ create or replace function pgmiss.train(
     force boolean default false, predictor text default null, predictor_options jsonb default null,
     draws integer default null, shift jsonb default null
 ) returns bigint language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.enqueue(pgmiss_private.attached(name), 'train',
+    select pgmiss_private.enqueue(pgmiss_private.find_attached(name), 'train',
         pgmiss_private.train_arguments(method, options, predictor, predictor_options, draws, shift, seed, force))
 $$;
 comment on function pgmiss.train is
@@ -35,14 +36,14 @@ comment on function pgmiss.train is
 
 create or replace function pgmiss.refresh(name text)
 returns bigint language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.enqueue(pgmiss_private.attached(name), 'refresh', '{}')
+    select pgmiss_private.enqueue(pgmiss_private.find_attached(name), 'refresh', '{}')
 $$;
 comment on function pgmiss.refresh is
     'Queue a job that fills the subjects that changed, with the published model. Gives the job''s id.';
 
 create or replace function pgmiss.rollback(name text, model_id bigint default null)
 returns bigint language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.enqueue(pgmiss_private.attached(name), 'rollback', pgmiss_private.models_to_restore(name, model_id))
+    select pgmiss_private.enqueue(pgmiss_private.find_attached(name), 'rollback', pgmiss_private.models_to_restore(name, model_id))
 $$;
 comment on function pgmiss.rollback is
     'Queue a job that publishes a stored model: by default, the one before. Gives the job''s id.';
@@ -93,7 +94,7 @@ begin
             when current_setting('transaction_isolation') !~ '^read' then
                 array['will never be seen to end under REPEATABLE READ or SERIALIZABLE',
                     'Call wait in a READ COMMITTED transaction.']
-            -- A few seconds' patience, for a worker that is just starting.
+            -- Allow a few seconds for a worker that is just starting.
             when clock_timestamp() > attended + interval '5 seconds' then
                 array['has no worker to run it', 'It stays queued. Start one with: pgmiss worker']
             when clock_timestamp() > began + timeout then

@@ -1,6 +1,6 @@
 -- The worker's side of the queue. Leases and polling only, so that it works behind a pooler.
 
--- By task and status, so that a day of refreshes does not push out last night's failed train.
+-- Keep the last 100 jobs of each task and status, so that a day of refreshes does not push out last night's failed train.
 create or replace function pgmiss_private.prune_jobs()
 returns trigger language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -26,21 +26,21 @@ returns text language sql set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- For a worker that is told to stop: the job is not to blame, so the attempt does not count.
-create or replace function pgmiss_private.hand_back(held uuid)
+create or replace function pgmiss_private.requeue_job(held uuid)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     update pgmiss_private.job
     set status = 'queued', attempts = attempts - 1, lease = null, lease_until = null
     where lease = held and status = 'running'
 $$;
 
--- Marks a transaction as the work of one attempt.
-create or replace function pgmiss_private.hold(held uuid)
+-- Mark this transaction as the work of one attempt, for `end_lost_attempts` to find.
+create or replace function pgmiss_private.mark_attempt(held uuid)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pg_advisory_xact_lock_shared(hashtext('pgmiss.attempt'), hashtext(held::text))
 $$;
 
--- A process that froze, or vanished from the network, may have left a transaction open, whose locks
--- would keep the next attempt from publishing.
+-- End the sessions of attempts whose lease has run out. A process that froze, or vanished from the network,
+-- may have left a transaction open, whose locks would keep the next attempt from publishing.
 create or replace function pgmiss_private.end_lost_attempts()
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -53,10 +53,10 @@ begin
         and not exists (select from pgmiss_private.job
             where hashtext(lease::text)::oid = l.objid and lease_until > clock_timestamp());
 exception when insufficient_privilege then
-    -- It is another role's. That role's own workers will end it.
+    -- The session is another role's, and that role's own workers will end it.
 end $$;
 
-create or replace function pgmiss_private.reap()
+create or replace function pgmiss_private.fail_expired_jobs()
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.end_lost_attempts();
     select pgmiss_private.fail_job(lease,
@@ -78,10 +78,10 @@ exception when unique_violation then
     return;
 end $$;
 
--- The oldest job that is due. A dataset's jobs run in the order in which they were asked for.
+-- Start the oldest job that is due. A dataset's jobs run in the order in which they were asked for.
 create or replace function pgmiss_private.claim(runner text, lease_length interval)
 returns setof pgmiss_private.job language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.reap();
+    select pgmiss_private.fail_expired_jobs();
     select started.* from (
         select id from pgmiss_private.job j
         where status = 'queued' and run_after <= clock_timestamp() and not exists (
@@ -92,26 +92,26 @@ returns setof pgmiss_private.job language sql set search_path = pg_catalog, pg_t
     ) due, pgmiss_private.start_job(due.id, runner, lease_length) started;
 $$;
 
--- A job that its requester runs itself. No row while the dataset has another running.
+-- Create and start a job that its requester runs itself. Gives no row while the dataset has another running.
 create or replace function pgmiss_private.claim_new(
     name text, task text, arguments jsonb, runner text, lease_length interval
 ) returns setof pgmiss_private.job language sql set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.reap();
+    select pgmiss_private.fail_expired_jobs();
     insert into pgmiss_private.job (dataset_id, task, arguments, requested_by, status, attempts,
         max_attempts, worker, started_at, lease, lease_until)
     select d.id, task, arguments, current_user, 'running', 1, 1, runner, clock_timestamp(),
         gen_random_uuid(), clock_timestamp() + lease_length
-    from pgmiss_private.attached(name) d
+    from pgmiss_private.find_attached(name) d
     where not exists (select from pgmiss_private.job where dataset_id = d.id and status = 'running')
     on conflict do nothing returning *;
 $$;
 
 -- False once the job is cancelled, ended or given to another worker.
-create or replace function pgmiss_private.renew(
+create or replace function pgmiss_private.renew_lease(
     held uuid, lease_length interval default null, new_stage text default null, share real default null
 ) returns boolean language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    perform pgmiss_private.hold(held);
+    perform pgmiss_private.mark_attempt(held);
     update pgmiss_private.job
     set lease_until = coalesce(clock_timestamp() + lease_length, lease_until),
         stage = coalesce(new_stage, stage), progress = coalesce(share, progress)
@@ -134,7 +134,7 @@ begin
     return dataset is not null;
 end $$;
 
-create or replace function pgmiss_private.announce(runner text, lease_length interval)
+create or replace function pgmiss_private.worker_heartbeat(runner text, lease_length interval)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
     insert into pgmiss_private.worker (name, alive_until) values (runner, clock_timestamp() + lease_length)
     on conflict (name) do update set alive_until = excluded.alive_until;

@@ -1,4 +1,4 @@
--- Schedules. A worker calls `fire` when one is due.
+-- Schedules. A worker calls `run_schedule` when one is due.
 
 create or replace function pgmiss.schedule(
     name text, task text, cron text, timezone text default 'UTC', method text default null,
@@ -40,9 +40,9 @@ end $$;
 comment on function pgmiss.unschedule is
     'Remove a dataset''s schedule for one task, or all of them. False if there was none.';
 
--- Queue the job if the tick is due and nobody else has. The next tick is counted from now, so any
--- number of missed ones run once.
-create or replace function pgmiss_private.fire(name text, task text)
+-- Queue the job if its time has come and no other worker has queued it. The next time is counted from now,
+-- so any number of missed runs make one job.
+create or replace function pgmiss_private.run_schedule(name text, task text)
 returns bigint language plpgsql set search_path = pg_catalog, pg_temp set lock_timeout = '2s' as $$
 #variable_conflict use_variable
 declare

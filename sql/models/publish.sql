@@ -38,9 +38,9 @@ returns json language sql stable set search_path = pg_catalog, pg_temp as $$
     from unnest('{fills,bounds,draws,subjects,forecasts,predictions}'::text[]) part
 $$;
 
--- Make way for the fills of `subjects`, or with NULL everyone's, which the caller then copies in.
--- `entries` are the rows of the change log that its snapshot saw: a later one must stay, whatever its
--- number. With `whole`, it will copy in every row, with every variable.
+-- Delete the results of `subjects`, or with NULL everyone's, and record the models. The caller then copies in new ones.
+-- `entries` are the entries of the change log that its snapshot saw: any other must stay, whatever its
+-- number. `whole` says that the fills will hold every row, observed values included.
 create or replace function pgmiss_private.open_publication(
     d pgmiss_private.dataset, model_id bigint, predictor_id bigint, subjects text[], entries bigint[], whole boolean
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -68,7 +68,7 @@ begin
     where m.id in (model_id, predictor_id) and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id;
     update pgmiss_private.dataset known
     set model_id = model_id, predictor_id = predictor_id, refreshed_at = now(), revision = known.revision + 1,
-        -- These fills may be from a child table's rows, which could go as silently as they came.
+        -- If tracking has lapsed, these fills may come from a child table, which could later go without a trace.
         tracking = case when pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then known.tracking end
     where known.id = d.id;
 end $$;

@@ -17,12 +17,12 @@ create or replace function pgmiss_private.train_arguments(
 $$;
 
 -- The full arguments of a train job: a method, predictor or draws that it leaves out are those last published.
-create or replace function pgmiss_private.recipe(dataset_id integer, arguments jsonb)
+create or replace function pgmiss_private.train_config(dataset_id integer, arguments jsonb)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     select coalesce(jsonb_object_agg(key, value), '{}') || arguments
     from (
         select distinct on (is_predictor) * from pgmiss_private.model m
-        where m.dataset_id = recipe.dataset_id and published_at is not null order by is_predictor, published_at desc
+        where m.dataset_id = train_config.dataset_id and published_at is not null order by is_predictor, published_at desc
     ) last, jsonb_each(case
         when is_predictor and not arguments ? 'predictor' then jsonb_build_object('predictor', method, 'predictor_options', options)
         when not is_predictor and not arguments ? 'method' then jsonb_build_object('method', method, 'options', options, 'seed', seed)

@@ -26,7 +26,7 @@ begin
     loop
         execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
     end loop;
-    perform pgmiss_private.unguard(pgmiss_private.loaded_outcomes(d)), pgmiss_private.unguard(issued);
+    perform pgmiss_private.drop_policy(pgmiss_private.loaded_outcomes(d)), pgmiss_private.drop_policy(issued);
     for object in select * from pgmiss_private.objects(d) where relation is distinct from issued loop
         -- The functions read these two views, and are called by the objects before them.
         if object.relation in (pgmiss_private.relation('readable', d.id), pgmiss_private.relation('source', d.id)) then
@@ -59,7 +59,7 @@ begin
     end if;
     perform pgmiss_private.build_tables(d);
     execute format('delete from %s', pgmiss_private.object('whole', d.id));
-    perform pgmiss_private.restate_hashes(d), pgmiss_private.build_readable(d);
+    perform pgmiss_private.convert_old_hashes(d), pgmiss_private.build_readable(d);
     -- If a row's hash now covers other columns, subjects have changed that no trigger has logged.
     update pgmiss_private.dataset set tracking = null
     where id = d.id and tracking is not null and hashed_as is distinct from pg_get_viewdef(pgmiss_private.relation('readable', d.id));
@@ -69,7 +69,7 @@ begin
     perform pgmiss_private.build_dedup(d), pgmiss_private.build_agreement(d) where d.kind = 'readings';
     perform pgmiss_private.build_predicted(d), pgmiss_private.build_issued(d) where d.outcome is not null;
     perform pgmiss_private.build_forecast(d) where d.kind = 'readings' or d.outcome is not null;
-    perform pgmiss_private.guard(d), pgmiss_private.restore_access(d, before);
+    perform pgmiss_private.build_policies(d), pgmiss_private.restore_access(d, before);
     -- When vacuum gives back empty pages it takes a lock that stops readers, and the next version needs them anyway.
     -- Under a publication of all tables, a table with no key needs a replica identity to be deleted from.
     execute (select string_agg(format('alter table %s set (vacuum_truncate = false)%s', relation, case when not exists (
@@ -88,8 +88,8 @@ declare
 begin
     alias_query := coalesce(alias_query,
         pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
-    -- A reader locks the views from the outside in, and this from the inside out. Giving way before
-    -- PostgreSQL looks for a deadlock spares the reader an error.
+    -- A reader locks the views from the outside in, and this from the inside out. Timing out and retrying
+    -- before PostgreSQL looks for a deadlock spares the reader an error.
     foreach patience in array '{50ms,50ms,50ms,100ms,100ms,200ms,200ms,400ms,400ms,4s}'::text[] loop
         perform set_config('lock_timeout', patience, true);
         begin

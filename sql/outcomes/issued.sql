@@ -9,7 +9,7 @@ create or replace function pgmiss_private.issue_forecasts(name text, subjects te
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
-    each_row record := pgmiss_private.source_row(d);
+    each_row record := pgmiss_private.row_hash_sql(d);
     slots text[] := array['id', d.id::text, 'row_hash', each_row.hash, 'is_read', each_row.is_read,
         'time', pgmiss_private.as_number(d.id, 'time'), 'target_time', pgmiss_private.target_time(d),
         'chosen', format('($1 is null or subject = any ($1::%s[]))', format_type(pgmiss_private.source_type(d.id, 'subject'), -1))];
@@ -43,7 +43,7 @@ begin
         variadic slots) using subjects;
 end $$;
 
--- A query for a loaded table's values as text, one a row: subject, time, name and value; and `moment`, to sort by.
+-- A query for a loaded table's values as text, one a row: subject, time, name and value; and `row_time`, to sort by.
 create or replace function pgmiss_private.named_cells_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.render($query$

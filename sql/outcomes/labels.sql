@@ -1,7 +1,7 @@
 -- A dataset's outcome, as SQL on its rows. pgmiss.prediction has the same rules, and a test holds the two equal.
 
--- `place` is NULL for an outcome in a table of its own. `value_type` is that of predictions.
--- Lengths are in the dataset's unit of time.
+-- The outcome's settings. `place` is NULL if it is in a table of its own, and `value_type` is the type of predictions.
+-- An answer within `tolerance` of the horizon counts as being at it. Lengths are in the dataset's unit of time.
 create or replace function pgmiss_private.outcome_of(d pgmiss_private.dataset,
     out name text, out place integer, out type text, out storage text, out levels text[], out value_type text,
     out label text, out horizon float8, out tolerance float8, out until float8, out dated boolean
@@ -11,7 +11,7 @@ declare
 begin
     name := d.outcome ->> 'column';
     select c.position, c.type, c.storage, c.levels into place, type, storage, levels
-    from pgmiss_private.measured(d.id) c where c.name = outcome_of.name and not d.outcome ? 'table';
+    from pgmiss_private.variables_of(d.id) c where c.name = outcome_of.name and not d.outcome ? 'table';
     if d.outcome ? 'table' then
         select d.outcome ->> 'type', d.outcome ->> 'storage' into type, storage;
     end if;
@@ -30,9 +30,9 @@ end $$;
 
 -- The variable that fills must not read, if any. A subject's single outcome is often written on all of
 -- its rows, so under the direction past it would leak the future.
-create or replace function pgmiss_private.hindsight(d pgmiss_private.dataset)
+create or replace function pgmiss_private.withheld_variable(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select name from pgmiss_private.measured(d.id)
+    select name from pgmiss_private.variables_of(d.id)
     where d.direction = 'past' and d.outcome ? 'until' and name = d.outcome ->> 'column'
 $$;
 
@@ -40,7 +40,7 @@ $$;
 create or replace function pgmiss_private.is_entry(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('(%s)', coalesce(string_agg(format('r.c%s is not null', position), ' or ' order by position), 'false'))
-    from pgmiss_private.measured(d.id)
+    from pgmiss_private.variables_of(d.id)
     where constant is not true
         and (d.outcome ? 'until' and not d.outcome ? 'table' and name = d.outcome ->> 'column') is not true
 $$;
@@ -56,6 +56,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     from pgmiss_private.outcome_of(d)
 $$;
 
+-- SQL for the answer in a `tagged` value.
 create or replace function pgmiss_private.untagged(tagged text)
 returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
     select format('(substr(%s, 11) collate "default")', tagged)
@@ -77,14 +78,14 @@ returns text language sql stable set search_path = pg_catalog, pg_temp set extra
             'time', moment, 'horizon', horizon::text, 'rounding', (tolerance * 1e-5)::text,
             'before', format(frame, moment, horizon - tolerance, horizon), 'after', format(frame, moment, horizon, horizon + tolerance)))
     end
-    from pgmiss_private.outcome_of(d), pgmiss_private.moment(d.id) moment,
+    from pgmiss_private.outcome_of(d), pgmiss_private.row_time(d.id) moment,
         concat('(partition by r.subject order by %s range between %s following and %s following)') frame
 $$;
 
 create or replace function pgmiss_private.target_time(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case when d.outcome ?| '{until,horizon}'
-        then pgmiss_private.later(d.id, '1', nullif(d.outcome ->> 'horizon', 'next')) else 'r."time"' end
+        then pgmiss_private.time_after(d.id, '1', nullif(d.outcome ->> 'horizon', 'next')) else 'r."time"' end
 $$;
 
 -- Turns SQL for an answer as text into SQL for what is predicted: the answer, or whether it reaches the threshold.

@@ -9,13 +9,13 @@ returns integer language sql immutable set search_path = pg_catalog, pg_temp as 
         when word = any ('{-,n,f,no,non,nein,nei,nej,nee,false,neg,negative,absent,normal,low,control,censored,alive,'
             'living,lived,survived,survivor,survival,healthy,well,benign,remission}'::text[]) then -1
         else negated::integer end * case when negated then -1 else 1 end
-    -- A code in front, as in 1: Deceased, is passed over.
+    -- A code in front, as in 1: Deceased, is ignored.
     from regexp_replace(lower(level collate "C"), '^\s*(\d+[^a-z]+(?=[a-z]))?', '') said,
         regexp_replace(said, '^((no|not|never|without)[^a-z]+|non[^a-z]*)(?=[a-z])|[^a-z]free$', '') bare,
         cast(bare <> said as boolean) negated, substring(bare from '^(?:[a-z]+|[-+]$)') word
 $$;
 
--- Of the two `classes` of `variable`, a JSON array; NULL for any other number of them. It depends on
+-- The stated one of `variable`'s two `classes`, a JSON array; NULL unless there are two. It depends on
 -- their names and labels alone, so no row can change it.
 create or replace function pgmiss_private.stated_level(dataset_id integer, variable text, classes jsonb)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
@@ -31,7 +31,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- A stored predictor keeps the level that it was given, even if labels have changed since.
-create or replace function pgmiss_private.level_of(dataset_id integer, predictor_id bigint, summary jsonb)
+create or replace function pgmiss_private.predictor_level(dataset_id integer, predictor_id bigint, summary jsonb)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select coalesce((select m.summary ->> 'probability_of' from pgmiss_private.model m where m.id = predictor_id),
         pgmiss_private.stated_level(dataset_id, summary ->> 'outcome', summary -> 'classes'))
@@ -47,7 +47,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- Write the stated level into the summaries of a dataset's predictors, and the comments of its views.
-create or replace function pgmiss_private.state_level(name text)
+create or replace function pgmiss_private.record_stated_level(name text)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
@@ -55,11 +55,11 @@ declare
 begin
     update pgmiss_private.model m
     set summary = summary || jsonb_build_object('probability_of', level) || case when level = summary -> 'classes' ->> 0
-        -- The curve was of the second level.
+        -- The calibration curve was computed for the second level, so it is mirrored.
         then jsonb_build_object('calibration', (
             select jsonb_agg((select jsonb_agg(1 - x::numeric order by n desc) from jsonb_array_elements(line) with ordinality p (x, n)))
             from jsonb_array_elements(summary -> 'calibration') line)) else '{}' end
-    from (select id, pgmiss_private.level_of(d.id, id, summary) as level from pgmiss_private.model
+    from (select id, pgmiss_private.predictor_level(d.id, id, summary) as level from pgmiss_private.model
         where dataset_id = d.id and is_predictor and summary -> 'classes' <> '["0", "1"]' and not summary ? 'probability_of') found
     where m.id = found.id and level is not null;
     for stale in

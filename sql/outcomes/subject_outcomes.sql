@@ -7,9 +7,9 @@ returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- The values that mean that a subject's outcome is missing.
-create or replace function pgmiss_private.no_outcome(d pgmiss_private.dataset)
+create or replace function pgmiss_private.missing_outcome_codes(d pgmiss_private.dataset)
 returns text[] language sql stable set search_path = pg_catalog, pg_temp as $$
-    select '{"",NaN}'::text[] || pgmiss_private.listed(d.outcome, 'codes')
+    select '{"",NaN}'::text[] || pgmiss_private.text_array(d.outcome, 'codes')
 $$;
 
 -- SQL for the ids in a table of outcomes, in the dataset's type. They are in the column `given`, or in one
@@ -42,7 +42,7 @@ begin
             else pgmiss_private.outcome_subject(d.id, case when to_regclass(d.outcome ->> 'table') = pgmiss_private.loaded_outcomes(d)
                 then pgmiss_private.first_column(pgmiss_private.loaded_outcomes(d)) end) end,
         'answer', coalesce('c' || outcome.place, outcome.name), 'as_number', case outcome.storage when 'number' then '::float8' end,
-        'missing', pgmiss_private.no_outcome(d)::text);
+        'missing', pgmiss_private.missing_outcome_codes(d)::text);
 exception when undefined_table or undefined_column or cannot_coerce then
     perform pgmiss_private.fail('invalid', format('The outcomes cannot be read: %s.', sqlerrm),
         format('They need a table with the columns "%s" and "%s". Name it in outcome_table.', key.name, outcome.name));
@@ -56,7 +56,7 @@ returns boolean language sql stable security definer set search_path = pg_catalo
 $$;
 
 -- An id without what spreadsheets and typists change: case, spaces, leading zeros, and zeros that end a fraction.
-create or replace function pgmiss_private.loose_id(id text)
+create or replace function pgmiss_private.normalized_id(id text)
 returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
     select regexp_replace(regexp_replace(lower(id), '[\s\u00a0]', '', 'g'),
         '(?<![\d.])0+(?=\d)|\.0+$|(\.\d*[1-9])0+$', '\1', 'g')
@@ -69,7 +69,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         select distinct {ids:ident}::text collate "default" as id, {subject} as subject
         from {answers} where {answer:ident}::text <> all ({missing:literal}::text[]) $query$,
         'answers', answers::text, 'ids', names[1], 'answer', names[2],
-        'subject', pgmiss_private.outcome_subject(d.id, names[1]), 'missing', pgmiss_private.no_outcome(d)::text)
+        'subject', pgmiss_private.outcome_subject(d.id, names[1]), 'missing', pgmiss_private.missing_outcome_codes(d)::text)
     from (
         -- The two columns that the view reads, since either may have been renamed.
         select attrelid::regclass as answers, array_agg(attname::text order by attname = d.outcome ->> 'column',
@@ -101,8 +101,8 @@ begin
             from (select *, true as present from ({outcome_ids}) given) o full join subjects s on s.subject = o.subject),
         misspelled as (
             select stray.id, known.subject from pairs stray
-            join pairs known on pgmiss_private.loose_id(known.subject) = pgmiss_private.loose_id(stray.id)
-            -- An earlier file's ids cannot be corrected, only overruled by those of a later one.
+            join pairs known on pgmiss_private.normalized_id(known.subject) = pgmiss_private.normalized_id(stray.id)
+            -- An earlier file's ids cannot be corrected, so they are excused once a later file has given that subject an outcome.
             where stray.subject is null and (not $2 or not known.has_outcome or ($1 is not null and stray.counts)))
         select count(*) filter (where subject is null) as strays, count(*) filter (where not has_outcome) as lacking,
             count(distinct subject) as subjects, bool_or(subject is not null) filter (where counts) as any_match,

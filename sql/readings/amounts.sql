@@ -1,11 +1,11 @@
 -- One subject's amounts of one variable, cut so that devices can be compared stretch by stretch.
 
--- Spans that are each the same stretch of time as another, or apart from it.
+-- Cut spans so that any two either cover the same stretch of time or do not overlap.
 --
--- Within one device, a span that holds others is their total. It counts once: the inner spans say
--- when, and the rest goes to the time that they leave free. If they add up to more, they stand.
+-- Within one device, a span that holds others is their total, and counts once: the inner spans keep their
+-- amounts, and the remainder goes to the time between them. If they add up to more, the total is ignored.
 -- Where a device's spans only partly overlap, the overlap gets their mean rate.
-create or replace function pgmiss_private.untangle(given pgmiss_private.spans)
+create or replace function pgmiss_private.align_spans(given pgmiss_private.spans)
 returns pgmiss_private.spans language plpgsql immutable parallel safe as $$
 declare
     cuts pgmiss_private.grid;
@@ -31,7 +31,7 @@ begin
         select *, max(x) filter (where not held) over kin as total,
             coalesce(sum(x) filter (where held) over kin, 0) as parts,
             sum(case when held then start - finish else finish - start end) over kin as free,
-            -- Inner spans that overlap each other cannot be added up, so the total stands alone.
+            -- Inner spans that overlap each other cannot be added up, so only the total is used.
             bool_or(crosses) over kin is true or bool_and(not held) over kin as alone
         from families window kin as (partition by device, family)
     ), rated as (
@@ -62,7 +62,7 @@ end $$;
 --
 -- Amounts with no end are added up by device, and taken to cover their whole period: two devices'
 -- are then never added to each other. How much they really cover is unknown, so `length` is NULL.
-create or replace function pgmiss_private.stretches(given pgmiss_private.spans, g pgmiss_private.grid)
+create or replace function pgmiss_private.cut_amounts(given pgmiss_private.spans, g pgmiss_private.grid)
 returns table (period integer, stretch float8, length float8, device text, x float8)
 language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
@@ -81,7 +81,7 @@ begin
             order by 1, 2, 3
         ) closed;
     end if;
-    -- Most feeds are aligned already, and one look at each neighbour shows it.
+    -- Most feeds are aligned already, which comparing each span with the next shows cheaply.
     if exists (
         select from (
             select unnest(given.starts) as start, unnest(given.ends) as finish, unnest(given.devices) as device,
@@ -90,7 +90,7 @@ begin
         where next_start < finish
             and (next_start <> start or next_finish <> finish or next_device = device)
     ) then
-        given := pgmiss_private.untangle(given);
+        given := pgmiss_private.align_spans(given);
     end if;
     return query
     select period, greatest(start, g.edges[period]), case when not open_ended then inside end, device,
@@ -108,7 +108,7 @@ end $$;
 
 -- The same for the rule `sum`, under which every reading counts, whatever it overlaps. Each piece is
 -- a stretch of its own, so none is merged with another. `length` is the time that no earlier one covers.
-create or replace function pgmiss_private.events(given pgmiss_private.spans, g pgmiss_private.grid)
+create or replace function pgmiss_private.cut_summed_amounts(given pgmiss_private.spans, g pgmiss_private.grid)
 returns table (period integer, stretch float8, length float8, device text, x float8)
 language sql immutable parallel safe as $$
     select period, row_number() over ()::float8,

@@ -1,10 +1,10 @@
 -- From one subject's readings to one value a variable and period.
 --
--- These read no table: a dataset's views hand them the rows that the reader may see. The two that
--- views call run as the owner only so that they can name the others. A reading that cannot be used
+-- These read no table: a dataset's views hand them the rows that the reader may see. Those that views
+-- call run as the owner only so that they can name the others. A reading that cannot be used
 -- is NaN, and makes its cell NaN.
 
--- Marks readings that disagree where nothing says which came last.
+-- Make NaN of one device's readings that disagree for the same time, where no version says which came last.
 create or replace function pgmiss_private.mark_conflicts(r pgmiss_private.readings)
 returns pgmiss_private.readings language plpgsql immutable parallel safe security definer
 set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
@@ -33,7 +33,7 @@ language plpgsql immutable parallel safe as $$
 declare
     lasts integer[] := m.totals || m.categories;
     summed integer[] := array_positions(m.rules, 'sum');
-    -- The length given to an amount that ends as it starts. It must outlast rounding.
+    -- The length given to an amount that ends as it starts. It must be larger than rounding error.
     instant float8 := greatest(m.width * 1e-7, 1e-15 * greatest(abs(r.earliest), abs(r.last_start)));
 begin
     return query
@@ -82,9 +82,9 @@ begin
             from latest where variable = any (m.amounts) and finish = start and variable <> all (summed)
         ) spanned group by 1
     ), parts as not materialized (
-        select variable, s.* from amounts, pgmiss_private.stretches(spans, g) s where variable <> all (summed)
+        select variable, s.* from amounts, pgmiss_private.cut_amounts(spans, g) s where variable <> all (summed)
         union all
-        select variable, s.* from amounts, pgmiss_private.events(spans, g) s where variable = any (summed)
+        select variable, s.* from amounts, pgmiss_private.cut_summed_amounts(spans, g) s where variable = any (summed)
     )
     select variable, period, 0::float8, device collate "default", x, length, hours
     from levels where x <> 0 or variable <> all (m.not_worn)
@@ -98,18 +98,19 @@ begin
     ) judged where worn;
 end $$;
 
--- Without the error that splitting and adding leave: 10000, and not 9999.999999999998.
-create or replace function pgmiss_private.tidy(x float8)
+-- Remove the rounding error that splitting and adding leave: 10000, and not 9999.999999999998.
+create or replace function pgmiss_private.round_off(x float8)
 returns float8 language sql immutable parallel safe as $$
     select case when abs(x - round(x * 1e6::float8) / 1e6::float8) < abs(x) * 1e-13::float8
         then round(x * 1e6::float8) / 1e6::float8 else x end
 $$;
 
-create or replace function pgmiss_private.merge_era(r pgmiss_private.readings, m pgmiss_private.merging)
+-- Each device's values, calibrated under the rule learned, then combined by stretch and added up by period.
+create or replace function pgmiss_private.merge_on_grid(r pgmiss_private.readings, m pgmiss_private.merging)
 returns setof pgmiss_private.period language plpgsql stable parallel safe as $$
 declare
     g pgmiss_private.grid;
-    -- The variables whose rule is no weighted mean.
+    -- The variables whose rule is not a weighted mean.
     ranked integer[] := array(select place from generate_subscripts(m.rules, 1) place
         where m.rules[place] not in ('mean', 'learned'));
 begin
@@ -130,24 +131,24 @@ begin
             from (select *, dense_rank() over (order by period, stretch) as slot from own
                 where cardinality(m.learned) > 0 and variable = any (m.learned)) numbered
             group by 1
-        ) series, pgmiss_private.calibrate(slots, devices, numbers, variable = any (m.amounts || m.totals))
+        ) series, pgmiss_private.calibrate_devices(slots, devices, numbers, variable = any (m.amounts || m.totals))
     ), agreed as materialized (
         select variable, period, max(length) as length, bit_or(hours) as hours, array_agg(x) as numbers,
             array_agg(device) as devices,
             case when min(x) = max(x) or max(x) = 'NaN' then max(x)
                 when variable <> all (ranked) then sum(x * weight) / sum(weight)
-                else pgmiss_private.combine(array_agg(x), array_agg(device), m.rules[variable])
+                else pgmiss_private.combine_devices(array_agg(x), array_agg(device), m.rules[variable])
             end as x
         from weighted group by stretch, variable, period
     ), cells as (
-        select variable, period, pgmiss_private.tidy(sum(x)) as x, count(excess)::integer as devices,
-            pgmiss_private.tidy(max(excess) - min(excess)) as spread, pgmiss_private.tidy(coalesce(
+        select variable, period, pgmiss_private.round_off(sum(x)) as x, count(excess)::integer as devices,
+            pgmiss_private.round_off(max(excess) - min(excess)) as spread, pgmiss_private.round_off(coalesce(
                 bit_count(bit_or(hours)::bit(24)) / 24::float8,
                 sum(length) / (g.edges[period + 1] - g.edges[period]))) as coverage
         from (
             select variable, period, x, length, hours, null as excess from agreed
             union all
-            -- Over the whole period, so that a day's total and the same day's hours do not differ.
+            -- Each device's excess is summed over the period, so that a daily total agrees with the same day's hourly amounts.
             select variable, period, null, null, null, sum(own - x)
             from (select variable, period, x, unnest(devices) as device, unnest(numbers) as own from agreed) apart
             group by variable, period, device
@@ -170,11 +171,11 @@ returns setof pgmiss_private.period language plpgsql stable parallel safe securi
 set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan
 set work_mem = '64MB' as $$
 begin
-    -- The usual case is spared a copy of its arrays.
-    if pgmiss_private.is_one_era(r, m) then
-        return query select * from pgmiss_private.merge_era(r, m);
+    -- The usual case skips the split, which would copy the arrays.
+    if pgmiss_private.fits_one_grid(r, m) then
+        return query select * from pgmiss_private.merge_on_grid(r, m);
     elsif r.earliest is not null then
-        return query select p.* from pgmiss_private.eras(r, m) era, pgmiss_private.merge_era(era, m) p;
+        return query select p.* from pgmiss_private.split_at_gaps(r, m) era, pgmiss_private.merge_on_grid(era, m) p;
     end if;
 end $$;
 
@@ -191,7 +192,7 @@ begin
     select variable, one.device, other.device, sum(one.x - other.x)
     from (
         select earliest, variable, period, array_agg(device) as devices, array_agg(x) as numbers
-        from pgmiss_private.eras(r, m) era, pgmiss_private.device_values(era, m, pgmiss_private.grid_of(era, m))
+        from pgmiss_private.split_at_gaps(r, m) era, pgmiss_private.device_values(era, m, pgmiss_private.grid_of(era, m))
         where x <> 'NaN' and variable <> all (m.categories)
         group by earliest, variable, period, stretch having count(*) > 1
     ) together, unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)

@@ -1,13 +1,13 @@
 -- Cutting one subject's time into periods.
 
-create or replace function pgmiss_private.seconds(moment timestamptz)
+create or replace function pgmiss_private.epoch_seconds(moment timestamptz)
 returns float8 language sql immutable parallel safe as $$
     select date_part('epoch', moment at time zone 'UTC')
 $$;
 
 -- Periods that follow the wall clock, so that a day may have 23 or 25 hours. Each day is cut in
 -- the zone of its first reading, where readings have one.
-create or replace function pgmiss_private.wall_edges(r pgmiss_private.readings, m pgmiss_private.merging)
+create or replace function pgmiss_private.local_period_edges(r pgmiss_private.readings, m pgmiss_private.merging)
 returns table (edge float8, wall float8) language plpgsql stable parallel safe as $$
 declare
     days date[];
@@ -26,8 +26,8 @@ begin
             where r.zones is not null order by 1, start, zone) daily
     ) changes where zone is distinct from before;
     return query
-    -- Where midnight comes twice, PostgreSQL gives the second.
-    select max(pgmiss_private.seconds(case when timezone(zone, moment - interval '1 hour') = tick
+    -- Where a clock change repeats midnight, PostgreSQL gives the second, and the day starts at the first.
+    select max(pgmiss_private.epoch_seconds(case when timezone(zone, moment - interval '1 hour') = tick
         then moment - interval '1 hour' else moment end)) over (order by tick), date_part('epoch', tick)
     from generate_series(case when months = 0 then date_bin(m.step, earliest, origin)
             else origin + m.step * floor(((extract(year from earliest) - 2001) * 12
@@ -36,17 +36,17 @@ begin
         coalesce(zones[greatest(width_bucket(tick::date, days), 1)], m.zone) zone, timezone(zone, tick) moment;
 end $$;
 
-create or replace function pgmiss_private.is_one_era(r pgmiss_private.readings, m pgmiss_private.merging)
+create or replace function pgmiss_private.fits_one_grid(r pgmiss_private.readings, m pgmiss_private.merging)
 returns boolean language sql immutable parallel safe as $$
     select greatest(r.last_start, r.last_end) - r.earliest <= 2e6 * m.width and abs(r.earliest) < 1e15 * m.width
 $$;
 
--- A subject's readings, whole unless they span over 2 million periods, as after a mistyped year. They
--- are then cut where `gap` periods pass with none, so that the views go on. Load and train refuse them.
-create or replace function pgmiss_private.eras(r pgmiss_private.readings, m pgmiss_private.merging, gap float8 default 1e5)
+-- A subject's readings in one part, unless they span over 2 million periods, as after a mistyped year. Then they are
+-- split wherever `gap` periods have no reading, so that the views keep working. Load and train refuse such readings.
+create or replace function pgmiss_private.split_at_gaps(r pgmiss_private.readings, m pgmiss_private.merging, gap float8 default 1e5)
 returns setof pgmiss_private.readings language plpgsql immutable parallel safe rows 1 as $$
 begin
-    if gap < 10 or pgmiss_private.is_one_era(r, m) then
+    if gap < 10 or pgmiss_private.fits_one_grid(r, m) then
         return next r;
         return;
     end if;
@@ -67,10 +67,10 @@ begin
                 ) usable
             ) ordered
         ) numbered group by number
-    ) parts, pgmiss_private.eras(part, m, gap / 100) era;
+    ) parts, pgmiss_private.split_at_gaps(part, m, gap / 100) era;
 end $$;
 
--- From the subject's first period to its last. One of whole days is labelled by its local date.
+-- The edges and labels of the periods, from the subject's first to its last. Whole days are labelled by their local date.
 create or replace function pgmiss_private.grid_of(r pgmiss_private.readings, m pgmiss_private.merging)
 returns pgmiss_private.grid language plpgsql stable parallel safe as $$
 declare
@@ -88,7 +88,7 @@ begin
     from (
         select edge, label, lead(edge) over (order by edge, label) as next from (
             select edge, case when m.width % 86400 = 0 or date_trunc('month', m.step) > '0' then wall else edge end as label
-            from pgmiss_private.wall_edges(r, m) where by_wall
+            from pgmiss_private.local_period_edges(r, m) where by_wall
             union all
             select (n * m.width - shift)::float8, (n * m.width - shift)::float8
             from generate_series(floor(r.earliest / m.width)::bigint - 2, floor(latest / m.width)::bigint + 3) n

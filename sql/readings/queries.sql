@@ -16,18 +16,18 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'out_of_range', case when not d.loaded then pgmiss_private.render(
             'when abs(value::float8) > 1e100 or {finish} < {start} or {finish} = ''infinity'' then ''NaN''',
             'start', pgmiss_private.as_number(d.id, 'time'), 'finish', pgmiss_private.as_number(d.id, 'finish')) end)
-    from pgmiss_private.measured(d.id)
+    from pgmiss_private.variables_of(d.id)
 $$;
 
 -- The variables, with an empty row at each other position, for arrays that are indexed by position.
 create or replace function pgmiss_private.variables_by_position(dataset_id integer)
 returns setof pgmiss_private.dataset_column language sql stable set search_path = pg_catalog, pg_temp as $$
-    select c.* from generate_series(1, (select max(position) from pgmiss_private.measured(dataset_id))) place
-    left join pgmiss_private.measured(dataset_id) c on c.position = place order by place
+    select c.* from generate_series(1, (select max(position) from pgmiss_private.variables_of(dataset_id))) place
+    left join pgmiss_private.variables_of(dataset_id) c on c.position = place order by place
 $$;
 
 -- The settings that the merge needs, as a constant for the dataset's views.
-create or replace function pgmiss_private.merging_of(d pgmiss_private.dataset)
+create or replace function pgmiss_private.merge_settings(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp
 set intervalstyle = iso_8601 set extra_float_digits = 1 as $$
     select format('%L::pgmiss_private.merging', (
@@ -80,7 +80,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
                     when d.loaded then '{finish}'
                     else 'case when {finish} >= {start} and {finish} < ''infinity'' then {finish} end' end,
                 'start', start, 'finish', pgmiss_private.as_number(d.id, 'finish'),
-                'amounts', array(select name from pgmiss_private.measured(d.id) where measure = 'amount')::text)))
+                'amounts', array(select name from pgmiss_private.variables_of(d.id) where measure = 'amount')::text)))
     from pgmiss_private.as_number(d.id, 'time') start,
         lateral (select d.reading_columns, pgmiss_private.source_type(d.id, 'time') = 'date'::regtype) facts (roles, dated)
 $$;
@@ -101,11 +101,11 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 -- The select list that makes the columns cN of a period's arrays.
-create or replace function pgmiss_private.widened(dataset_id integer)
+create or replace function pgmiss_private.wide_columns(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select string_agg(pgmiss_private.render('nullif(numbers[array_position(variables, {n})], ''NaN'') as c{n}', 'n', position::text),
         ', ' order by position)
-    from pgmiss_private.measured(dataset_id)
+    from pgmiss_private.variables_of(dataset_id)
 $$;
 
 -- The merged periods of the subjects in unmerged_ID. In six parts, since PostgreSQL can give the parts
@@ -125,7 +125,7 @@ create or replace function pgmiss_private.merged_query(d pgmiss_private.dataset,
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case when not d.loaded then pgmiss_private.render(
         'select subject, {time} as "time", {live} from ({readings}) everyone, pgmiss_private.merge(readings, {settings})',
-        'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d), 'settings', pgmiss_private.merging_of(d))
+        'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d), 'settings', pgmiss_private.merge_settings(d))
     else pgmiss_private.render($query$
         select subject, "time", {stored} from (
             select true as stored, subject, "time", {stored} from pgmiss_private.{part}_{id}
@@ -153,6 +153,6 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         string_agg(pgmiss_private.render(case when d.loaded then 'c{n}, false as x{n}'
             else 'c{n}, (numbers[array_position(variables, {n})] = ''NaN'') is true as x{n}' end, 'n', position::text), ', ' order by position),
         pgmiss_private.merged_query(d, 'merged', string_agg('c' || position, ', ' order by position),
-            pgmiss_private.widened(d.id) || case when d.loaded then '' else ', variables, numbers' end))
-    from pgmiss_private.measured(d.id)
+            pgmiss_private.wide_columns(d.id) || case when d.loaded then '' else ', variables, numbers' end))
+    from pgmiss_private.variables_of(d.id)
 $$;

@@ -1,6 +1,6 @@
 -- Rules that make one value of several devices' values.
 
--- The number after a rule's colon, once the rule is known to be valid.
+-- The number after a rule's colon, or NULL if it has none. Raises if there is no such rule.
 create or replace function pgmiss._rule_parameter(rule text)
 returns float8 language plpgsql immutable parallel safe set search_path = pg_catalog, pg_temp as $$
 begin
@@ -30,7 +30,7 @@ begin
         return (select avg(x) from (
             select x from unnest(given) x order by x offset trimmed limit cardinality(given) - 2 * trimmed) kept);
     elsif name = 'mode' then
-        -- Values that tie all stay in: taking the smallest would bias every cell with no repeat.
+        -- Ties give their median. Taking the smallest would bias every cell in which no value repeats.
         given := array(select x from unnest(given) x group by x order by count(*) desc fetch first row with ties);
     end if;
     return (select percentile_cont(case name
@@ -40,8 +40,8 @@ end $$;
 comment on function pgmiss.representative is
     'One value for several: mean, median, mode, quartile:N, percentile:N, trimmed_mean or priority.';
 
--- A variable's rule, on the values that `devices` gave for one stretch of time.
-create or replace function pgmiss_private.combine(numbers float8[], devices text[], rule text)
+-- Apply a variable's rule to the values that `devices` gave for one stretch of time.
+create or replace function pgmiss_private.combine_devices(numbers float8[], devices text[], rule text)
 returns float8 language plpgsql immutable parallel safe as $$
 begin
     if rule = 'category' then
@@ -55,12 +55,11 @@ begin
     return pgmiss.representative(numbers, rule);
 end $$;
 
--- The rule `learned`, for one subject and variable: each value without its device's bias, and a
--- weight that falls with the device's noise. `slots` number the stretches of time.
+-- The rule `learned`, for one subject and variable: each value corrected for its device's bias, and
+-- weighted by the inverse of the device's noise variance. `slots` number the stretches of time.
 --
--- Bias is a factor with `by_ratio`, and else an offset. Nothing says which device is right, so the
--- biases average to none.
-create or replace function pgmiss_private.calibrate(
+-- Bias is a factor with `by_ratio`, and otherwise an offset. No device is the reference, so the biases average out.
+create or replace function pgmiss_private.calibrate_devices(
     slots bigint[], devices text[], numbers float8[], by_ratio boolean, out corrected float8[], out weights float8[]
 ) language plpgsql immutable parallel safe as $$
 declare
@@ -84,8 +83,8 @@ begin
             from overlap where present > 1 group by source having count(*) >= 3
         ), centred as (
             select source, bias - avg(bias) over () as bias, ratio / avg(ratio) over () as ratio,
-                -- Part of a device's distance from the common value is the others' noise. Two
-                -- devices alone cannot be told apart.
+                -- Part of a device's distance from the common value is the others' noise. With
+                -- only two devices, the noise of each cannot be identified.
                 greatest(case when present > 2.5
                     then (residual - avg(residual) over () / (present - 1)) / (1 - 2 / present) end,
                     avg(residual) over () / 10, 1e-200) as noise

@@ -29,8 +29,8 @@ begin
         analyze pgmiss_private.unmerged_{id};
         alter table pgmiss_private.merged_{id} {add_columns} $sql$,
         'id', d.id::text, 'subject_type', pgmiss_private.source_type(d.id, 'subject')::text,
-        'readings', pgmiss_private.readings_query(d, '$1'), 'settings', pgmiss_private.merging_of(d),
-        'add_columns', (select string_agg(format('add if not exists c%s float8', position), ', ') from pgmiss_private.measured(d.id)));
+        'readings', pgmiss_private.readings_query(d, '$1'), 'settings', pgmiss_private.merge_settings(d),
+        'add_columns', (select string_agg(format('add if not exists c%s float8', position), ', ') from pgmiss_private.variables_of(d.id)));
 end $$;
 
 -- Store the merged rows of the subjects in the log. No view's content changes, only its speed.
@@ -60,8 +60,8 @@ begin
         new_rows as (insert into pgmiss_private.merged_{id} (subject, "time", {columns}) select subject, "time", {values} from pg_temp.pgmiss_fresh)
         insert into pgmiss_private.details_{id} select subject, "time", variables, numbers, devices, spreads, coverages
         from pg_temp.pgmiss_fresh where variables is not null $sql$,
-        'id', d.id::text, 'values', pgmiss_private.widened(d.id),
-        'columns', (select string_agg('c' || position, ', ' order by position) from pgmiss_private.measured(d.id)))
+        'id', d.id::text, 'values', pgmiss_private.wide_columns(d.id),
+        'columns', (select string_agg('c' || position, ', ' order by position) from pgmiss_private.variables_of(d.id)))
     using entries;
     drop table pg_temp.pgmiss_fresh;
     execute format('analyze %s', log) || case when first_time then format(', %s (subject, "time"), %s (subject, "time")',

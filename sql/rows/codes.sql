@@ -1,7 +1,7 @@
 -- Codes that stand for no answer: missing, refused, and don't know.
 
 -- A column of numbers cannot hold a code that is a word, so load stores this number in its place.
-create or replace function pgmiss_private.stand_in(setting text)
+create or replace function pgmiss_private.code_sentinel(setting text)
 returns integer language sql immutable as $$
     select case setting when 'refused_codes' then -999999997 when 'dont_know_codes' then -999999998 end
 $$;
@@ -21,9 +21,9 @@ $$;
 -- Every code in `options`, with the sentinels of those that are words.
 create or replace function pgmiss_private.codes_in(options jsonb)
 returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select array(select coalesce(case when not pgmiss_private.is_number(code) then pgmiss_private.stand_in(setting)::text end, code)
-        from unnest('{missing_codes,refused_codes,dont_know_codes}'::text[]) setting, unnest(pgmiss_private.listed(options, setting)) code)
-        || pgmiss_private.listed(options, 'refused_codes') || pgmiss_private.listed(options, 'dont_know_codes')
+    select array(select coalesce(case when not pgmiss_private.is_number(code) then pgmiss_private.code_sentinel(setting)::text end, code)
+        from unnest('{missing_codes,refused_codes,dont_know_codes}'::text[]) setting, unnest(pgmiss_private.text_array(options, setting)) code)
+        || pgmiss_private.text_array(options, 'refused_codes') || pgmiss_private.text_array(options, 'dont_know_codes')
 $$;
 
 -- SQL that is true where the column `alias` holds one of the codes of `setting`. NULL with none.
@@ -32,7 +32,7 @@ returns text language sql stable strict set search_path = pg_catalog, pg_temp as
     select case when pgmiss_private.storage(base) <> 'number' then format('%I::text = any (%L::text[])', alias, codes)
         else format('%I = any (%L::%s[])', alias,
             array(select case when pgmiss_private.is_number(code) then code
-                else pgmiss_private.stand_in(setting)::text end from unnest(codes) code
+                else pgmiss_private.code_sentinel(setting)::text end from unnest(codes) code
                 where pgmiss_private.is_number(code) or setting <> 'missing_codes'),
             case when base = 'float4'::regtype then 'real' else 'numeric' end) end
 $$;

@@ -1,27 +1,27 @@
 -- Rows of one subject and time: merging those that agree, and listing those that do not.
 
 -- min or max over a column of any type. Where they are equal, the rows agree.
-create or replace function pgmiss_private.extreme(which text, alias text, base regtype)
+create or replace function pgmiss_private.min_or_max(which text, alias text, base regtype)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format(case when pgmiss_private.storage(base) in ('number', 'time')
         then '%s(%I)' else '%s(%I::text collate "C") collate "default"' end, which, alias)
 $$;
 
-create or replace function pgmiss_private.disagree(alias text, base regtype)
+create or replace function pgmiss_private.values_disagree(alias text, base regtype)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('coalesce(%s <> %s, false)',
-        pgmiss_private.extreme('min', alias, base), pgmiss_private.extreme('max', alias, base))
+        pgmiss_private.min_or_max('min', alias, base), pgmiss_private.min_or_max('max', alias, base))
 $$;
 
-create or replace function pgmiss_private.agreed(alias text, base regtype)
+create or replace function pgmiss_private.agreed_value(alias text, base regtype)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('(case when not %s then %s end)::%s', pgmiss_private.disagree(alias, base),
-        pgmiss_private.extreme('min', alias, base), format_type(base, -1))
+    select format('(case when not %s then %s end)::%s', pgmiss_private.values_disagree(alias, base),
+        pgmiss_private.min_or_max('min', alias, base), format_type(base, -1))
 $$;
 
 -- A line for each of the first ten cells on which rows of one subject and time disagree, or NULL.
 -- `query` has the columns subject, time, `aliases` and label, which names a row or is NULL.
-create or replace function pgmiss_private.conflicts(query text, aliases text[], names text[], bases regtype[])
+create or replace function pgmiss_private.list_conflicts(query text, aliases text[], names text[], bases regtype[])
 returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     listed text;
@@ -41,7 +41,7 @@ begin
             where name is not null order by subject, "time" limit 10
         ) lines $query$,
         'rows', query,
-        'name_if_in_conflict', (select string_agg(format('case when %s then %L end', pgmiss_private.disagree(alias, base), name), ', ')
+        'name_if_in_conflict', (select string_agg(format('case when %s then %L end', pgmiss_private.values_disagree(alias, base), name), ', ')
             from unnest(aliases, names, bases) c (alias, name, base)))
     into listed;
     return listed;

@@ -3,7 +3,7 @@
 -- The subject and time of each period that has no row. A gap of over 100,000 periods, as after a mistyped
 -- year, gets none, and training refuses it. The series goes through an array because the planner expects
 -- 10 rows of an array but 1,000 of a series, and would then scan all the fills to join one subject's.
-create or replace function pgmiss_private.skipped_query(d pgmiss_private.dataset)
+create or replace function pgmiss_private.empty_periods_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.render($query$
         select subject, {start_of_n} as "time" from (
@@ -11,7 +11,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             from pgmiss_private.source_{id} r where subject is not null and {finite_time}
         ) gaps, unnest(array(select generate_series(period + 1, next - 1))) n where next - period between 2 and 100001 $query$,
         'id', d.id::text, 'period', period, 'start_of_n', start, 'finite_time', pgmiss_private.finite_time(d.id))
-    from pgmiss_private.stepping(d, 'n')
+    from pgmiss_private.period_of_row(d, 'n')
 $$;
 
 -- The source with NULL in place of NaN, empty text and each variable's codes, and with sN to say why.
@@ -23,10 +23,10 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             else format('(case when %s then null else %I end)', is_missing, alias) end, sql_type, alias), ', ' order by place),
         'reasons', string_agg(format(', (case when %s then 1 when %s then 2 end)::smallint as s%s',
             coalesce(refused, 'false'), coalesce(dont_know, 'false'), place), '' order by place) filter (where has_reason),
-        'wide', pgmiss_private.panel_of(d.id),
+        'wide', pgmiss_private.wide_view_of(d.id),
         'empty_periods', case when d.step is not null and d.kind <> 'readings' then format('union all select %s%s from (%s) skipped',
             string_agg(case when type in ('subject', 'time') then quote_ident(alias) else 'null::' || sql_type end, ', ' order by place),
-            string_agg(', null::smallint', '') filter (where has_reason), pgmiss_private.skipped_query(d)) end)
+            string_agg(', null::smallint', '') filter (where has_reason), pgmiss_private.empty_periods_query(d)) end)
     from pgmiss_private.dataset d, pgmiss_private.columns(d.id), pgmiss_private.has_refusals(declared) has_reason,
         pgmiss_private.has_code(alias, base, (declared).refused_codes, 'refused_codes') refused,
         pgmiss_private.has_code(alias, base, (declared).dont_know_codes, 'dont_know_codes') dont_know,
@@ -52,8 +52,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     from pgmiss_private.columns(d.id) live
     cross join concat(case when pgmiss_private.has_refusals(declared) then 's' || place else 'null::smallint' end) reason
     cross join lateral (values
-        (1, alias, alias, pgmiss_private.agreed(alias, live.base)),
-        (2, 'x' || place, 'false', pgmiss_private.disagree(alias, live.base)),
+        (1, alias, alias, pgmiss_private.agreed_value(alias, live.base)),
+        (2, 'x' || place, 'false', pgmiss_private.values_disagree(alias, live.base)),
         (3, 's' || place, reason, format('min(%s)', reason))
     ) part (side, name, single, merged)
     -- A view can be replaced in place only if its columns stay, in their order.
@@ -79,6 +79,6 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             'left join (select subject, "time"%s from %s r) skips using (subject, "time")',
             string_agg(skip, '' order by place), pgmiss_private.object('rows', d.id)) end)
     from pgmiss_private.dataset d, pgmiss_private.columns(d.id),
-        lateral (select ', ' || pgmiss_private.skip_test(d.id, place, false) || ' as n' || place) test (skip)
+        lateral (select ', ' || pgmiss_private.skip_condition(d.id, place, false) || ' as n' || place) test (skip)
     where d.id = dataset_id and type <> 'carried' group by d.id
 $$;

@@ -2,7 +2,7 @@
 
 -- A user's condition is never run as written. It is split into tokens and rewritten from the known ones.
 -- `place` is set for a column, `sql` for a value or an operator, and neither for an unknown token.
-create or replace function pgmiss_private.tokens(dataset_id integer, condition text)
+create or replace function pgmiss_private.condition_tokens(dataset_id integer, condition text)
 returns table (at bigint, token text, place integer, sql text)
 language sql stable set search_path = pg_catalog, pg_temp as $$
     select at, token, case when sql is null then c.position end, sql
@@ -16,7 +16,7 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
         when token ~ '^''.*''$' then quote_literal(replace(substr(token, 2, length(token) - 2), '''''', ''''))
     end) known (sql)
     left join pgmiss_private.dataset_column c
-        on c.dataset_id = tokens.dataset_id and c.type not in ('subject', 'time') and c.name = case
+        on c.dataset_id = condition_tokens.dataset_id and c.type not in ('subject', 'time') and c.name = case
             when token ~ '^".+"$' then replace(substr(token, 2, length(token) - 2), '""', '"')
             when token ~ '^\[.+\]$' then substr(token, 2, length(token) - 2) else token end
 $$;
@@ -25,12 +25,12 @@ $$;
 --
 -- Where the condition is NULL, the variable is skipped if a question in the condition is itself skipped,
 -- or, with `filled`, if the fills f meet the condition. `askers` are the variables that led here.
-create or replace function pgmiss_private.skip_test(
+create or replace function pgmiss_private.skip_condition(
     dataset_id integer, variable integer, filled boolean, askers integer[] default '{}'
 ) returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     c pgmiss_private.dataset_column := (select known from pgmiss_private.dataset_column known
-        where known.dataset_id = skip_test.dataset_id and position = variable);
+        where known.dataset_id = skip_condition.dataset_id and position = variable);
     parsed record;
 begin
     if c.skip_if is null then
@@ -47,7 +47,7 @@ begin
         array_agg(distinct place) filter (where place is not null) as gates
     into parsed
     from (select *, sum((token = '(')::int - (token = ')')::int) over (order by at) as depth
-        from pgmiss_private.tokens(dataset_id, c.skip_if)) t
+        from pgmiss_private.condition_tokens(dataset_id, c.skip_if)) t
     left join pgmiss_private.dataset_column gate on (gate.dataset_id, gate.position) = (c.dataset_id, place);
     perform pgmiss_private.fail('invalid', format('The skip_if of "%s" %s.', c.name, case
             when parsed.unknown is not null then format('has %s, which is no column, value or operator', left(parsed.unknown, 70))
@@ -55,7 +55,7 @@ begin
         'Write it as: smoker = ''no'' or "age in years" < 18. It may use = <> < <= > >= in, between, is null, and, or, not.')
     where parsed.unknown is not null or parsed.unbalanced or parsed.gates is null;
     return format('coalesce((%s), %s)', parsed.observed, concat_ws(' or ', 'false',
-        (select string_agg(pgmiss_private.skip_test(dataset_id, gate, filled, askers || variable), ' or ')
+        (select string_agg(pgmiss_private.skip_condition(dataset_id, gate, filled, askers || variable), ' or ')
             from unnest(parsed.gates) gate),
         case when filled then format('(%s) is true', parsed.with_fills) end));
 end $$;
@@ -65,9 +65,9 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     c record;
 begin
-    for c in select name, position from pgmiss_private.measured(dataset_id) where skip_if is not null loop
+    for c in select name, position from pgmiss_private.variables_of(dataset_id) where skip_if is not null loop
         execute format('select from %s r where false and %s',
-            pgmiss_private.object('rows', dataset_id), pgmiss_private.skip_test(dataset_id, c.position, false));
+            pgmiss_private.object('rows', dataset_id), pgmiss_private.skip_condition(dataset_id, c.position, false));
     end loop;
 exception when syntax_error_or_access_rule_violation or feature_not_supported or data_exception then
     perform pgmiss_private.fail('invalid', format('The skip_if of "%s" cannot be used: %s.', c.name, sqlerrm),

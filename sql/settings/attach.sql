@@ -128,7 +128,7 @@ begin
         perform pgmiss_private.check_roles(source, keys, '{subject,time}');
         wide := format('(%s) wide', pgmiss_private.pivot_query(d, source, options));
         options := options || jsonb_build_object('carry', array(
-            select unnest(pgmiss_private.listed(options, 'carry')) except select name from pgmiss_private.relation_columns(source)));
+            select unnest(pgmiss_private.text_array(options, 'carry')) except select name from pgmiss_private.relation_columns(source)));
         -- Only to learn the columns from, at the cost of one pass.
         execute format('create temp table pgmiss_wide as select * from %s', wide);
         source := 'pg_temp.pgmiss_wide'::regclass;
@@ -143,7 +143,7 @@ begin
     end if;
     select keys || array_agg(each), '{subject,time}' || array_agg(case when means ->> 0 = 'type' then means ->> 1 else name end)
     into names, types
-    from pgmiss_private.settings(), unnest(pgmiss_private.listed(options, name)) each where means ->> 0 in ('type', 'constant');
+    from pgmiss_private.settings(), unnest(pgmiss_private.text_array(options, name)) each where means ->> 0 in ('type', 'constant');
     perform pgmiss_private.check_roles(source, names, types);
     perform pgmiss_private.sync_columns(d, source, (
         select jsonb_object_agg(each, type) from unnest(names, types) given (each, type) where type <> 'constant'),

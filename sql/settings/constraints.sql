@@ -63,11 +63,11 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     perform pgmiss_private.fail('invalid', format('The dataset would have %s variables.', count(*)),
         'It needs 1 to 400 columns of numbers or categories that are not carried.')
-    from pgmiss_private.measured(d.id) having count(*) not between 1 and 400;
+    from pgmiss_private.variables_of(d.id) having count(*) not between 1 and 400;
     perform pgmiss._rule_parameter(case rule when 'priority' then 'priority:' else rule end)
-    from pgmiss_private.measured(d.id) where rule !~ '^(learned$|sum$|priority:.)';
+    from pgmiss_private.variables_of(d.id) where rule !~ '^(learned$|sum$|priority:.)';
     perform pgmiss_private.fail('invalid', format('Variable "%s" %s.', name, problem[1]), problem[2])
-    from pgmiss_private.measured(d.id), lateral (select case
+    from pgmiss_private.variables_of(d.id), lateral (select case
         when cardinality(levels) <> (select count(distinct level) from unnest(levels) level) or levels = '{}' then
             array['has an empty or repeated level', 'Give each level once.']
         when storage = 'number' and exists (

@@ -21,14 +21,14 @@ begin
     settled := settled || coalesce(given, '{}');
     if options ? 'confirm' then
         settled := settled || jsonb_build_object('confirm', (
-            select array_agg(distinct each) from unnest(pgmiss_private.listed(settled, 'confirm')
-                || pgmiss_private.listed(jsonb_strip_nulls(options), 'confirm')) each where options -> 'confirm' <> 'null'));
+            select array_agg(distinct each) from unnest(pgmiss_private.text_array(settled, 'confirm')
+                || pgmiss_private.text_array(jsonb_strip_nulls(options), 'confirm')) each where options -> 'confirm' <> 'null'));
     end if;
     if answers is not null then
         select * into answer from pgmiss_private.relation_columns(answers) where name = settled ->> 'column';
         perform pgmiss_private.fail('invalid', format('%s has no column "%s".', answers, settled ->> 'column'),
             'Name the column of outcomes in outcome.') where not found;
-        no_outcome := array((select unnest(pgmiss_private.listed(settled, 'codes')) except select unnest(pgmiss_private.codes_in(d.shared_codes)))
+        no_outcome := array((select unnest(pgmiss_private.text_array(settled, 'codes')) except select unnest(pgmiss_private.codes_in(d.shared_codes)))
             union select unnest(pgmiss_private.codes_in(codes)) order by 1);
         settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage, 'codes', no_outcome,
             'type', case when settled ->> 'type' = 'categorical' or options ? 'categorical_outcome' then 'categorical'
@@ -61,9 +61,9 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             array['has no such level as its threshold', format('Use one of: %s.', array_to_string(levels, ', '))]
         when horizon <> trunc(horizon) and pgmiss_private.source_type(d.id, 'time') = any ('{date,int2,int4,int8}'::regtype[])
             and d.outcome ->> 'horizon' !~ 'year' then array['has a horizon that no time can be at', 'Give whole days, or a whole number.']
-        when not exists (select from pgmiss_private.measured(d.id) c where c.position is distinct from place or until is null) then
+        when not exists (select from pgmiss_private.variables_of(d.id) c where c.position is distinct from place or until is null) then
             array['is the only variable', 'Add columns to predict it from.']
-        when exists (select from pgmiss_private.measured(d.id) where rule = 'learned') then
+        when exists (select from pgmiss_private.variables_of(d.id) where rule = 'learned') then
             array['cannot be predicted from readings under the rule learned, which reads later ones too', 'Use another rule.']
     end) checked (problem)
     where d.outcome is not null and problem is not null

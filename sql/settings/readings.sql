@@ -57,7 +57,7 @@ begin
     perform pgmiss_private.check_overlooked(d.id, array(select jsonb_object_keys(found_columns)),
         array(select name from pgmiss_private.relation_columns(source) except select value from jsonb_each_text(found_columns)
             except select value from jsonb_each_text(options)),
-        pgmiss_private.listed(options, 'carry'))
+        pgmiss_private.text_array(options, 'carry'))
     where not d.loaded;
     return found_columns;
 end $$;
@@ -81,12 +81,12 @@ returns jsonb language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
 declare
     lists constant text[] := '{amount,level,total,categorical,ordinal}';
-    declared text[] := array(select each from unnest(lists) list, unnest(pgmiss_private.listed(options, list)) each where each <> '*');
-    carried text[] := pgmiss_private.listed(options, 'carry');
+    declared text[] := array(select each from unnest(lists) list, unnest(pgmiss_private.text_array(options, list)) each where each <> '*');
+    carried text[] := pgmiss_private.text_array(options, 'carry');
     others text[] := array(select each from unnest(present) each
         where each <> all (declared || carried) and each not in (
             select name from pgmiss_private.dataset_column c where c.dataset_id = dataset_id) order by 1);
-    saved_order text[] := pgmiss_private.listed(options, 'variable_order');
+    saved_order text[] := pgmiss_private.text_array(options, 'variable_order');
 begin
     if '*' = any (carried) then
         carried := others || carried;
@@ -106,7 +106,7 @@ begin
     where c.dataset_id = dataset_id and unit is null and units ? name and name <> all (carried)
         and (measure is not null or name = any (declared || others));
     return options || jsonb_build_object('carry', carried) || (
-        select jsonb_object_agg(list, array_remove(pgmiss_private.listed(options, list), '*')
+        select jsonb_object_agg(list, array_remove(pgmiss_private.text_array(options, list), '*')
             || case when options -> list ? '*' and list = any (lists[:3]) then others end) from unnest(lists) list);
 end $$;
 
@@ -114,7 +114,7 @@ create or replace function pgmiss_private.check_readings(d pgmiss_private.datase
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     source text := pgmiss_private.object('source', d.id);
-    names text[] := array(select name from pgmiss_private.measured(d.id));
+    names text[] := array(select name from pgmiss_private.variables_of(d.id));
     problem text;
 begin
     execute format($query$
@@ -154,7 +154,7 @@ create or replace function pgmiss_private.sync_readings(
 declare
     clock regtype := (select base from pgmiss_private.relation_columns(source) where name = options ->> 'time_column');
     roles jsonb := pgmiss_private.find_reading_columns(d, source, options, clock);
-    present text[] := pgmiss_private.listed(options, 'present');
+    present text[] := pgmiss_private.text_array(options, 'present');
     units jsonb := options -> 'found_units';
 begin
     insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type)

@@ -34,7 +34,7 @@ begin
     for variable, given in select * from pgmiss_private.per_variable(d.id, options) loop
         perform pgmiss_private.store_variable(d, variable, given, source);
     end loop;
-    for c in select * from pgmiss_private.measured(d.id) where d.shared_codes || codes <> '{}' or options ? 'rule' loop
+    for c in select * from pgmiss_private.variables_of(d.id) where d.shared_codes || codes <> '{}' or options ? 'rule' loop
         variable := c.name;
         given := coalesce(options -> 'variables' -> c.name, '{}');
         perform pgmiss_private.store_variable(d, c.name,
@@ -75,7 +75,7 @@ begin
     where d.outcome ? 'table' and (has_codes or options ? 'outcome_table') and to_regclass(pgmiss_private.object('outcomes', d.id)) is not null;
     perform pgmiss_private.build(d.id, alias_query);
     d := pgmiss_private.find(d.name);
-    perform pgmiss_private.check_levels(d, array(select name from pgmiss_private.measured(d.id)
+    perform pgmiss_private.check_levels(d, array(select name from pgmiss_private.variables_of(d.id)
         where alias_query is not null or options -> 'variables' -> name ? 'type'));
     perform pgmiss_private.check_codes(d, d.shared_codes) where has_codes;
     perform pgmiss_private.check_outcome_table(d.name, options);

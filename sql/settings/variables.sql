@@ -6,7 +6,7 @@ returns table (variable text, given jsonb) language sql stable set search_path =
     with short as (
         select each.name, means ->> 0 as setting, jsonb_agg(distinct each.value) as wanted
         from pgmiss_private.settings() s, lateral (
-            select name, means -> 1 from unnest(pgmiss_private.listed(options, s.name)) name where means -> 1 <> 'null'
+            select name, means -> 1 from unnest(pgmiss_private.text_array(options, s.name)) name where means -> 1 <> 'null'
             union all select * from jsonb_each(options -> s.name) where means -> 1 = 'null') each (name, value)
         where each.name not in (select c.name from pgmiss_private.dataset_column c
             where c.dataset_id = per_variable.dataset_id and type in ('subject', 'time'))
@@ -65,11 +65,11 @@ create or replace function pgmiss_private.shared_settings(c pgmiss_private.datas
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     select jsonb_object_agg(setting, array(
         select code from unnest(array(
-            select code from unnest(pgmiss_private.listed(jsonb_strip_nulls(to_jsonb(c)), setting)) code
+            select code from unnest(pgmiss_private.text_array(jsonb_strip_nulls(to_jsonb(c)), setting)) code
             where (before -> setting ? code) is not true or shared -> setting ? code or given -> setting ? code
             union all
             -- A word is kept with a column of numbers too, for the next file.
-            select code from unnest(pgmiss_private.listed(shared, setting)) code
+            select code from unnest(pgmiss_private.text_array(shared, setting)) code
             where setting <> 'missing_codes' or c.storage = 'number' or not pgmiss_private.is_number(code)
         )) with ordinality each (code, place) group by code order by min(place)))
     from jsonb_object_keys(before || shared) setting

@@ -13,7 +13,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
     select (select jsonb_object_agg(key, value) from jsonb_each(to_jsonb(d))
             where key = any (pgmiss_private.invalidating('dataset', 'fills')))
         || jsonb_build_object(
-            'direction', concat(direction, ', without ' || pgmiss_private.hindsight(d)),
+            'direction', concat(direction, ', without ' || pgmiss_private.withheld_variable(d)),
             'columns', (
                 select jsonb_object_agg(c.name, jsonb_strip_nulls(to_jsonb(c) - '{dataset_id,position,name,zero_or_one}'::text[]
                     - pgmiss_private.invalidating('variable', 'fills', false))::text)

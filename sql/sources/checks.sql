@@ -23,7 +23,7 @@ begin
     perform pgmiss_private.fail('bad rows', 'The source has a row that cannot be used.',
         'Correct or delete the row, or attach a view that leaves it out.', problem) where problem is not null;
     if not d.keyed then
-        select pgmiss_private.conflicts(format('select *, null::text as label from (%s) clean', clean),
+        select pgmiss_private.list_conflicts(format('select *, null::text as label from (%s) clean', clean),
             array_agg(alias), array_agg(name), array_agg(base))
         into problem from pgmiss_private.columns(d.id) where type not in ('subject', 'time');
         perform pgmiss_private.fail('bad rows', 'Rows with the same subject and time disagree.',
@@ -72,7 +72,7 @@ declare
     c record;
     levels bigint;
 begin
-    for c in select name, position from pgmiss_private.measured(d.id) where name = any (names) and type = 'categorical' loop
+    for c in select name, position from pgmiss_private.variables_of(d.id) where name = any (names) and type = 'categorical' loop
         -- The first rows are enough to catch a column of free text. Training counts them all.
         execute format('select count(distinct x::text collate "C") from (select %s as x from %s where %s limit 20000) head',
             case d.kind when 'readings' then 'value' else 'c' || c.position end, pgmiss_private.object('source', d.id),
@@ -92,7 +92,7 @@ declare
     cells text := case when d.kind = 'readings' then format('(select variable::text, %s::float8) cell (name, x)',
             case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end)
         else (select format('(values %s) cell (name, x)', string_agg(format('(%L, c%s::float8)', name, position), ', '))
-            from pgmiss_private.measured(d.id) where storage = 'number' having count(*) > 0) end;
+            from pgmiss_private.variables_of(d.id) where storage = 'number' having count(*) > 0) end;
     clash record;
 begin
     if codes = '{}' or cells is null then
@@ -104,7 +104,7 @@ begin
             and abs(x - code) <= 3 + 0.03 * abs(code) and name = any ($2) group by 1, 2
         having bool_or(x = code) and bool_or(x < code and x <> all ($1)) and bool_or(x > code and x <> all ($1))
         order by 1, 2 limit 1 $query$, 'id', d.id::text, 'cells', cells)
-    into clash using codes, array(select name from pgmiss_private.measured(d.id));
+    into clash using codes, array(select name from pgmiss_private.variables_of(d.id));
     perform pgmiss_private.fail('invalid', format('The code %s is given for every variable, but lies among the values of "%s".', clash.code, clash.name),
         'Give it only for those that have it as a code: with pgmiss set NAME VARIABLE, or under variables in a file of settings.')
     where clash.name is not null;

@@ -24,7 +24,7 @@ $$;
 -- Where rows of one subject and time disagree on a cell, give them all the first or the last value. A stored
 -- row counts as first. Rows that lose a value are copied to pg_temp.pgmiss_aside: `overruled` counts them,
 -- and `corrected` those of them that were stored.
-create or replace function pgmiss_private.overrule_staged(
+create or replace function pgmiss_private.resolve_staged_conflicts(
     target regclass, names text[], keep text, out overruled bigint, out corrected bigint
 ) language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
@@ -60,7 +60,7 @@ end $$;
 -- The conflicts are returned and not raised, which keeps subjects out of the server's log.
 create or replace function pgmiss_private.staged_conflicts(target regclass, names text[])
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.conflicts(
+    select pgmiss_private.list_conflicts(
         format('select *, coalesce(''row '' || "row", ''the table'') as label from (%s) every_row', pgmiss_private.staged_with_stored(target, names)),
         array_agg(alias order by number), array_agg(name order by number), array_agg(base order by number))
     from pgmiss_private.staged_columns(names) where number > 2
@@ -75,7 +75,7 @@ begin
     execute (
         select pgmiss_private.render('insert into {target} as kept ({columns}) select {values} from pg_temp.pgmiss_staged {group_by?} {on_conflict?}',
             'target', target::text, 'columns', string_agg(quote_ident(name), ', ' order by number),
-            'values', string_agg(case when repeats and number > 2 then pgmiss_private.agreed(alias, base) else quote_ident(alias) end, ', ' order by number),
+            'values', string_agg(case when repeats and number > 2 then pgmiss_private.agreed_value(alias, base) else quote_ident(alias) end, ', ' order by number),
             'group_by', case when repeats then 'group by 1, 2' end,
             'on_conflict', case when pgmiss_private.has_rows(target) then format('on conflict (%I, %I) do update set %s where %s', names[1], names[2],
                 string_agg(pgmiss_private.render('{c:ident} = coalesce(kept.{c:ident}, excluded.{c:ident})', 'c', name), ', ') filter (where number > 2),

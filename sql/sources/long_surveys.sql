@@ -31,11 +31,11 @@ declare
     number constant text := '^[-+]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][-+]?\d\d?)?$';
     questions jsonb;
     refusals jsonb := (select jsonb_object_agg(setting, array(
-        select unnest(pgmiss_private.listed(options, setting)) union
-        select unnest(pgmiss_private.listed(to_jsonb(c), setting)) from pgmiss_private.measured(d.id) c
+        select unnest(pgmiss_private.text_array(options, setting)) union
+        select unnest(pgmiss_private.text_array(to_jsonb(c), setting)) from pgmiss_private.variables_of(d.id) c
         where to_jsonb(c) ->> setting is not null)) from unnest('{refused_codes,dont_know_codes}'::text[]) setting);
     number_cases text := format('when %s ~ %L then %s::float8 ', answer, number, answer) || (select string_agg(
-        format('when %s = any (%L::text[]) then %s ', answer, pgmiss_private.listed(refusals, setting), pgmiss_private.stand_in(setting)), '')
+        format('when %s = any (%L::text[]) then %s ', answer, pgmiss_private.text_array(refusals, setting), pgmiss_private.code_sentinel(setting)), '')
         from jsonb_object_keys(refusals) setting);
 begin
     execute pgmiss_private.render($query$
@@ -43,7 +43,7 @@ begin
             select {question} as question, count(*) filter (where {answer} ~ $1 or {answer} = any ($2)) * 2 >= count({answer})
                 and bool_or({answer} ~ $1) is not false as is_numbers
             from {source} where {question} is not null group by 1 limit 751) seen $query$, 'question', question, 'answer', answer, 'source', source::text)
-    into questions using number, pgmiss_private.listed(refusals, 'refused_codes') || pgmiss_private.listed(refusals, 'dont_know_codes');
+    into questions using number, pgmiss_private.text_array(refusals, 'refused_codes') || pgmiss_private.text_array(refusals, 'dont_know_codes');
     perform pgmiss_private.fail('invalid', format('%L cannot name a question.', left(name, 80)),
         'A question becomes a column, so its name needs 1 to 63 bytes, and must differ from the other columns''.')
     from jsonb_object_keys(questions) name
@@ -52,9 +52,9 @@ begin
     return (
         with sides (side, which, word) as (values ('low', 'min', '-infinity'), ('high', 'max', 'infinity')),
         cells (is_question, name, side, expression) as (
-            select false, name, side, format('(%s)::%s', pgmiss_private.extreme(which, name, base), format_type(base, -1))
+            select false, name, side, format('(%s)::%s', pgmiss_private.min_or_max(which, name, base), format_type(base, -1))
             from pgmiss_private.relation_columns(source), sides
-            where name <> all (keys || d.answer_columns || pgmiss_private.listed(options, 'carry'))
+            where name <> all (keys || d.answer_columns || pgmiss_private.text_array(options, 'carry'))
             union all
             select true, key, side, pgmiss_private.render('{which}({value}) filter (where {question} = {name:literal})',
                 'which', which, 'question', question, 'name', key,

@@ -1,4 +1,5 @@
 -- An OMOP measurement table as readings: a view of it, which is then attached like any other.
+-- The operator concepts 4171754, 4171755, 4171756 and 4172704 are <=, >=, < and >, which mark a censored value.
 
 create or replace function pgmiss_private.omop_view(name text)
 returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
@@ -13,8 +14,8 @@ begin
     end if;
 end $$;
 
--- One row for each concept and unit with numbers. A name ends in its concept's id, and stays once it
--- is a variable, whatever the vocabulary comes to call it. The commonest unit gets the plain name.
+-- One row for each concept and unit with numbers. A variable's name ends in its concept's id, and is kept
+-- even if the vocabulary renames the concept. The commonest unit gets the plain name.
 create or replace function pgmiss_private.omop_series(name text, measurement regclass, key text, concepts text[])
 returns table (concept text, unit_key text, variable text, unit text, main boolean, limits bigint)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
@@ -75,8 +76,8 @@ begin
         'It needs 1 to 400. Name those you want in --concepts.') where series.variables not between 1 and 400;
     perform pgmiss_private.fail('invalid', format('Some values of "%s" are limits, such as <19.', series.limited),
         'Say what to use for them, with --censored limit or --censored missing.') where censored is null and series.limited is not null;
-    -- Two results of one second both count, so each gets a microsecond of its own. A unit that comes
-    -- later, or a limit that nobody has decided on, makes its cell a conflict.
+    -- Two results of one second both count, so each gets a microsecond of its own. A unit that appears
+    -- later, or a censored value when `censored` was not given, makes its cell a conflict.
     execute pgmiss_private.render($sql$
         create or replace view pgmiss_data.{view:ident} with (security_invoker) as
         select person_id, date_trunc('second', coalesce(measurement_datetime::timestamp, measurement_date))
@@ -90,7 +91,7 @@ begin
         where value_as_number is not null $sql$,
         'censored', case censored when 'limit' then 'value_as_number::float8' when 'missing' then 'null' else '''infinity''' end,
         'view', '_omop_' || name, 'measurement', measurement::text, 'concept', key, 'mains', series.mains, 'pairs', series.pairs);
-    perform pgmiss_private.adopt(pgmiss_private.omop_view(name));
+    perform pgmiss_private.give_to_installer(pgmiss_private.omop_view(name));
     return pgmiss_private.omop_view(name);
 end $$;
 comment on function pgmiss.omop_readings is

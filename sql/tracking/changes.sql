@@ -4,21 +4,21 @@
 -- unless there is a log of changed subjects that can be trusted: see triggers.sql.
 
 -- SQL on a row r of the source: its hash, and whether the dataset reads it. A subject's hash is the sum.
-create or replace function pgmiss_private.source_row(d pgmiss_private.dataset, out hash text, out is_read text)
+create or replace function pgmiss_private.row_hash_sql(d pgmiss_private.dataset, out hash text, out is_read text)
 language sql stable set search_path = pg_catalog, pg_temp as $$
     -- The seed is not 0, with which a zero hashes as NULL does. A row's hash is linear in its
     -- cells, so it is hashed again: a plain sum would miss two rows that swap values.
     select format('hashfloat8extended(hash_record_extended(row(%s), 1)::float8, 1)', string_agg(case
             when d.kind = 'readings' and name = 'value' then pgmiss_private.reading_value(d)
             when storage in ('number', 'time', 'boolean') then format('r.%I', name)
-            -- An enum would hash by an id that a restore changes.
+            -- As text, since an enum would hash by an id that a restore changes.
             else format('r.%I::text collate "C"', name) end, ', ' order by name collate "C")),
         case when d.kind <> 'readings' then 'true' else format('r.subject is not null and r.variable::text = any (%L::text[])',
-            array(select name from pgmiss_private.measured(d.id))) end
+            array(select name from pgmiss_private.variables_of(d.id))) end
     from pgmiss_private.relation_columns(pgmiss_private.relation('source', d.id))
     where name not in ('subject', 'unit', 'original') and name not in (
         select 'c' || position from pgmiss_private.dataset_column where dataset_id = d.id and type = 'carried'
-        except select 'c' || place from pgmiss_private.measured(d.id), pgmiss_private.tokens(d.id, skip_if) where place is not null)
+        except select 'c' || place from pgmiss_private.variables_of(d.id), pgmiss_private.condition_tokens(d.id, skip_if) where place is not null)
 $$;
 
 -- The view of subjects' outcomes, if they are in a table of their own. No trigger watches that table.
@@ -42,7 +42,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             'least', case d.kind when 'readings' then '1' else 'count(*)' end) end,
         'outcome', case when outcomes is null then 'null::text' else 'answer' end,
         'join_outcomes', 'left join ' || outcomes::text || ' known on known.subject = own.subject')
-    from pgmiss_private.source_row(d), pgmiss_private.separate_outcomes(d) outcomes, pgmiss_private.as_number(d.id, 'time', 'max("time")') last
+    from pgmiss_private.row_hash_sql(d), pgmiss_private.separate_outcomes(d) outcomes, pgmiss_private.as_number(d.id, 'time', 'max("time")') last
 $$;
 
 -- The subjects to fill again, each with its `size` (NULL if it is gone) and whether it `was_filled`.
@@ -72,7 +72,7 @@ begin
     into changed;
     return changed;
 exception when insufficient_privilege or data_exception or object_not_in_prerequisite_state then
-    -- One unreadable source must not take the whole catalog down. Its state shows as unreadable.
+    -- One unreadable source must not break the whole catalog. Its state shows as unreadable.
     return null;
 end $$;
 

@@ -7,7 +7,7 @@ returns trigger language plpgsql security definer set search_path = pg_catalog, 
 declare
     dataset_id integer := tg_argv[0];
     log text := pgmiss_private.object('changes', dataset_id);
-    -- By place, since the column may have been renamed: load puts the subject first.
+    -- The subject is taken by position, since it may have been renamed: load puts it first.
     subjects text := case
         when tg_level = 'ROW' then 'select distinct subject from (select ($1).* union all select ($2).*) t (subject) where subject is not null'
         when tg_op = 'INSERT' then 'select distinct subject from new_rows t (subject)'
@@ -36,8 +36,8 @@ returns table (name text, firing text, event text, scope text) language sql immu
         ('pgmiss_replicate', 'replica', 'after insert or update or delete', 'for each row')
 $$;
 
--- A write through a parent or a child fires none of the table's statement triggers, and neither does
--- the crash that empties an unlogged table.
+-- Triggers cannot follow a table that inherits or is inherited, since a write through the other table fires no
+-- statement trigger; nor an unlogged table, which a crash empties.
 create or replace function pgmiss_private.is_trackable(source regclass)
 returns boolean language plpgsql stable parallel safe set search_path = pg_catalog, pg_temp as $$
 begin
@@ -48,7 +48,7 @@ end $$;
 
 -- A fingerprint of the table's triggers, or NULL unless they log every change. It changes if logging was ever
 -- interrupted: disabling a trigger rewrites its catalog row, and joining a parent rewrites those of the columns.
-create or replace function pgmiss_private.tracking_of(source regclass)
+create or replace function pgmiss_private.trigger_fingerprint(source regclass)
 returns text language plpgsql stable parallel safe set search_path = pg_catalog, pg_temp as $$
 begin
     return (
@@ -64,7 +64,7 @@ end $$;
 create or replace function pgmiss_private.is_tracked(dataset_id integer, source regclass)
 returns boolean language plpgsql stable parallel safe security definer set search_path = pg_catalog, pg_temp as $$
 begin
-    return (select tracking = pgmiss_private.tracking_of(source) from pgmiss_private.dataset where id = dataset_id) is true;
+    return (select tracking = pgmiss_private.trigger_fingerprint(source) from pgmiss_private.dataset where id = dataset_id) is true;
 end $$;
 
 -- SQL that is true where a view may show stored rows for the subjects that are `not_in_log`.

@@ -7,7 +7,7 @@ do $$ begin
 end $$;
 
 -- `columns` has each column's comment under its name.
-create or replace function pgmiss_private.describe(view regclass, comment text, columns jsonb)
+create or replace function pgmiss_private.comment_on_view(view regclass, comment text, columns jsonb)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute format('comment on view %s is %L;', view, comment)
@@ -27,7 +27,7 @@ begin
     execute format('create or replace view %s with (security_invoker) as select %s from %s', view, (
         select string_agg(format('%s as %I', c.expression, c.name), ', ' order by old.number, ordinality)
         from unnest(columns) with ordinality c left join pgmiss_private.relation_columns(to_regclass(view)) old on old.name = c.name), source);
-    perform pgmiss_private.describe(view::regclass, comment, (select jsonb_object_agg(c.name, c.comment) from unnest(columns) c));
+    perform pgmiss_private.comment_on_view(view::regclass, comment, (select jsonb_object_agg(c.name, c.comment) from unnest(columns) c));
 end $$;
 
 -- The subject and the time of a row r.
@@ -39,10 +39,10 @@ returns pgmiss_private.view_column[] language sql stable set search_path = pg_ca
 $$;
 
 -- SQL for a variable's name or rule, given SQL for its position.
-create or replace function pgmiss_private.by_position(dataset_id integer, setting text, place text)
+create or replace function pgmiss_private.setting_at_position(dataset_id integer, setting text, place text)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('(case %s %s end)::text', place, string_agg(format('when %s then %L', position,
         coalesce(to_jsonb(c) ->> setting, case when type in ('categorical', 'ordinal') then 'mode' else 'mean' end)),
         ' ' order by position))
-    from pgmiss_private.measured(dataset_id) c
+    from pgmiss_private.variables_of(dataset_id) c
 $$;

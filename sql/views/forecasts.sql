@@ -29,8 +29,8 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 select subject, "time", {variable} as variable, steps_ahead, {target_time} as target_time, value, lower, upper,
                     model_id, null::real as probability, null::text as value_text, null::jsonb as probabilities
                 from pgmiss_private.forecasts_{id} r $query$,
-                'id', d.id::text, 'variable', pgmiss_private.by_position(d.id, 'name', 'r.place'),
-                'target_time', pgmiss_private.later(d.id, 'r.periods_ahead', d.step)) end,
+                'id', d.id::text, 'variable', pgmiss_private.setting_at_position(d.id, 'name', 'r.place'),
+                'target_time', pgmiss_private.time_after(d.id, 'r.periods_ahead', d.step)) end,
             case when d.outcome is not null then pgmiss_private.render($query$
                 select subject, "time", {label:literal}::text as variable, null::int as steps_ahead, {target_time} as target_time,
                     value, lower, upper, model_id, probability, value_text, probabilities

@@ -7,7 +7,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         case when not d.loaded then fills else format('(select subject, "time", model_id, %s from %s)', (
             select string_agg(pgmiss_private.render('case when o{n} is not null then f{n} end as f{n}, o{n}{probability?}',
                 'n', position::text, 'probability', case when type = 'categorical' then ', p' || position end), ', ')
-            from pgmiss_private.measured(d.id)), fills) end)
+            from pgmiss_private.variables_of(d.id)), fills) end)
     from pgmiss_private.object('fills', d.id) fills
 $$;
 
@@ -25,7 +25,7 @@ create or replace function pgmiss_private.filled_cell(
     dataset_id integer, place integer, filled_type text, out value text, out is_gap text, out is_imputed text
 ) language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-    skipped text := pgmiss_private.skip_test(dataset_id, place, true);
+    skipped text := pgmiss_private.skip_condition(dataset_id, place, true);
     slots text[] := array['n', place::text, 'type', filled_type, 'skipped', skipped, 'and_applies', ' and not ' || skipped];
 begin
     value := pgmiss_private.render(case when skipped is null then '(case when not r.x{n} then coalesce(r.c{n}::{type}, f.f{n}) end)'

@@ -10,8 +10,8 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
         format('(r.c%s is null%s)', position, ' and not ' || test),
         '(r.c' || position || ' is null and ' || test || ')',
         case when pgmiss_private.has_refusals(c) then 'r.s' || position end
-    from pgmiss_private.outcome_of(d) outcome, pgmiss_private.measured(d.id) c,
-        pgmiss_private.skip_test(d.id, position, false) test
+    from pgmiss_private.outcome_of(d) outcome, pgmiss_private.variables_of(d.id) c,
+        pgmiss_private.skip_condition(d.id, position, false) test
 $$;
 
 -- SQL on a row r for how many questions are missing, and how many apply.

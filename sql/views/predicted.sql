@@ -32,7 +32,7 @@ begin
             'id', d.id::text, 'rows', pgmiss_private.tagged_rows(d), 'is_entry', pgmiss_private.is_entry(d),
             'observed', pgmiss_private.as_outcome(d, pgmiss_private.target_answer(d)),
             'elapsed', pgmiss_private.render(case when outcome.dated then '{time} - min({time}) over (partition by r.subject)' else '{time}' end,
-                'time', pgmiss_private.moment(d.id)),
+                'time', pgmiss_private.row_time(d.id)),
             'join_outcomes', case when outcome.until is not null then
                 format('left join %s known on known.subject = r.subject', pgmiss_private.object('outcomes', d.id)) end,
             -- A period of readings has to end by then.

@@ -8,12 +8,12 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             format('The period''s %s%s. NULL where nothing was observed.', measure, ', in ' || unit)
         )::pgmiss_private.view_column order by position),
         pgmiss_private.object('rows', d.id) || ' r')
-    from pgmiss_private.measured(d.id);
+    from pgmiss_private.variables_of(d.id);
 
     select pgmiss_private.create_view(d.name || '_dedup_cells',
         'One row for each subject, period and variable that has a reading: how its value was made.',
         pgmiss_private.key_columns(d) || array[
-            ('variable', pgmiss_private.by_position(d.id, 'name', 'cell.place'), 'The variable.'),
+            ('variable', pgmiss_private.setting_at_position(d.id, 'name', 'cell.place'), 'The variable.'),
             ('value', 'nullif(cell.x, ''NaN'')', 'The merged value.'),
             ('status', $sql$ case when cell.x = 'NaN' then 'conflict' when cell.x is null
                 then 'too little coverage' else 'observed' end $sql$,
@@ -23,7 +23,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 'The highest device''s value minus the lowest''s. For an amount, where they cover the same time.'),
             ('coverage', 'cell.coverage',
                 'The share of the period that readings cover, from 0 to 1. NULL if that is unknown.'),
-            ('rule', pgmiss_private.by_position(d.id, 'rule', 'cell.place'), 'How devices were merged.')
+            ('rule', pgmiss_private.setting_at_position(d.id, 'rule', 'cell.place'), 'How devices were merged.')
         ]::pgmiss_private.view_column[],
         format('(%s) r, unnest(r.variables, r.numbers, r.devices, r.spreads, r.coverages) '
             'cell (place, x, devices, spread, coverage)', pgmiss_private.merged_query(d, 'details', arrays, arrays)))
@@ -35,7 +35,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.create_view(d.name || '_agreement',
         'One row for each variable and pair of devices: Bland and Altman''s bias and limits of agreement.',
         array[
-            ('variable', pgmiss_private.by_position(d.id, 'name', 'pair.variable'), 'The variable.'),
+            ('variable', pgmiss_private.setting_at_position(d.id, 'name', 'pair.variable'), 'The variable.'),
             ('device', 'pair.device', 'One device.'),
             ('other_device', 'pair.other_device', 'The other.'),
             ('subjects', 'count(distinct subject)', 'How many subjects had both.'),
@@ -46,5 +46,5 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         ]::pgmiss_private.view_column[],
         format('(%s) everyone, pgmiss_private.differences(readings, %s) pair '
             'group by pair.variable, pair.device, pair.other_device',
-            pgmiss_private.readings_query(d), pgmiss_private.merging_of(d)))
+            pgmiss_private.readings_query(d), pgmiss_private.merge_settings(d)))
 $$;

@@ -5,7 +5,7 @@ create or replace function pgmiss_private.summary_period(d pgmiss_private.datase
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case
         when d.kind = 'readings' then 'r."time"'
-        when d.step is not null then format('case when %s then %s end', pgmiss_private.finite_time(d.id), (pgmiss_private.stepping(d)).start)
+        when d.step is not null then format('case when %s then %s end', pgmiss_private.finite_time(d.id), (pgmiss_private.period_of_row(d)).start)
         when clock = 'timestamptz'::regtype then format('date_trunc(''day'', r."time", %L)', coalesce(d.timezone, 'UTC'))
         when clock = 'timestamp'::regtype then 'date_trunc(''day'', r."time")'
         else 'r."time"' end

@@ -146,7 +146,9 @@ def test_a_run_that_lost_its_lease_cannot_publish(d, sql, monkeypatch):
 
     def late(*arguments, real=publish.publish):
         real(*arguments)
-        sql("update pgmiss_private.job set lease_until = now(); select pgmiss_private.reap()")
+        sql(
+            "update pgmiss_private.job set lease_until = now(); select pgmiss_private.fail_expired_jobs()"
+        )
 
     monkeypatch.setattr(publish, "publish", late)
     with pytest.raises(pgmiss.DatabaseError, match="lease ran out"):

@@ -66,7 +66,7 @@ def test_missed_nights_run_once(db, clinic, sql):
     sql("update pgmiss_private.schedule set next_run_at = next_run_at - interval '3 days'")
     assert "overdue" in db.problems()["problem"][0]
     clinic.schedule("train", "0 2 * * *")
-    fire = "select pgmiss_private.fire('clinic', 'train')"
+    fire = "select pgmiss_private.run_schedule('clinic', 'train')"
     assert [sql.one(fire) is not None for _ in range(3)] == [True, False, False]
     left = sql.one("select next_run_at from pgmiss.schedules") - datetime.now(UTC)
     assert timedelta(0) < left <= timedelta(days=1)

@@ -127,7 +127,9 @@ def test_lost_leases_are_retried_and_then_fail(small, sql):
     job = small.queue_refresh()
     for _ in range(3):
         assert sql.one("select id from pgmiss_private.claim('gone', '-1 second')") == job
-        sql("select pgmiss_private.reap(); update pgmiss_private.job set run_after = now()")
+        sql(
+            "select pgmiss_private.fail_expired_jobs(); update pgmiss_private.job set run_after = now()"
+        )
     [(status, error)] = sql("select status, error from pgmiss.jobs where id = %s", job)
     assert status == "failed"
     assert "gone stopped answering" in error
