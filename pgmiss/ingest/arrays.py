@@ -1,5 +1,6 @@
 """Small helpers for Arrow arrays."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,13 +17,23 @@ def matches(text: pa.Array, pattern: str) -> pa.BooleanArray:
     return pc.match_substring_regex(text, pattern)
 
 
-def true_indices(mask: pa.Array) -> np.ndarray:
-    """Null counts as false."""
-    return np.flatnonzero(mask.fill_null(False).to_numpy(zero_copy_only=False))
+def as_mask(booleans: pa.Array) -> np.ndarray:
+    """As a NumPy array, in which null is False."""
+    return np.asarray(booleans.fill_null(False))
+
+
+def true_indices(booleans: pa.Array) -> np.ndarray:
+    return np.flatnonzero(as_mask(booleans))
 
 
 def unchunked(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def distinct_pairs(first: pa.Array, second: pa.Array) -> Iterator[tuple[Any, Any]]:
+    """In the order of their first rows."""
+    groups = pa.table({"a": first, "b": second}).group_by(["a", "b"], use_threads=False)
+    return ((pair["a"], pair["b"]) for pair in groups.aggregate([]).to_pylist())
 
 
 def trimmed(text: pa.Array) -> pa.Array:

@@ -1,5 +1,6 @@
 """The batch of rows that every file reader yields, before any value is parsed."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, TypeAlias
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.core.results import count
+from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import is_text, trimmed, true_indices
 from pgmiss.ingest.column_names import match_names
 
@@ -17,6 +19,7 @@ from pgmiss.ingest.column_names import match_names
 Metadata: TypeAlias = dict[str, dict[str, Any]]
 
 BATCH_CELLS = 500_000
+MAX_DEPTH = 32  # of nested JSON, XML or branching logic
 # Two reserved columns that a format may add to its readings. DAY_END is the next midnight, for a
 # reading that has a date but no time. WITHDRAWN is set if the row retracts a stored reading.
 DAY_END, WITHDRAWN = "pgmiss day end", "pgmiss withdrawn"
@@ -46,7 +49,7 @@ class Batch:
 
     columns: dict[str, pa.Array]
     row_numbers: pa.Array  # as a spreadsheet, or the DataFrame's index, would show them
-    untyped: bool = False  # the format has no types, so text may well stand for numbers or dates
+    untyped: bool = False  # the format has no types, so its text may stand for numbers or dates
     delimiter: str = ","
     # After a pivot, each cell of a column comes from a different row of the file.
     cell_row_numbers: dict[str, pa.Array] = field(default_factory=dict)
@@ -70,6 +73,15 @@ class Batch:
     def positions(self) -> np.ndarray:
         """Each row's index before any filter, which identifies it across filters."""
         return np.arange(len(self)) if self.filtered_positions is None else self.filtered_positions
+
+    def scalar_column(self, name: str) -> pa.Array:
+        """The column. Raises InputError if it holds lists, bytes or the like."""
+        kind = self.columns[name].type
+        is_opaque = isinstance(kind, pa.BaseExtensionType) or "binary" in str(kind)
+        if is_opaque or pa.types.is_nested(kind):
+            remedy = "Convert it, or leave it out of --columns."
+            raise InputError(f"Column {name!r} holds {kind}. {remedy}")
+        return self.columns[name]
 
     def source_rows(self, column: str) -> pa.Array:
         """The number of the file's row that each cell of `column` came from."""
@@ -120,3 +132,27 @@ class Batch:
     def respelled(self, names: Collection[str]) -> "Batch":
         """Rename each column that differs from one of `names` only in case or spacing."""
         return self.renamed(dict(zip(self.columns, match_names(self.columns, names), strict=True)))
+
+
+class BatchBuilder:
+    """Collects rows for a format that is parsed record by record. See `Batch.from_rows`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self.metadata = names, Metadata()
+        self._clear()
+
+    def _clear(self) -> None:
+        self.rows: list[tuple[Any, ...]] = []
+        self.malformed: list[MalformedRow] = []
+        self.remarks: Counter[Remark] = Counter()
+
+    def leave_out(self, reason: str) -> None:
+        """Count a valid record that gives no row, so that none is dropped silently."""
+        self.remarks[Remark(f"left out: {reason[:100]}.", "record")] += 1
+
+    def flush(self, progress: float) -> Batch:
+        """The rows since the last flush."""
+        found = {"metadata": self.metadata, "malformed": self.malformed, "remarks": self.remarks}
+        batch = Batch.from_rows(self._names, self.rows, progress=progress, **found)
+        self._clear()
+        return batch

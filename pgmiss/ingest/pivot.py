@@ -1,25 +1,23 @@
-"""Surveys that have one row for each answer."""
+"""Pivoting a long survey, with a row for each answer, to a column for each question."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import true_indices
 from pgmiss.ingest.batch import BATCH_CELLS, Batch
 from pgmiss.ingest.column_names import MAX_COLUMNS, clean_names, near_duplicates
-from pgmiss.ingest.report import BadRows
+from pgmiss.ingest.report import refuse_rows
 from pgmiss.ingest.sources import Source
 
 DEFAULT_COLUMNS = ("question", "answer", "variable", "value")
 
 
 def answers_as_text(source: Source, names: Collection[str]) -> Source:
-    """A frame's column of answers may well mix numbers and words."""
+    """A DataFrame's column of answers may mix numbers and words, which Arrow would refuse."""
     if not isinstance(source, pd.DataFrame):
         return source
     mixed = [name for name in names if name in source and source[name].dtype == object]
@@ -27,67 +25,67 @@ def answers_as_text(source: Source, names: Collection[str]) -> Source:
 
 
 class AnswerPivot:
-    """Gives each question a column. A second answer to one goes in a row of its own, and so does
-    an answer in another batch: they are merged or refused as any repeated rows are."""
+    """Answers share a row if they agree in all other columns, apart from the `ignored` ones.
 
-    def __init__(self, question: str, answer: str, left_out: Collection[str]) -> None:
-        self._question, self._answer, self._left_out = question, answer, left_out
+    A second answer to a question gets a row of its own, and so does an answer in another batch.
+    Those rows are later merged or refused, like any rows that repeat a subject and time.
+    """
+
+    def __init__(self, question: str, answer: str, ignored: Collection[str]) -> None:
+        self._question, self._answer, self._ignored = question, answer, ignored
         self.questions: set[str] = set()
 
-    def check_questions(self, table: Batch) -> Batch:
-        if (unnamed := table.columns[self._question].is_null()).true_count:
-            raise BadRows(
-                table, self._question, true_indices(unnamed), "is empty. Name the question."
-            )
-        return table
+    def check_questions(self, batch: Batch) -> Batch:
+        unnamed = batch.columns[self._question].is_null()
+        refuse_rows(batch, self._question, unnamed, "is empty. Name the question.")
+        return batch
 
-    def to_wide(self, table: Batch) -> Iterator[Batch]:
-        question = self._question
-        asked = table.columns[question].cast(pa.string()).dictionary_encode()
-        kept = [n for n in table.columns if n not in (question, self._answer, *self._left_out)]
-        self.questions.update(
-            name.strip() for name in asked.dictionary[: MAX_COLUMNS + 1].to_pylist()
-        )
-        if len(self.questions) > MAX_COLUMNS:
-            raise InputError(
-                f"Column {question!r} names over {MAX_COLUMNS} questions, which is the limit. "
-                "Check that it is the column of questions, or keep those you need."
-            )
-        questions = clean_names([*kept, *asked.dictionary.to_pylist()])[len(kept) :]
-        _check_spelling(question, sorted(self.questions))
-        picks = asked.indices.to_numpy()
-        keys = pd.DataFrame({name: _codes(table.columns[name]) for name in kept})
-        keys[question] = keys.assign(**{question: picks}).groupby([*kept, question]).cumcount()
-        row_of = keys.groupby([*kept, question], sort=False).ngroup().to_numpy()
+    def to_wide(self, batch: Batch) -> Iterator[Batch]:
+        question, answers = self._question, batch.columns[self._answer]
+        encoded = batch.scalar_column(question).cast(pa.string()).dictionary_encode()
+        keys = [n for n in batch.columns if n not in (question, self._answer, *self._ignored)]
+        questions = self._add_questions(encoded.dictionary, keys)
+        question_of = encoded.indices.to_numpy()
+        codes = pd.DataFrame({name: _codes(batch.scalar_column(name)) for name in keys})
+        # Number the repeats of a question, so that each goes to another row.
+        codes[question] = codes.groupby([*keys, question_of]).cumcount()
+        row_of = codes.groupby([*keys, question], sort=False).ngroup().to_numpy()
         firsts = np.unique(row_of, return_index=True)[1]
-        # In parts, since shuffled answers make nearly a row each.
+        # In parts, to bound the memory: shuffled answers make nearly a row each.
         size = 10 * BATCH_CELLS // max(len(questions), 1)
         for start in range(0, max(len(firsts), 1), size):
-            these = np.flatnonzero(row_of // size == start // size)
-            cells = np.full((len(questions), len(rows := firsts[start : start + size])), -1)
-            cells[picks[these], row_of[these] - start] = these
-            taken = {n: pa.array(c, mask=c < 0) for n, c in zip(questions, cells, strict=True)}
-            columns = {name: table.columns[name].take(rows) for name in kept}
-            columns |= {n: table.columns[self._answer].take(at) for n, at in taken.items()}
-            origins = {name: table.row_numbers.take(at) for name, at in taken.items()}
-            numbers = table.row_numbers.take(rows)
+            rows = firsts[start : start + size]
+            inside = np.flatnonzero(row_of // size == start // size)
+            # For each question and wide row, the index of its long row, or -1.
+            cells = np.full((len(questions), len(rows)), -1)
+            cells[question_of[inside], row_of[inside] - start] = inside
+            sources = {q: pa.array(c, mask=c < 0) for q, c in zip(questions, cells, strict=True)}
             yield replace(
-                table,
-                columns=columns,
-                row_numbers=numbers,
-                cell_row_numbers=origins,
+                batch,
+                columns={name: batch.columns[name].take(rows) for name in keys}
+                | {name: answers.take(at) for name, at in sources.items()},
+                row_numbers=batch.row_numbers.take(rows),
+                cell_row_numbers={name: batch.row_numbers.take(at) for name, at in sources.items()},
                 filtered_positions=None,
             )
 
+    def _add_questions(self, found: pa.Array, other_columns: list[str]) -> list[str]:
+        """Check a batch's distinct questions, and return them as column names."""
+        self.questions.update(name.strip() for name in found[: MAX_COLUMNS + 1].to_pylist())
+        if len(self.questions) > MAX_COLUMNS:
+            raise InputError(
+                f"Column {self._question!r} names over {MAX_COLUMNS} questions, which is the "
+                "limit. Check that it is the column of questions, or keep those you need."
+            )
+        names = clean_names([*other_columns, *found.to_pylist()])[len(other_columns) :]
+        # Two spellings would be two questions, each missing where the other was answered.
+        if pair := near_duplicates(sorted(self.questions)):
+            raise InputError(
+                f"Column {self._question!r} has both {pair[0]!r} and {pair[1]!r}. If they are one "
+                "question, spell it one way, or use --rename; if not, rename one."
+            )
+        return names
 
-def _check_spelling(column: str, questions: list[str]) -> None:
-    """Two spellings would be two questions, each missing where the other was answered."""
-    if pair := near_duplicates(questions):
-        raise InputError(
-            f"Column {column!r} has both {pair[0]!r} and {pair[1]!r}. If they are one question, "
-            "spell it one way, or use --rename; if not, rename one."
-        )
 
-
-def _codes(column: pa.Array) -> Any:
-    return column.dictionary_encode().indices.fill_null(-1).to_numpy()
+def _codes(column: pa.Array) -> np.ndarray:
+    return np.asarray(column.dictionary_encode().indices.fill_null(-1))

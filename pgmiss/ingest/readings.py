@@ -1,8 +1,7 @@
-"""Long or wide files as readings, a batch at a time."""
+"""Turning the rows of a long or wide file into readings, with one row for each value."""
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -11,19 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import true_indices, unchunked
+from pgmiss.ingest.arrays import as_mask, distinct_pairs, true_indices
 from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata
 from pgmiss.ingest.column_names import require_columns
 from pgmiss.ingest.parsing import units
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
-from pgmiss.ingest.parsing.profile import BIGINT, FLOAT, TEXT, TIMESTAMPTZ, Profile, Undecided
-from pgmiss.ingest.parsing.reading_times import Clock
+from pgmiss.ingest.parsing.profile import Profile, ProfileNeeded, infer_type
+from pgmiss.ingest.parsing.reading_times import TimeParser
+from pgmiss.ingest.parsing.sql_types import FLOAT, TEXT, TIMESTAMPTZ
 from pgmiss.ingest.report import BadRows, LoadReport
 from pgmiss.ingest.sources import Input
 from pgmiss.settings import CODES
 
-# The option that names each role's column, and the name that it has otherwise.
+# For each role: the option that names its column, and the column's default name.
 ROLES = {
     "variable": ("variable_column", "variable"),
     "value": ("value_column", "value"),
@@ -33,12 +33,13 @@ ROLES = {
     "zone": ("timezone_column", None),
     "version": ("version_column", None),
 }
+# The options that declare a variable, by listing it under its measure or type.
 DECLARING_OPTIONS = ("amount", "level", "total", "categorical", "ordinal")
 _MAX_VARIABLES = 5000
 
 
 class Target(NamedTuple):
-    """What a wide file's column holds."""
+    """What a column of a wide file holds, as --map gives it."""
 
     variable: str
     device: str | None = None
@@ -52,324 +53,301 @@ class Target(NamedTuple):
 
 
 class RestartNeeded(Exception):  # noqa: N818
-    """A later batch showed that the earlier ones were read wrongly. The reader now knows better."""
+    """A later batch showed that the earlier ones were misread. Discard them, and iterate again."""
 
 
-@dataclass
-class StoredSchema:
-    """What a dataset has already settled. A new one has settled nothing."""
+class StoredSchema(NamedTuple):
+    """What an existing dataset has already fixed. The defaults are those of a new dataset."""
 
-    columns: Mapping[str, str] = field(default_factory=dict)  # by role
-    variables: Mapping[str, Any] = field(default_factory=dict)  # each one's catalog row
+    columns: Mapping[str, str] = {}  # by role
+    variables: Mapping[str, Any] = {}  # each one's catalog row
     subject_type: str | None = None
     time_type: str | None = None
     timezone: str | None = None
 
 
 class ReadingsParser:
-    """`options` are those of `load`. Each batch has the columns subject, time, finish, variable,
-    device, value, zone, version, original and original_unit."""
+    """Iterates over tables with the columns subject, time, finish, variable, device, value, zone,
+    version, original and original_unit. A value of NaN retracts a stored reading.
+
+    `options` are those of `load`. The attributes fill in as the file is read.
+
+    Attributes:
+        columns: The file's column for each role.
+        unused_columns: The columns of a long file that have no role.
+        present: The variables in the file.
+        stored: Those of them that have readings to store, which leaves out the carried ones.
+        with_units: The variables whose readings state a unit.
+        units: The unit that each variable is stored in.
+        zones: The time zones that the rows name.
+    """
 
     def __init__(
-        self, source: Input, options: Mapping[str, Any], known: StoredSchema, report: LoadReport
+        self, source: Input, options: Mapping[str, Any], schema: StoredSchema, report: LoadReport
     ) -> None:
-        self._source, self._options, self._known, self._report = source, options, known, report
-        self.columns: dict[str, str] = {}  # the file's, by role
+        self._source, self._options, self._schema, self._report = source, options, schema, report
+        self.columns: dict[str, str] = {}
         for role, option in (("subject", "subject"), ("time", "time_column")):
-            if not (name := options.get(option) or known.columns.get(role)):
+            if not (name := options.get(option) or schema.columns.get(role)):
                 raise InputError(f"A new dataset needs its {role} column. Name it with --{role}.")
             self.columns[role] = name
         self._keys, report.subject = list(self.columns.values()), self.columns["subject"]
-        self.subject_type, self._profile = known.subject_type, Profile(options, {})
-        self.metadata = Metadata()
-        self.units = dict(options.get("units", {}))
-        for variable, unit in self.units.items():
-            if not source.has_fixed_schema:
+        self.subject_type, self._profile = schema.subject_type, Profile(options, {})
+        self.units, self.metadata = self._first_units(), Metadata()
+        self.unused_columns: list[str] = []
+        self.present, self.stored, self.with_units, self.zones = (set[str]() for _ in range(4))
+        self._declared = [name for option in DECLARING_OPTIONS for name in options.get(option, ())]
+        self._targets: dict[str, Target] = {}  # by column, if the file is wide
+        self._ambiguous_values: dict[tuple[Any, ...], float] = {}
+        codes = [code for row in schema.variables.values() for code in row.missing_codes or ()]
+        self._words = dict.fromkeys(filter(is_word, [*options.get("missing_codes", ()), *codes]))
+
+    def _first_units(self) -> dict[str, str]:
+        stored = {name: row.unit for name, row in self._schema.variables.items() if row.unit}
+        for variable, unit in (stated := dict(self._options.get("units", {}))).items():
+            if not self._source.has_fixed_schema:
                 units.parse(unit)
-            if (stored := getattr(known.variables.get(variable), "unit", None)) not in (None, unit):
+            if stored.get(variable, unit) != unit:
                 raise InputError(
-                    f"{variable!r} is stored in {stored}. Give this file's unit in a unit column, "
-                    f"or with --map COLUMN={variable}:{unit}."
+                    f"{variable!r} is stored in {stored[variable]}. Give this file's unit in a "
+                    f"unit column, or with --map COLUMN={variable}:{unit}."
                 )
-        self.units |= {name: row.unit for name, row in known.variables.items() if row.unit}
-        self.present: set[str] = set()
-        self.stored: set[str] = set()  # the variables that are present, and not carried
-        self.with_units: set[str] = set()
-        self.zones: set[str] = set()
-        self.unused_columns: list[str] = []  # a long file's columns with no role
-        self._targets: dict[str, Target] = {}
-        self._twice: dict[tuple[Any, ...], float] = {}
-        stored = (code for row in known.variables.values() for code in row.missing_codes or ())
-        self._words = dict.fromkeys(filter(is_word, [*options.get("missing_codes", ()), *stored]))
+        return stated | stored
 
     def __iter__(self) -> Iterator[pa.Table]:
-        """The file is read once, unless it takes the whole of it to know what a value means."""
+        """The file is read once, unless a value such as 01/02/2024 needs a profile of it all."""
         self._report.reset()
-        clock = None
         try:
-            for table in self._source.batches(self._keys):
-                self._report.count_batch(table)
-                table = self._cleaned(self._with_roles(table))
-                self.clock = clock = clock or self._new_clock()
-                if (readings := self._report.skipping_bad_rows(table, self._readings)) is not None:
+            for at, batch in enumerate(self._source.batches(self._keys)):
+                self._report.count_batch(batch)
+                batch = self._drop_non_values(self._assign_roles(batch))
+                if at == 0:
+                    self._times = self._time_parser()
+                if readings := self._report.skipping_bad_rows(batch, self._readings):
                     yield readings
-        except Undecided:
-            self._study()
+        except ProfileNeeded:
+            self._profile_whole_file()
             raise RestartNeeded from None
         self._report.check_skipped()
 
-    def _study(self) -> None:
-        timed = [
-            self.columns[role] for role in ("time", "finish", "version") if role in self.columns
-        ]
-        self._profile = Profile(self._options, dict.fromkeys(timed, "time"))
-        for table in self._source.batches(self._keys):
-            self._report.on_stage(f"Reading ({table.progress:.0%})")
-            table = self._with_roles(table)
-            names = [*timed, *self._values]
-            self._profile.add(table.select(names), dict.fromkeys(names, self._words))
-        self._profile.complete = True
-
     @property
     def time_type(self) -> str | None:
-        return self.clock.kind
+        return self._times.sql_type
+
+    def is_amount(self, variable: str) -> bool:
+        """By the options, or else the file, or else the dataset, or else a '*' in --amount."""
+        if variable in self._declared:
+            return variable in self._options.get("amount", ())
+        if measure := self.metadata.get(variable, {}).get("measure"):
+            return bool(measure == "amount")
+        if stored := self._schema.variables.get(variable):
+            return bool(stored.measure == "amount")
+        return "*" in self._options.get("amount", ())
 
     @property
-    def _values(self) -> list[str]:
+    def _value_columns(self) -> list[str]:
         return list(self._targets or [self.columns["value"]])
 
-    def _cleaned(self, table: Batch) -> Batch:
-        """Without carried variables, and the words and codes that stand for no value."""
-        self.metadata = table.metadata if self._source.has_fixed_schema else {}
-        if not self._targets:
-            table = self._report.skipping_bad_rows(table, self._without_carried)
-        for name in self._values:
-            facts = table.metadata.get(name, {})
-            codes = [code for setting in CODES for code in facts.get(setting, ())]
-            table = table.without_codes(name, codes)
-            table = self._report.replace_non_numbers(
-                table, name, self._words, self.columns.get("variable")
-            )
-        return table
+    def _time_parser(self) -> TimeParser:
+        time, end, zones = self.columns["time"], *map(self.columns.get, ("finish", "zone"))
+        zone = self._options.get("timezone", self._schema.timezone)
+        duration, sql_type = self._options.get("duration"), self._schema.time_type
+        return TimeParser(time, end, zones, zone, self._profile, duration, sql_type)
 
-    def _new_clock(self) -> Clock:
-        given = self._options
-        return Clock(
-            self.columns["time"],
-            self.columns.get("finish"),
-            self.columns.get("zone"),
-            given.get("timezone", self._known.timezone),
-            self._profile,
-            given.get("duration"),
-            self._known.time_type,
-        )
+    def _profile_whole_file(self) -> None:
+        times = [self.columns[r] for r in ("time", "finish", "version") if r in self.columns]
+        self._profile = Profile(self._options, dict.fromkeys(times, "time"))
+        for batch in self._source.batches(self._keys):
+            self._report.on_stage(f"Reading ({batch.progress:.0%})")
+            batch = self._assign_roles(batch).select([*times, *self._value_columns])
+            self._profile.add(batch, dict.fromkeys(batch.columns, self._words))
+        self._profile.complete = True
 
-    def _with_roles(self, table: Batch) -> Batch:
-        """Find the file's columns, and drop the others."""
-        options, known = self._options, self._known
+    def _assign_roles(self, batch: Batch) -> Batch:
+        """Find the column of each role, and drop the others."""
+        options, schema = self._options, self._schema
         mapped = {column: Target.parse(each) for column, each in options.get("map", {}).items()}
-        declared = [
-            name for option in DECLARING_OPTIONS for name in options.get(option, ()) if name != "*"
-        ]
-        choices = {
-            role: [options[option]] if option in options else [known.columns.get(role), usual]
-            for role, (option, usual) in ROLES.items()
+        candidates = {
+            role: [options[option]] if option in options else [schema.columns.get(role), default]
+            for role, (option, default) in ROLES.items()
         }
-        wanted = [
-            *mapped,
-            *declared,
-            *known.variables,
-            *(n for ns in choices.values() for n in ns if n),
-        ]
-        table = table.respelled(wanted)
-        require_columns(
-            [*mapped, *(options[o] for o, _ in ROLES.values() if o in options)], table.columns
-        )
-        for role, names in choices.items():
-            if name := next((each for each in names if each in table.columns), None):
+        names = [name for each in candidates.values() for name in each if name]
+        batch = batch.respelled([*mapped, *self._declared, *schema.variables, *names])
+        stated = [options[option] for option, _ in ROLES.values() if option in options]
+        require_columns([*mapped, *stated], batch.columns)
+        for role, choices in candidates.items():
+            if name := next((each for each in choices if each in batch.columns), None):
                 self.columns[role] = name
         if mapped or not {"variable", "value"} <= set(self.columns):
-            measured = [name for name, row in known.variables.items() if row.type != "carried"]
-            named = {name: Target(name) for name in [*declared, *measured] if name in table.columns}
-            # Beside a mapping, a stored variable's name is not enough to take a column in.
-            self._targets = {n: t for n, t in named.items() if not mapped or n in declared} | mapped
-            if not self._targets:
-                raise InputError(
-                    "The file has no columns variable and value, and none named as a variable. "
-                    "Name them with --variable and --value; or, for a wide file, use --map. "
-                    f"The columns are: {', '.join(list(table.columns)[:60])}."
-                )
-            for role in ("variable", "value", "unit"):
-                self.columns.pop(role, None)
-        used = {*self.columns.values(), *self._targets, *({DAY_END, WITHDRAWN} & {*table.columns})}
-        self.unused_columns = (
-            [] if self._targets else [name for name in table.columns if name not in used]
-        )
-        return table.select(
-            name for name in table.columns if name in used or self._report.skip_bad_rows
-        )
+            self._find_targets(batch, mapped)
+        used = {*self.columns.values(), *self._targets, DAY_END, WITHDRAWN}
+        self.unused_columns = [] if self._targets else [n for n in batch.columns if n not in used]
+        # A skipped row is recorded with all of its columns.
+        return batch.select(n for n in batch.columns if n in used or self._report.skip_bad_rows)
 
-    def _readings(self, table: Batch) -> pa.Table | None:
-        """A row with no value, such as a trailer, is no reading. Its keys are read only so that
-        it can be set aside."""
-        values = {
-            name: convert(table, name, "continuous", FLOAT, self._profile) for name in self._values
-        }
-        used = reduce(pc.or_, map(pc.is_valid, values.values()))
-        if self._report.skip_bad_rows and used.false_count and used.true_count:
-            self._subjects(table), self.clock.read(table)
-        if not used.true_count:
-            return None
-        table = table.filter(used)
-        shared = {"subject": self._subjects(table), **self.clock.read(table)}
-        if DAY_END in table.columns:
-            shared["day_end"] = convert(table, DAY_END, None, TIMESTAMPTZ, self._profile)
-        shared |= {role: self._text(table, role) for role in ("variable", "device", "unit", "zone")}
-        shared["version"], shared["row"] = self._versions(table), pa.array(np.arange(len(table)))
-        self.zones.update(shared["zone"].drop_null().unique().to_pylist())
-        if device := self._options.get("device_name"):
-            shared["device"] = shared["device"].fill_null(device)
-        parts = []
-        for name, value in values.items():
-            stated = self._targets[name]._asdict() if self._targets else {}
-            own = {role: pa.repeat(text, len(table)) for role, text in stated.items() if text}
-            part = pa.table(shared | own | {"value": value.filter(used)})
-            parts.append(part.filter(part["value"].is_valid()) if self._targets else part)
-        readings = self._finished(table, pa.concat_tables(parts).combine_chunks())
-        return readings if len(readings) else None
+    def _find_targets(self, batch: Batch, mapped: dict[str, Target]) -> None:
+        """A wide file's columns of values: those in --map, and those named after a variable."""
+        stored = [name for name, row in self._schema.variables.items() if row.type != "carried"]
+        # With --map, the name of a stored variable is not enough.
+        named = [name for name in self._declared + ([] if mapped else stored) if name != "*"]
+        self._targets = {name: Target(name) for name in named if name in batch.columns} | mapped
+        if not self._targets:
+            raise InputError(
+                "The file has no columns variable and value, and none named as a variable. "
+                "Name them with --variable and --value; or, for a wide file, use --map. "
+                f"The columns are: {', '.join(list(batch.columns)[:60])}."
+            )
+        for role in ("variable", "value", "unit"):
+            self.columns.pop(role, None)
 
-    def _without_carried(self, table: Batch) -> Batch:
-        """Their values may be anything, text included."""
-        variables, options = self._text(table, "variable"), self._options
-        names = variables.drop_null().unique().to_pylist()
-        declared = {name for option in DECLARING_OPTIONS for name in options.get(option, ())}
-        carried = {name for name, row in self._known.variables.items() if row.type == "carried"}
-        if "*" in options.get("carry", ()):
-            carried |= set(names) - set(self._known.variables)
-        carried = (carried | set(options.get("carry", ()))) - declared
-        if WITHDRAWN in table.columns:
-            # Only what is stored can be taken back.
-            stored = pa.array(
-                self._known.variables if self._known.subject_type else (), pa.string()
-            )
-            table = table.filter(
-                pc.or_(table.columns[WITHDRAWN].is_null(), pc.is_in(variables, stored))
-            )
-            variables = self._text(table, "variable")
-            names = variables.drop_null().unique().to_pylist()
-        self.present.update(names)
+    def _drop_non_values(self, batch: Batch) -> Batch:
+        """Drop the rows of carried variables, and turn missing codes into nulls."""
+        self.metadata = batch.metadata if self._source.has_fixed_schema else {}
+        if not self._targets:
+            batch = self._report.skipping_bad_rows(batch, self._drop_carried)
+        for name in self._value_columns:
+            settings, variables = batch.metadata.get(name, {}), self.columns.get("variable")
+            batch = batch.without_codes(name, [c for key in CODES for c in settings.get(key, ())])
+            batch = self._report.replace_non_numbers(batch, name, self._words, variables)
+        return batch
+
+    def _drop_carried(self, batch: Batch) -> Batch:
+        """A carried variable's values are not parsed, since they may be anything, even text."""
+        variables, stored = self._text(batch, "variable"), self._schema.variables
+        if WITHDRAWN in batch.columns:
+            # Only a variable that has stored readings can have one retracted.
+            retractable = pa.array(stored if self._schema.subject_type else (), pa.string())
+            keep = pc.or_(batch.columns[WITHDRAWN].is_null(), pc.is_in(variables, retractable))
+            batch, variables = batch.filter(keep), variables.filter(keep)
+        self.present.update(names := variables.drop_null().unique().to_pylist())
         if len(self.present) > _MAX_VARIABLES:
             raise InputError(
                 f"Column {self.columns['variable']!r} has over {_MAX_VARIABLES:,} different names. "
                 "Check that it is the column of variables."
             )
-        return table.filter(pc.invert(pc.is_in(variables, pa.array(carried, pa.string()))))
+        carried = {name for name, row in stored.items() if row.type == "carried"}
+        carried |= set(carry := self._options.get("carry", ()))
+        if "*" in carry:
+            carried |= set(names) - set(stored)
+        dropped = pa.array(carried.difference(self._declared), pa.string())
+        return batch.filter(pc.invert(pc.is_in(variables, dropped)))
 
-    def _subjects(self, table: Batch) -> pa.Array:
+    def _readings(self, batch: Batch) -> pa.Table | None:
+        """A row with no value, such as a footer, gives no reading and needs no valid keys."""
+        names = self._value_columns
+        values = {name: convert(batch, name, "continuous", FLOAT, self._profile) for name in names}
+        has_value = reduce(pc.or_, map(pc.is_valid, values.values()))
+        if not has_value.true_count:
+            return None
+        if self._report.skip_bad_rows and has_value.false_count:
+            # So that such a row is recorded as skipped, if its keys are invalid.
+            self._subjects(batch), self._times.parse(batch)
+        batch = batch.filter(has_value)
+        shared, parts = self._shared_columns(batch), []
+        for name, value in values.items():
+            target = self._targets[name]._asdict() if self._targets else {}
+            own = {role: pa.repeat(text, len(batch)) for role, text in target.items() if text}
+            part = pa.table(shared | own | {"value": value.filter(has_value)})
+            parts.append(part.filter(part["value"].is_valid()) if self._targets else part)
+        return self._finish(batch, pa.concat_tables(parts).combine_chunks())
+
+    def _shared_columns(self, batch: Batch) -> dict[str, pa.Array]:
+        """What all the values of a row have in common. `row` is its index in the batch."""
+        shared = {"subject": self._subjects(batch), **self._times.parse(batch)}
+        if DAY_END in batch.columns:
+            shared["day_end"] = convert(batch, DAY_END, None, TIMESTAMPTZ, self._profile)
+        shared |= {role: self._text(batch, role) for role in ("variable", "device", "unit", "zone")}
+        self.zones.update(shared["zone"].drop_null().unique().to_pylist())
+        if device := self._options.get("device_name"):
+            shared["device"] = shared["device"].fill_null(device)
+        return shared | {"version": self._versions(batch), "row": pa.array(np.arange(len(batch)))}
+
+    def _subjects(self, batch: Batch) -> pa.Array:
         name = self.columns["subject"]
-        if self._known.subject_type is None and self.subject_type != TEXT:
-            before = self.subject_type
-            ids = Profile({}, {name: "subject"})
-            ids.add(table.select([name]))
-            self.subject_type = ids.sql_type(name)
-            if (before, self.subject_type) == (BIGINT, TEXT):
+        if self._schema.subject_type is None and (before := self.subject_type) != TEXT:
+            self.subject_type = infer_type(batch, name, "subject", {})
+            if before and self.subject_type == TEXT:
                 raise RestartNeeded
-        return convert(table, name, "subject", self.subject_type or TEXT, self._profile)
+        return convert(batch, name, "subject", self.subject_type or TEXT, self._profile)
 
-    def _text(self, table: Batch, role: str) -> pa.Array:
+    def _text(self, batch: Batch, role: str) -> pa.Array:
         if role not in self.columns:
-            return pa.nulls(len(table), pa.string())
-        return convert(table, self.columns[role], "name", TEXT, self._profile)
+            return pa.nulls(len(batch), pa.string())
+        return convert(batch, self.columns[role], "name", TEXT, self._profile)
 
-    def _versions(self, table: Batch) -> pa.Array:
-        if "version" not in self.columns:
-            return pa.nulls(len(table), pa.float64())
-        sample = Profile({}, {(name := self.columns["version"]): "time"})
-        sample.add(table.select([name]))
-        versions = convert(table, name, "time", sample.sql_type(name), self._profile)
+    def _versions(self, batch: Batch) -> pa.Array:
+        """As floats, whether the file has numbers or times."""
+        if not (name := self.columns.get("version")):
+            return pa.nulls(len(batch), pa.float64())
+        versions = convert(batch, name, "time", infer_type(batch, name, "time", {}), self._profile)
         if pa.types.is_date(versions.type):
             versions = versions.cast(pa.timestamp("us"))
         if pa.types.is_temporal(versions.type):
             versions = versions.cast(pa.int64())
         return versions.cast(pa.float64(), safe=False)
 
-    def _finished(self, table: Batch, rows: pa.Table) -> pa.Table:
-        """The column `row` has each reading's place in `table`."""
-        if rows["variable"].null_count:
-            unnamed = rows["row"].filter(rows["variable"].is_null()).to_numpy()
-            raise BadRows(table, self.columns["variable"], unnamed, "is empty. Fill it in.")
-        self.stored.update(rows["variable"].unique().to_pylist())
+    def _finish(self, batch: Batch, readings: pa.Table) -> pa.Table:
+        if readings["variable"].null_count:
+            unnamed = readings["row"].filter(readings["variable"].is_null()).to_numpy()
+            raise BadRows(batch, self.columns["variable"], unnamed, "is empty. Fill it in.")
+        self.stored.update(readings["variable"].unique().to_pylist())
         self.present |= self.stored
-        self._check_repeated_hour(table, rows.filter(rows["twice"]))
-        if len(skipped := rows.filter(rows["skipped"])):
-            # Exports that have 24 rows for every day put a zero in the hour that never was.
-            if len(real := skipped["row"].filter(pc.not_equal(skipped["value"], 0))):
-                problem = "never was: the clocks skipped this time. Check --timezone, or load the "
-                problem += "times as they are, with no time zone."
-                raise BadRows(table, self.columns["time"], real.to_numpy(), problem)
-            rows = rows.filter(pc.invert(rows["skipped"]))
-        finish = rows["finish"].cast(rows["start"].type)
-        if rows["day_end"].null_count < len(rows):
-            # An amount on a date is for that whole day.
+        readings = self._check_daylight_saving(batch, readings)
+        start, day_end = readings["start"], readings["day_end"]
+        finish = readings["finish"].cast(start.type)
+        if day_end.null_count < len(readings):
+            # An amount that has only a date, and no later end, is for that whole day.
             amounts = pa.array(filter(self.is_amount, self.present), pa.string())
-            longest = pc.if_else(
-                pc.greater(finish, rows["start"]).fill_null(False), finish, rows["day_end"]
-            )
-            finish = pc.if_else(pc.is_in(rows["variable"], amounts), longest, finish)
-        columns = {
-            name: rows[name] for name in ("subject", "variable", "device", "zone", "version")
-        }
-        return pa.table(
-            columns | {"time": rows["start"], "finish": finish} | self._converted(table, rows)
-        )
+            extended = pc.if_else(pc.greater(finish, start).fill_null(False), finish, day_end)
+            finish = pc.if_else(pc.is_in(readings["variable"], amounts), extended, finish)
+        columns = {n: readings[n] for n in ("subject", "variable", "device", "zone", "version")}
+        return pa.table(columns | {"time": start, "finish": finish} | self._values(batch, readings))
 
-    def is_amount(self, variable: str) -> bool:
-        named = [each for each in DECLARING_OPTIONS if variable in self._options.get(each, ())]
-        if not named and "measure" in self.metadata.get(variable, {}):
-            return bool(self.metadata[variable]["measure"] == "amount")
-        if named or variable not in self._known.variables:
-            return "amount" in named or (not named and "*" in self._options.get("amount", ()))
-        return bool(self._known.variables[variable].measure == "amount")
-
-    def _check_repeated_hour(self, table: Batch, rows: pa.Table) -> None:
-        """When clocks go back, two real readings share a local time. Neither is a correction."""
-        for row in rows.to_pylist():
+    def _check_daylight_saving(self, batch: Batch, readings: pa.Table) -> pa.Table:
+        """Refuse local times that cannot be placed. Returns the readings at times that exist."""
+        # In the repeated hour, two real readings share a local time. Neither is a correction.
+        for row in readings.filter(readings["ambiguous"]).to_pylist():
             key = tuple(row[role] for role in ("subject", "variable", "device", "start", "finish"))
-            if self._twice.setdefault(key, row["value"]) != row["value"]:
+            if self._ambiguous_values.setdefault(key, row["value"]) != row["value"]:
                 problem = "comes twice, as the clocks go back, and has two values. Write the times "
                 problem += "with their offsets, or load them as they are, with no time zone."
-                raise BadRows(table, self.columns["time"], np.array([row["row"]]), problem)
+                raise BadRows(batch, self.columns["time"], np.array([row["row"]]), problem)
+        if not len(skipped := readings.filter(readings["nonexistent"])):
+            return readings
+        # Exports that have 24 rows for every day put a zero in the skipped hour, which is dropped.
+        if len(nonzero := skipped["row"].filter(pc.not_equal(skipped["value"], 0))):
+            problem = "does not exist: the clocks skipped this time. Check --timezone, or load "
+            problem += "the times as they are, with no time zone."
+            raise BadRows(batch, self.columns["time"], nonzero.to_numpy(), problem)
+        return readings.filter(pc.invert(readings["nonexistent"]))
 
-    def _converted(self, table: Batch, rows: pa.Table) -> dict[str, Any]:
-        """A variable with no declared unit takes the first that it is seen in."""
-        given = rows["value"].to_numpy()
-        values, changed = given.copy(), np.zeros(len(given), bool)
-        with_unit = rows.select(["variable", "unit"]).drop_null()
-        for pair in (
-            with_unit.group_by(["variable", "unit"], use_threads=False).aggregate([]).to_pylist()
-        ):
-            variable, unit = pair["variable"], pair["unit"]
+    def _values(self, batch: Batch, readings: pa.Table) -> dict[str, Any]:
+        """The values in each variable's unit, and the originals of those that were converted.
+
+        A variable with no declared unit takes the first one that it is seen in.
+        """
+        original, rows = readings["value"].to_numpy(), readings["row"].to_numpy()
+        values, converted = original.copy(), np.zeros(len(original), bool)
+        with_unit = readings.select(["variable", "unit"]).drop_null()
+        for variable, unit in distinct_pairs(*with_unit.columns):
             wanted = self.units.get(variable, unit)
-            these = pc.and_kleene(
-                pc.equal(rows["variable"], variable), pc.equal(rows["unit"], unit)
-            )
-            at = np.flatnonzero(these.fill_null(False))
-            try:
-                # A format's own units are sound, even those that Pint does not know.
-                if unit != wanted or not self._source.has_fixed_schema:
-                    values[at], changed[at] = units.convert(given[at], unit, wanted), unit != wanted
-            except InputError as error:
-                column, places = self.columns.get("unit", variable), rows["row"].to_numpy()[at]
-                problem = f"does not suit {variable!r}. {error}"
-                raise BadRows(table, column, places, problem) from None
+            # A format's own units are trusted, even those that Pint does not know.
+            if unit != wanted or not self._source.has_fixed_schema:
+                same = pc.equal(readings["variable"], variable), pc.equal(readings["unit"], unit)
+                at = true_indices(pc.and_kleene(*same))
+                try:
+                    values[at] = units.convert(original[at], unit, wanted)
+                except InputError as error:
+                    column = self.columns.get("unit", variable)
+                    problem = f"does not suit {variable!r}. {error}"
+                    raise BadRows(batch, column, rows[at], problem) from None
+                converted[at] = unit != wanted
             self.units[variable] = wanted
             self.with_units.add(variable)
-        if WITHDRAWN in table.columns:
-            values[
-                true_indices(table.columns[WITHDRAWN].take(unchunked(rows["row"])).is_valid())
-            ] = np.nan
+        if WITHDRAWN in batch.columns:
+            values[as_mask(batch.columns[WITHDRAWN].is_valid())[rows]] = np.nan
         return {
             "value": values,
-            "original": pa.array(given, mask=~changed),
-            "original_unit": pc.if_else(changed, rows["unit"], None),
+            "original": pa.array(original, mask=~converted),
+            "original_unit": pc.if_else(converted, readings["unit"], None),
         }

@@ -189,7 +189,7 @@ def test_fhir_observations_and_their_corrections(db, csv):
         (quantity(5, "mmol/L"), "cannot be converted"),
         ({"effectiveDateTime": "2024-01"}, "row 2 .Observation b.: '2024-01'"),
         ({"subject": {}}, "'subject', row 2"),
-        ({"code": 7}, "Row 2 .* is no valid Observation"),
+        ({"code": 7}, "Row 2 .* is not valid FHIR R4: Observation.code must be an object"),
     ],
 )
 def test_fhir_refuses_what_it_cannot_place(db, csv, change, message):

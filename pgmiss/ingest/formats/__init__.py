@@ -1,1 +1,10 @@
-"""One reader for each file format. Each gives batches of uninterpreted columns."""
+"""One reader for each file format.
+
+A reader is a module with `batches(path, keys, options)`, which yields at least one `Batch`. `keys`
+are the names of columns that the file must have, by which its header row is found, and `options`
+are those of `load`. A format that implies options, such as which column is the subject, also has
+`defaults(path, options, appending)`. `pgmiss.ingest.sources` lists the readers.
+
+A reader raises InputError for a fault of the file, and catches a library's errors only around the
+library's own call, so that a bug of ours is never blamed on the file.
+"""

@@ -1,4 +1,4 @@
-"""JSON: a record on each line, or one document."""
+"""JSON: one record on each line, or one document that is a record or a list of them."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -7,124 +7,121 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import BATCH_CELLS, Batch, MalformedRow
+from pgmiss.ingest.batch import BATCH_CELLS, MAX_DEPTH, Batch, MalformedRow
 from pgmiss.ingest.column_names import check_width, clean_names
-from pgmiss.ingest.formats.text_files import ending, open_text
+from pgmiss.ingest.formats.files import extension, open_text
 
-LINE_ENDINGS = (".jsonl", ".ndjson")
-MAX_DEPTH = 32
+EXTENSIONS = (".json", ".jsonl", ".ndjson")
 _MAX_DOCUMENT = 500_000_000
-_KEPT_CELLS = 2_000_000
-_PLAIN = frozenset((str, type(None)))
+_CACHED_CELLS = 2_000_000
+_FLAT_TYPES = frozenset((str, type(None)))
 
 
 class Record(NamedTuple):
     number: int
     content: Any  # a MalformedRow, if the line is not JSON
-    done: float
+    progress: float
 
 
-def _once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     if len(found := dict(pairs)) < len(pairs):
         raise ValueError("an object has one key twice")
     return found
 
 
-# Numbers stay as they were written, so that no digit is lost.
+# Numbers stay strings, so that no digit is lost.
 _DECODER = json.JSONDecoder(
-    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_once_each
+    parse_float=str, parse_int=str, parse_constant=str, object_pairs_hook=_unique_keys
 )
 
 
-def read(path: Path, encoding: str) -> Iterator[Record]:
-    """Each line, or else the whole document. A list gives its items."""
-    with open_text(path, encoding) as opened:
-        if ending(path) in LINE_ENDINGS:
-            done = 0.0
-            for number, line in enumerate(iter(lambda: _within(opened.file.readline), ""), 1):
-                done = opened.done if number % 1000 == 1 else done
+def read(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
+    """Each line of a .jsonl or .ndjson file, or else the whole document. Lists are unpacked."""
+    with open_text(path, options) as file:
+        if extension(path) in EXTENSIONS[1:]:
+            for number, line in enumerate(iter(lambda: file.text.readline(_MAX_DOCUMENT + 1), "")):
+                _check_size(len(line))
+                if number % 1000 == 0:
+                    progress = file.progress
                 if text := line.strip("\ufeff\x1a \t\r\n"):
-                    found = _parsed(number, text)
-                    for item in found if isinstance(found, list) else [found]:
-                        yield Record(number, item, done)
+                    for item in _decode(number + 1, text):
+                        yield Record(number + 1, item, progress)
             return
-        if opened.size > _MAX_DOCUMENT:
-            raise _too_long()
-        document = _parsed(1, _within(opened.file.read).removeprefix("\ufeff"))
-    if isinstance(document, MalformedRow):
-        raise InputError(f"{path} {document.problem} With a record on each line, name it .jsonl.")
-    items = document if isinstance(document, list) else [document]
-    yield from (Record(at, item, at / len(items)) for at, item in enumerate(items, 1))
+        _check_size(file.size)
+        _check_size(len(text := file.text.read(_MAX_DOCUMENT + 1)))
+    items = _decode(1, text.removeprefix("\ufeff"))
+    del text
+    for number, item in enumerate(items, 1):
+        if isinstance(item, MalformedRow):
+            raise InputError(f"{path} {item.problem} With a record on each line, name it .jsonl.")
+        yield Record(number, item, number / len(items))
 
 
-def _within(reader: Any) -> str:
-    text: str = reader(_MAX_DOCUMENT + 1)
-    if len(text) > _MAX_DOCUMENT:
-        raise _too_long()
-    return text
+def _check_size(size: int) -> None:
+    if size > _MAX_DOCUMENT:
+        raise InputError("A JSON document is over 500 MB. Write it with a record on each line.")
 
 
-def _too_long() -> InputError:
-    return InputError("A JSON document is over 500 MB. Write it with a record on each line.")
-
-
-def _parsed(number: int, text: str) -> Any:
+def _decode(number: int, text: str) -> list[Any]:
     try:
-        return _DECODER.decode(text)
+        decoded = _DECODER.decode(text)
     except ValueError as error:
-        return MalformedRow(number, text, f"is not JSON: {error}. Correct it.")
+        return [MalformedRow(number, text, f"is not JSON: {error}. Correct it.")]
     except RecursionError:
         raise too_deep(number) from None
+    return decoded if isinstance(decoded, list) else [decoded]
 
 
-def too_deep(number: int | str) -> InputError:
-    return InputError(f"Record {number} is nested over {MAX_DEPTH} deep. Flatten it.")
+def too_deep(number: int) -> InputError:
+    return InputError(f"Record {number} is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
-    """A nested object gives columns such as vitals.pulse. A list stays text."""
-    encoding, found, kept = options.get("encoding", "utf-8"), dict[str, Any](), list[Record]()
-    # Any record may be the first to have a column.
-    for at, record in enumerate(_flattened(path, encoding)):
-        if isinstance(record.content, dict) and not record.content.keys() <= found.keys():
-            found |= record.content
-            check_width(len(found))
-        kept.append(record)
-        if not (small := at * max(len(found), 10) < _KEPT_CELLS):
-            kept.clear()
-    if not found:
+    """A nested object gives columns such as vitals.pulse. A list stays text.
+
+    Any record may bring a new column, so a first pass collects the names. A small file is kept in
+    memory for the second.
+    """
+    columns, cached = dict[str, Any](), list[Record]()
+    for at, record in enumerate(_flat_records(path, options)):
+        if isinstance(record.content, dict) and not record.content.keys() <= columns.keys():
+            columns |= record.content
+            check_width(len(columns))
+        cached.append(record)
+        if not (is_small := at * max(len(columns), 10) < _CACHED_CELLS):
+            cached.clear()
+    if not columns:
         raise InputError(f"{path} has no JSON object. It needs one for each row.")
-    names = clean_names(list(found))
-    records = iter(kept) if small else _flattened(path, encoding)
+    names = clean_names(list(columns))
+    records = iter(cached) if is_small else _flat_records(path, options)
     while part := list(islice(records, BATCH_CELLS // max(len(names), 10))):
-        rows, broken = [], []
-        for number, content, _ in part:
-            if isinstance(content, dict):
-                rows.append([number, *map(content.get, found)])
-            elif isinstance(content, MalformedRow):
-                broken.append(content)
-            else:
-                broken.append(MalformedRow(number, json.dumps(content), "is no object. Remove it."))
-        yield Batch.from_rows(names, rows, malformed=broken, progress=part[-1].done)
+        rows = [[n, *map(each.get, columns)] for n, each, _ in part if isinstance(each, dict)]
+        malformed = [each for _, each, _ in part if isinstance(each, MalformedRow)]
+        yield Batch.from_rows(names, rows, malformed=malformed, progress=part[-1].progress)
 
 
-def _flattened(path: Path, encoding: str) -> Iterator[Record]:
-    for record in read(path, encoding):
-        number, content, done = record
-        plain = not isinstance(content, dict) or _PLAIN.issuperset(map(type, content.values()))
-        yield record if plain else Record(number, _flat(content, number), done)
+def _flat_records(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
+    """Each record's content is a dict of strings and nulls, or a MalformedRow."""
+    for number, content, progress in read(path, options):
+        if not isinstance(content, (dict, MalformedRow)):
+            content = MalformedRow(number, json.dumps(content), "is not an object. Remove it.")
+        elif isinstance(content, dict) and not _FLAT_TYPES.issuperset(map(type, content.values())):
+            content = _flatten(content, number)
+        yield Record(number, content, progress)
 
 
-def _flat(record: dict[str, Any], number: int, prefix: str = "", depth: int = 0) -> dict[str, Any]:
+def _flatten(
+    record: dict[str, Any], number: int, prefix: str = "", depth: int = 0
+) -> dict[str, Any]:
     if depth > MAX_DEPTH:
         raise too_deep(number)
     cells: dict[str, Any] = {}
     for key, value in record.items():
         if isinstance(value, dict):
-            inner = _flat(value, number, f"{prefix}{key}.", depth + 1)
+            inner = _flatten(value, number, f"{prefix}{key}.", depth + 1)
         else:
-            plain = value is None or isinstance(value, str)
-            inner = {prefix + key: value if plain else json.dumps(value, ensure_ascii=False)}
+            is_flat = type(value) in _FLAT_TYPES
+            inner = {prefix + key: value if is_flat else json.dumps(value, ensure_ascii=False)}
         if not cells.keys().isdisjoint(inner):
             raise InputError(f"Record {number} has {prefix + key!r} twice. Rename one.")
         cells |= inner

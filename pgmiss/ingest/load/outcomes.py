@@ -12,7 +12,8 @@ from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
 from pgmiss.ingest.load import spellings
 from pgmiss.ingest.parsing.conversion import convert
-from pgmiss.ingest.parsing.profile import TEXT, Profile
+from pgmiss.ingest.parsing.profile import Profile
+from pgmiss.ingest.parsing.sql_types import TEXT
 from pgmiss.ingest.sources import Input
 from pgmiss.settings import CODES
 

@@ -20,9 +20,10 @@ from pgmiss.ingest.column_names import check_storable, require_columns
 from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
-from pgmiss.ingest.parsing.conversion import NUMBER_TYPES, convert
+from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
-from pgmiss.ingest.parsing.profile import TEXT, Profile
+from pgmiss.ingest.parsing.profile import Profile
+from pgmiss.ingest.parsing.sql_types import NUMBER_TYPES, TEXT
 from pgmiss.ingest.report import LoadReport
 from pgmiss.settings import CODES, SOURCE
 

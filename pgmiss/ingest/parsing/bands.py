@@ -1,4 +1,4 @@
-"""Bands such as <30 and 30-39, which are levels, and not limits of a measurement."""
+"""Telling bands, such as the age groups <30 and 30-39, from censored values, such as <0.6."""
 
 import re
 from collections.abc import Collection
@@ -10,10 +10,10 @@ BAND = rf"^({_RANGE}|{_BELOW}|{_ABOVE}|{_NUMBER} ?\+)$"
 
 
 def are_bands(labels: Collection[str], plain_numbers: int) -> bool:
-    """Whether a column's distinct `labels` divide a scale between them. It has so many other
-    distinct values that are numbers, as the 0 of 0, 1-2, 3-5 and >5.
+    """Whether a column's distinct `labels`, which all match BAND, divide up a scale.
 
-    A test's limits leave its range between them, whereas those of bands meet.
+    `plain_numbers` is how many of its other distinct values are numbers, like the 0 among 0, 1-2,
+    3-5 and >5. An assay's limits leave its range between them, whereas those of bands meet.
     """
     ranges = sum(bool(re.fullmatch(_RANGE, label)) for label in labels)
     if plain_numbers:

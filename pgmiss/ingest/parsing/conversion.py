@@ -1,8 +1,7 @@
 """Converting a column to an SQL type, and checking that every value fits it."""
 
+import re
 import unicodedata
-from dataclasses import dataclass
-from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -11,263 +10,214 @@ import pyarrow.compute as pc
 
 from pgmiss.core.panel import MAX_MAGNITUDE
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import as_text, matches, true_indices
+from pgmiss.ingest.arrays import as_text, matches
 from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.parsing import dates, numbers
-from pgmiss.ingest.parsing.numbers import NUMBER, Marks
-from pgmiss.ingest.parsing.profile import (
-    BIGINT,
-    ELAPSED,
-    FLOAT,
-    NUMERIC,
-    TIMESTAMP,
-    TIMESTAMPTZ,
-    Distinct,
-    Profile,
-    has_clock,
-)
-from pgmiss.ingest.report import BadRows
+from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
+from pgmiss.ingest.parsing.distinct import DistinctValues
+from pgmiss.ingest.parsing.profile import Profile
+from pgmiss.ingest.parsing.sql_types import FLOAT, NUMBER_TYPES, SQL_TYPES, TIMESTAMP, TIMESTAMPTZ
+from pgmiss.ingest.report import refuse_rows
 
-
-@dataclass(frozen=True)
-class _Form:
-    pattern: str
-    arrow: pa.DataType | None
-    wanted: str
-
-
-_STAMP = dates.ISO_DATE + dates.ISO_CLOCK
-_FORMS = {
-    "smallint": _Form(r"^-?\d{1,5}$", pa.int16(), "a small whole number"),
-    "integer": _Form(r"^-?\d{1,10}$", pa.int32(), "a whole number"),
-    BIGINT: _Form(r"^-?\d{1,19}$", pa.int64(), "a whole number"),
-    FLOAT: _Form(NUMBER, pa.float64(), "a number"),
-    "real": _Form(NUMBER, pa.float32(), "a number"),
-    NUMERIC: _Form(NUMBER, pa.float64(), "a number"),
-    "boolean": _Form(r"(?i)^(true|false)$", pa.bool_(), "true or false"),
-    "date": _Form(f"^{dates.ISO_DATE}$", pa.date32(), "a date such as 2024-01-31"),
-    TIMESTAMP: _Form(
-        f"^({dates.ISO_DATE}|{_STAMP})$", pa.timestamp("us"), "a time such as 2024-01-31 08:30"
-    ),
-    TIMESTAMPTZ: _Form(
-        f"^{_STAMP}{dates.ISO_ZONE}$",
-        pa.timestamp("us", "UTC"),
-        "a time with an offset, such as +01:00",
-    ),
-    "interval": _Form(r"^-?\d{1,18} microseconds$", None, "a length of time, such as 47:59"),
-}
-NUMBER_TYPES = ("smallint", "integer", BIGINT, FLOAT, "real", NUMERIC)
-_KEYS = ("subject", "time")
-# The years 1927 to 2173, and so no day of a study. A mark after five digits is a decimal one.
+_KEYS, _TIMES = ("subject", "time"), ("time", "end")
+# A serial date of 1927 to 2173, which is too large for a study day. After five digits, a point or
+# comma can only be a decimal one.
 _SERIAL = r"^[1-9]\d{4}([.,]\d+)?$"
+_SERIAL_OF_1970 = 25_569
 
 
 def convert(
-    table: Batch, name: str, role: str | None, kind: str, profile: Profile, stored: bool = False
+    batch: Batch, name: str, role: str | None, sql_type: str, profile: Profile, stored: bool = False
 ) -> pa.Array:
-    """The column in Arrow's type for `kind`, or as text where there is none. With `stored`, `kind`
-    is that of an existing table. Raises BadRows."""
-    column = table.columns[name]
+    """The column in the Arrow type for `sql_type`, or as text where Arrow has no exact one.
+
+    `role` is subject, time, end (of a span), name (of a variable, device and so on), or the type
+    of a variable. With `stored`, `sql_type` is that of an existing table, which changes the remedy
+    in errors. Raises BadRows for the values that do not fit.
+    """
+    column = batch.columns[name]
+    # Fast paths, for columns that need no parsing.
     if not column.null_count or role not in _KEYS:
-        if pa.types.is_timestamp(column.type) and kind == (
-            TIMESTAMPTZ if column.type.tz else TIMESTAMP
-        ):
-            return column.cast(_FORMS[kind].arrow, safe=False)
-        if kind == BIGINT and column.type == pa.int64():
+        is_timestamp = pa.types.is_timestamp(column.type)
+        if is_timestamp and sql_type == (TIMESTAMPTZ if column.type.tz else TIMESTAMP):
+            return column.cast(SQL_TYPES[sql_type].arrow, safe=False)
+        if sql_type == "bigint" and column.type == pa.int64():
             return column
-        if kind == FLOAT and role not in _KEYS:
-            marks = profile.marks(name, table)
-            floats = (
-                None
-                if marks.doubtful_point or marks.thousands == "."
-                else numbers.as_floats(column)
-            )
-            if floats is not None and not pc.greater(pc.abs(floats), MAX_MAGNITUDE).true_count:
-                return floats
-    return _Column(table, name, role, profile, stored).convert(kind)
+    if sql_type == FLOAT and role not in _KEYS:
+        _, thousands, refuse_point = profile.number_format(batch, name)
+        floats = None if refuse_point or thousands == "." else numbers.as_floats(column)
+        if floats is not None and not pc.greater(pc.abs(floats), MAX_MAGNITUDE).true_count:
+            return floats
+    return _Converter(batch, name, role, profile, stored).convert(sql_type)
 
 
-class _Column(Distinct):
+class _Converter(DistinctValues):
+    """Parses each distinct value once."""
+
     def __init__(
-        self, table: Batch, name: str, role: str | None, profile: Profile, stored: bool
+        self, batch: Batch, name: str, role: str | None, profile: Profile, stored: bool
     ) -> None:
-        super().__init__(table, name)
+        super().__init__(batch, name)
         self._role, self._profile, self._stored = role, profile, stored
 
-    def convert(self, kind: str) -> pa.Array:
-        distinct = self._parsed(kind, _FORMS[kind]) if kind in _FORMS else self._as_text()
-        rows = distinct.take(self.picks)
-        if self._role in _KEYS and rows.null_count:
+    def convert(self, sql_type: str) -> pa.Array:
+        distinct = self._parse(sql_type) if sql_type in SQL_TYPES else self._clean_text()
+        rows = distinct.take(self.indices)
+        if self._role in _KEYS:
             problem = "is empty. Every row needs a subject and a time: fill it in."
-            raise BadRows(self.table, self.name, true_indices(rows.is_null()), problem)
+            refuse_rows(self.batch, self.name, rows.is_null(), problem)
         return rows
 
-    def _as_text(self) -> pa.Array:
+    def _clean_text(self) -> pa.Array:
         text = self.text
-        self._refuse_any(matches(text, r"\x00"), "holds a NUL character. Remove it.")
-        if self._role == "subject" and self.table.untyped:
-            self._refuse_any(
+        self._refuse(matches(text, r"\x00"), "holds a NUL character. Remove it.")
+        if self._role == "subject" and self.batch.untyped:
+            self._refuse(
                 matches(text, r"(?i)^\d([.,]\d+)?e\+\d\d$"),
                 "is an id that a spreadsheet has rounded, so it could stand for several subjects. "
                 "Export the file again, with the ids as text.",
             )
         if self._role in _KEYS:
             return pc.if_else(pc.equal(text, ""), None, text)
-        if self.table.untyped and self._role != "name":
-            # Some systems write an accent apart from its letter.
-            if pc.string_is_ascii(text).false_count:
-                text = pa.array(unicodedata.normalize("NFC", each) for each in text.to_pylist())
-            return self.blanked(text, pc.is_in(text, self._profile.blanks))
-        return text
+        if not self.batch.untyped or self._role == "name":
+            return text
+        if pc.string_is_ascii(text).false_count:
+            # Some systems write an accent as a separate character.
+            text = pa.array(unicodedata.normalize("NFC", each) for each in text.to_pylist())
+        return self.with_nulls(text, pc.is_in(text, self._profile.null_words))
 
-    def _parsed(self, kind: str, form: _Form) -> pa.Array:
-        text = self._normalised(kind)
-        if (wrong := pc.invert(matches(text, form.pattern))).true_count:
-            self._refuse_misfits(wrong, kind)
-        if form.arrow is None:
-            return (
-                pc.replace_substring(text, " microseconds", "")
-                .cast(pa.int64())
-                .cast(pa.duration("us"))
-            )
+    def _parse(self, sql_type: str) -> pa.Array:
+        text, (pattern, arrow_type, _) = self._normalize(sql_type), SQL_TYPES[sql_type]
+        self._refuse_misfits(pc.invert(matches(text, pattern)), sql_type)
+        if sql_type == "interval":
+            return pc.replace_substring(text, " microseconds", "").cast(pa.int64()).cast(arrow_type)
         try:
-            parsed = text.cast(form.arrow)
-        except pa.ArrowInvalid:
-            self._refuse_misfits(pa.array(_unparsable(text, form.arrow)), kind)
-        if pa.types.is_floating(parsed.type) and self._role != "carried":
-            self._refuse_any(
-                pc.greater(pc.abs(parsed), MAX_MAGNITUDE),
-                f"is infinite, or beyond {MAX_MAGNITUDE:g}. Correct it, or leave it empty.",
-            )
-        return text if kind == NUMERIC else parsed
+            parsed = text.cast(arrow_type)
+        except pa.ArrowInvalid:  # It fits the pattern, but is out of range, like 30 February.
+            self._refuse_misfits(pa.array(_uncastable(text, arrow_type)), sql_type)
+            raise
+        if pa.types.is_floating(arrow_type) and self._role != "carried":
+            problem = f"is infinite, or beyond {MAX_MAGNITUDE:g}. Correct it, or leave it empty."
+            self._refuse(pc.greater(pc.abs(parsed), MAX_MAGNITUDE), problem)
+        return text if sql_type == "numeric" else parsed
 
-    def _normalised(self, kind: str) -> pa.Array:
-        if kind in NUMBER_TYPES:
-            marks = (
-                Marks() if self._role == "subject" else self._profile.marks(self.name, self.table)
-            )
-            if self._role == "subject":
-                self._refuse_any(
-                    matches(self.text, r"^[-+]?0\d"),
-                    "has a leading zero, but the stored ids are numbers, so it could pass for "
-                    "another subject. Load all rows with --replace, which keeps such ids as text.",
-                )
-            plain = marks.plain(self.values)
-            if kind in (FLOAT, "real", NUMERIC):
-                return plain
-            return pc.replace_substring_regex(plain, r"^\+?(-?\d+)(\.0*)?$", r"\1")
-        if kind == "interval":
-            return _in_microseconds(self.values)
-        if kind == "boolean":
+    def _normalize(self, sql_type: str) -> pa.Array:
+        """The values in the one spelling that Arrow parses, as far as they can be put in it."""
+        if sql_type in NUMBER_TYPES:
+            text = self._number_format().normalize(self.values)
+            if sql_type in (FLOAT, "real", "numeric"):
+                return text
+            return pc.replace_substring_regex(text, r"^\+?(-?\d+)(\.0*)?$", r"\1")
+        if sql_type == "interval":
+            return _elapsed_to_microseconds(self.values)
+        if sql_type == "boolean":
             return self.values
-        text = self._in_iso()
-        if kind == "date":
-            return pc.replace_substring_regex(text, r"[T ]00:00(:00(\.0+)?)?$", "")
-        return pc.replace_substring_regex(text, r"(\.\d{6})\d+", r"\1")
+        if sql_type == "date":
+            return pc.replace_substring_regex(self._iso_dates(), dates.MIDNIGHT, "")
+        return pc.replace_substring_regex(self._iso_dates(), r"(\.\d{6})\d+", r"\1")
 
-    def _in_iso(self) -> pa.Array:
-        form, given = self._profile.options.get("time_format"), self.table.columns[self.name]
-        is_formatted = form and form != dates.NUMBER_FORMAT and not pa.types.is_temporal(given.type)
-        if is_formatted and self._role in ("time", "end"):
-            return (
-                self._from_serials() if form == dates.SERIAL_FORMAT else self._by_format(str(form))
-            )
+    def _number_format(self) -> numbers.NumberFormat:
+        if self._role != "subject":
+            return self._profile.number_format(self.batch, self.name)
+        self._refuse(
+            matches(self.text, r"^[-+]?0\d"),
+            "has a leading zero, but the stored ids are numbers, so it could pass for another "
+            "subject. Load all rows with --replace, which keeps such ids as text.",
+        )
+        return numbers.NumberFormat()
+
+    def _iso_dates(self) -> pa.Array:
+        form, column = self._profile.options.get("time_format"), self.batch.columns[self.name]
+        has_format = form and form != dates.NUMBER_FORMAT and not pa.types.is_temporal(column.type)
+        if has_format and self._role in _TIMES:
+            return self._from_serials() if form == SERIAL_FORMAT else self._from_format(str(form))
         if not matches(self.values, dates.ISO).false_count:
             return self.values
-        return dates.Written(self.values).in_iso(self._profile.date_order(self.name))
+        return dates.ParsedDates(self.values).to_iso(self._profile.date_order(self.name))
 
     def _from_serials(self) -> pa.Array:
-        serial = matches(self.values, _SERIAL)
+        is_serial = matches(self.values, _SERIAL)
         # A spreadsheet that left some dates as text may have swapped day and month in the others.
-        self._refuse_any(
-            pc.invert(pc.or_(serial, matches(self.values, dates.ISO))),
+        self._refuse(
+            pc.invert(pc.or_(is_serial, matches(self.values, dates.ISO))),
             "is not a spreadsheet's number for a date, such as 45322. Write every time alike.",
         )
-        days = pc.replace_substring(pc.if_else(serial, self.values, None), ",", ".")
-        seconds = pc.round(pc.multiply(pc.subtract(days.cast(pa.float64()), 25_569), 86_400))
-        return pc.coalesce(as_text(seconds.cast(pa.int64()).cast(pa.timestamp("s"))), self.values)
+        days = pc.replace_substring(pc.if_else(is_serial, self.values, None), ",", ".")
+        seconds = pc.multiply(pc.subtract(days.cast(pa.float64()), _SERIAL_OF_1970), 86_400)
+        times = pc.round(seconds).cast(pa.int64()).cast(pa.timestamp("s"))
+        return pc.coalesce(as_text(times), self.values)
 
-    def _by_format(self, form: str) -> pa.Array:
+    def _from_format(self, form: str) -> pa.Array:
         if "%Y" not in form and "%y" not in form:
             raise InputError(f"The time format {form!r} has no year. Write it as %d/%m/%Y.")
-        # Even a date that fits the format may have been swapped.
-        orders = dates.Orders()
-        orders.add(dates.Written(self.values), self.show)
-        orders.settle(self.name, "dmy")
+        # Even dates that fit the format may have had day and month swapped by a spreadsheet.
+        evidence, text = dates.OrderEvidence(), self.values.to_pandas()
+        evidence.add(dates.ParsedDates(self.values), self.describe)
+        evidence.decide(self.name, "dmy")
         try:
-            times = pd.to_datetime(
-                self.values.to_pandas(), format=form, errors="coerce", utc="%z" in form
-            )
-        except (ValueError, OverflowError) as error:
+            times = pd.to_datetime(text, format=form, errors="coerce", utc="%z" in form)
+        except (ValueError, OverflowError, re.error) as error:
             raise InputError(f"The time format cannot be used: {error}. Correct it.") from None
         parsed = pa.array(times, from_pandas=True)
-        self._refuse_any(
-            pc.and_(parsed.is_null(), self.values.is_valid()),
-            f"is not a time of the form {form}. Correct one of them.",
-        )
-        return as_text(parsed if has_clock(form) else parsed.cast(pa.date32()))
+        problem = f"is not a time of the form {form}. Correct the value, or --time-format."
+        self._refuse(pc.and_(parsed.is_null(), self.values.is_valid()), problem)
+        return as_text(parsed if dates.has_time_of_day(form) else parsed.cast(pa.date32()))
 
-    def _refuse_misfits(self, wrong: pa.BooleanArray, kind: str) -> NoReturn:
-        """Each sort of misfit has its own remedy."""
-        problem = f"is not {_FORMS[kind].wanted}. "
-        if kind in NUMBER_TYPES and self._role != "subject":
-            self._refuse_any(
+    def _refuse_misfits(self, wrong: pa.BooleanArray, sql_type: str) -> None:
+        """Refuse the values that are not of the type, with the remedy that suits them best."""
+        if not wrong.true_count:
+            return
+        problem = f"is not {SQL_TYPES[sql_type].description}. "
+        if sql_type in NUMBER_TYPES and self._role != "subject":
+            self._refuse(
                 pc.and_(wrong, matches(self.text, numbers.CENSORED)),
-                f"{problem}It is a limit: say what to store with --censored limit or --censored "
+                f"{problem}It is censored: say what to store with --censored limit or --censored "
                 "missing, or name the column in --categorical or --carry.",
             )
-            self._refuse_any(
+            self._refuse(
                 pc.and_(wrong, matches(self.text, r"^[-+]?\d+(,[\d.,]+|(\.\d{3})+(,\d+)?)$")),
-                f"{problem}Its marks could be for decimals or for thousands: give the decimal "
-                "one, with --decimal , or --decimal . as the case is.",
+                f"{problem}Its separator could be for decimals or for thousands: name the decimal "
+                "one, with --decimal , or --decimal .",
             )
-        if kind in ("date", TIMESTAMP) and self._role in ("time", "end"):
-            self._refuse_any(
-                pc.and_(wrong, matches(self.text, _SERIAL)),
-                f"{problem}If it is a spreadsheet's number for one, give --time-format "
-                f"{dates.SERIAL_FORMAT}.",
-            )
-        elif self._role in ("time", "end") and matches(self.text, _SERIAL).true_count:
-            problem += "If the numbers are a spreadsheet's dates, give "
-            problem += f"--time-format {dates.SERIAL_FORMAT}. "
+        is_serial = pc.and_(matches(self.text, _SERIAL), self._role in _TIMES)
+        hint = f"If the numbers are a spreadsheet's dates, give --time-format {SERIAL_FORMAT}."
+        if sql_type in ("date", TIMESTAMP):
+            self._refuse(pc.and_(wrong, is_serial), problem + hint)
+        elif is_serial.true_count:
+            problem += f"{hint} "
         if self._stored:
-            problem += "Correct it, or load all rows with --replace, which chooses the types anew."
-        elif self._role in ("time", "end"):
+            problem += "Correct it, or load all rows with --replace, which infers the types anew."
+        elif self._role in _TIMES:
             problem += "Write every time alike, or give their form, as in --time-format %d/%m/%Y."
         else:
-            problem += (
-                "Correct it, or name it in --missing-codes. If the column is not one of numbers, "
-                "name that in --categorical or --carry."
-            )
-        self._refuse_any(wrong, problem)
-        raise AssertionError
+            problem += "Correct it, or name it in --missing-codes. If the column is not numeric, "
+            problem += "name the column in --categorical or --carry."
+        self._refuse(wrong, problem)
 
-    def _refuse_any(self, wrong: pa.BooleanArray, problem: str) -> None:
+    def _refuse(self, wrong: pa.BooleanArray, problem: str) -> None:
+        """Raise BadRows for the rows that have a distinct value in `wrong`, if there is one."""
         if wrong.true_count:
-            raise BadRows(self.table, self.name, true_indices(wrong.take(self.picks)), problem)
+            refuse_rows(self.batch, self.name, wrong.take(self.indices), problem)
 
 
-def _unparsable(text: pa.Array, kind: pa.DataType) -> np.ndarray:
-    """Arrow does not say which values failed, so halve until they are alone."""
+def _uncastable(text: pa.Array, arrow_type: pa.DataType) -> np.ndarray:
+    """A mask of the values that fail to cast. Arrow does not say which, so bisect."""
     try:
-        text.cast(kind)
+        text.cast(arrow_type)
     except pa.ArrowInvalid:
-        if len(text) == 1:
+        if (half := len(text) // 2) == 0:
             return np.ones(1, bool)
-        half = len(text) // 2
-        return np.concatenate([_unparsable(text[:half], kind), _unparsable(text[half:], kind)])
+        halves = text[:half], text[half:]
+        return np.concatenate([_uncastable(each, arrow_type) for each in halves])
     return np.zeros(len(text), bool)
 
 
-def _in_microseconds(text: pa.Array) -> pa.Array:
-    """`text` with each elapsed time, such as 47:59, written as a duration is."""
-    *parts, half = pc.extract_regex(text, ELAPSED).flatten()
-    hours, minutes, seconds = (
-        pc.binary_join_element_wise("0", part, "").cast(pa.float64()) for part in parts
-    )
-    hours = pc.if_else(pc.and_(pc.not_equal(half, ""), pc.equal(hours, 12)), 0.0, hours)
-    evening = pc.and_(pc.equal(pc.utf8_lower(half), "p"), pc.less(hours, 12))
-    hours = pc.if_else(evening, pc.add(hours, 12), hours)
-    total = pc.add(pc.multiply(pc.add(pc.multiply(hours, 60), minutes), 60), seconds)
-    count = pc.round(pc.multiply(total, 1e6)).cast(pa.int64(), safe=False)
+def _elapsed_to_microseconds(text: pa.Array) -> pa.Array:
+    """Rewrite each elapsed time, such as 47:59 or 9:05 PM, as `as_text` writes a duration."""
+    *parts, meridiem = pc.extract_regex(text, dates.ELAPSED).flatten()
+    # A zero in front, since the seconds may be empty.
+    padded = (pc.binary_join_element_wise("0", part, "") for part in parts)
+    hours, minutes, seconds = (np.asarray(part.cast(pa.float64())) for part in padded)
+    total = (dates.to_24_hours(hours, meridiem) * 60 + minutes) * 60 + seconds
+    count = pa.array(np.round(total * 1e6), from_pandas=True).cast(pa.int64(), safe=False)
     return pc.coalesce(as_text(count.cast(pa.duration("us"))), text)

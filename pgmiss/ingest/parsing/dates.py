@@ -1,8 +1,8 @@
-"""Dates as people write them. Day and month are told apart by the whole column, or not at all."""
+"""Dates as people write them. The whole column decides the order of day and month: no guesses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from datetime import date
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import matches
+from pgmiss.ingest.arrays import as_mask, matches
 
 ORDERS = ("dmy", "mdy", "ymd")
-# The time format of days since 1899-12-30, which a spreadsheet writes if a cell is not styled
-# a date.
-SERIAL_FORMAT = "spreadsheet"
-# The time format of numbers that only look like those.
-NUMBER_FORMAT = "number"
+# Two special values of --time-format: a spreadsheet's serial dates, which are days since
+# 1899-12-30; and numbers that only look like those.
+SERIAL_FORMAT, NUMBER_FORMAT = "spreadsheet", "number"
 ISO_DATE = r"\d{4}-\d\d-\d\d"
-ISO_CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
+ISO_TIME = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
 ISO_ZONE = r"(Z|[-+]\d\d(:?\d\d)?)"
-ISO = f"^{ISO_DATE}({ISO_CLOCK}{ISO_ZONE}?)?$"
+ISO = f"^{ISO_DATE}({ISO_TIME}{ISO_ZONE}?)?$"
+ELAPSED = (
+    r"(?i)^(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?"
+    r" ?(?:(?P<meridiem>[ap])m)?$"
+)
+MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"
 COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 
 _NAMES = "january february march april may june july august september october november december"
@@ -31,185 +34,177 @@ _ZONES = {"": "", "z": "Z", "utc": "Z", "gmt": "Z", "wet": "Z", "west": "+01", "
 _ZONES |= {"cest": "+02", "eet": "+02", "eest": "+03", "msk": "+03", "jst": "+09", "edt": "-04"}
 _ZONES |= {"est": "-05", "mdt": "-06", "mst": "-07", "pdt": "-07", "pst": "-08"}
 _PART = rf"\d{{1,4}}|{'|'.join(sorted(_MONTHS, key=len, reverse=True))}"
-_WRITTEN = (
+# The three parts of a date, a, b and c, in any order; then perhaps a time, and a zone.
+_DATE = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-    rf"(?P<a>{_PART})(?:st|nd|rd|th)?(?P<mark>[-/., ]+)(?P<b>{_PART})(?:st|nd|rd|th)?[-/., ]+"
+    rf"(?P<a>{_PART})(?:st|nd|rd|th)?(?P<separator>[-/., ]+)(?P<b>{_PART})(?:st|nd|rd|th)?[-/., ]+"
     r"(?P<c>\d{1,4})\.?"
     r"(?:(?:[t:, ]+|,? at )(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"[ \x{a0}\x{202f}]*(?:(?P<half>[ap])\.?m\.?)? *"
+    r"[ \x{a0}\x{202f}]*(?:(?P<meridiem>[ap])\.?m\.?)? *"
     rf"(?P<zone>{'|'.join(filter(None, _ZONES))}|[-+]\d\d(?::?\d\d)?)?)?$"
 )
 
 
-class Written:
-    """Each text's parts. `found` says which are dates at all, under any order."""
+class ParsedDates:
+    """Strings split into the parts of a date. Each attribute is a boolean array over them.
+
+    Attributes:
+        is_date: It is a date in at least one of the ORDERS.
+        is_unambiguous: It starts with a full year or names its month, so it needs no order.
+        has_short_year, has_time, has_zone: How it is written.
+    """
 
     def __init__(self, text: pa.Array) -> None:
         self._text = text
+        # Put separators into 20240131 and 31jan2024.
         tidy = pc.replace_substring_regex(pc.utf8_lower(text), f"{COMPACT}($|[t ])", r"\1-\2-\3\4")
         tidy = pc.replace_substring_regex(tidy, r"^(\d\d?)([a-z]{3})(\d\d)", r"\1-\2-\3")
-        parts = pc.extract_regex(tidy, _WRITTEN)
-        self._parts = {
-            f.name: part.fill_null("") for f, part in zip(parts.type, parts.flatten(), strict=True)
-        }
+        parts = pc.extract_regex(tidy, _DATE)
+        filled = (part.fill_null("") for part in parts.flatten())
+        self._parts = dict(zip(parts.type.names, filled, strict=True))
         self._length = {k: pc.utf8_length(part).to_numpy() for k, part in self._parts.items()}
         self._number = {k: _number(self._parts[k]) for k in ("a", "b", "c", "hour")}
-        self._named = {k: _mask(pc.utf8_is_alpha(self._parts[k])) for k in "ab"}
-        self.year_first = (self._length["a"] == 4) & ~self._named["a"]
-        self.short_year = ~self.year_first & (self._length["c"] == 2)
-        self.plain = self.year_first | self._named["a"] | self._named["b"]  # needs no order
-        self._days = {order: self._day(order) for order in ORDERS}
-        self.found = np.any([days > 0 for days in self._days.values()], axis=0)
-        self.clocked, self.zoned = self._length["hour"] > 0, self._length["zone"] > 0
+        self._is_name = {k: as_mask(pc.utf8_is_alpha(self._parts[k])) for k in "ab"}
+        self._year_first = (self._length["a"] == 4) & ~self._is_name["a"]
+        self.has_short_year = ~self._year_first & (self._length["c"] == 2)
+        self.is_unambiguous = self._year_first | self._is_name["a"] | self._is_name["b"]
+        self.days = {order: self._days(order) for order in ORDERS}
+        self.is_date = np.any([days > 0 for days in self.days.values()], axis=0)
+        self.has_time, self.has_zone = self._length["hour"] > 0, self._length["zone"] > 0
 
-    def _day(self, order: str) -> np.ndarray:
-        """As the number YYYYMMDD, or 0 where `order` gives no date."""
-        by_year = self.year_first | ((order == "ymd") & ~self.plain)
-        by_month = ~by_year & (self._named["a"] | ((order == "mdy") & ~self.plain))
+    def _days(self, order: str) -> np.ndarray:
+        """Each date as the number YYYYMMDD, or 0 where `order` gives none."""
+        year_first = self._year_first | ((order == "ymd") & ~self.is_unambiguous)
+        month_first = ~year_first & (self._is_name["a"] | ((order == "mdy") & ~self.is_unambiguous))
         a, b, c = (self._number[k] for k in "abc")
-        year, digits = (
-            np.where(by_year, a, c),
-            np.where(by_year, self._length["a"], self._length["c"]),
-        )
-        month, day = np.where(by_month, a, b), np.select([by_year, by_month], [c, b], a)
-        # Records are of the past, but for a few appointments.
+        year, month = np.where(year_first, a, c), np.where(month_first, a, b)
+        day = np.select([year_first, month_first], [c, b], a)
+        digits = np.where(year_first, self._length["a"], self._length["c"])
+        # A two-digit year is in the past, but for appointments up to ten years ahead.
         latest = date.today().year + 10
         year = np.where(digits == 2, latest - (latest - year) % 100, year)
-        sound = np.isin(digits, (2, 4)) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-        sound &= ~(self._named["a"] & self._named["b"])
-        return np.where(sound, year * 10_000 + month * 100 + day, 0)
+        valid = np.isin(digits, (2, 4)) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+        valid &= ~(self._is_name["a"] & self._is_name["b"])
+        return np.where(valid, year * 10_000 + month * 100 + day, 0)
 
-    def fits(self, order: str) -> np.ndarray:
-        fitting: np.ndarray = self._days[order] > 0
-        return fitting
-
-    def differ(self, one: str, other: str) -> np.ndarray:
-        different: np.ndarray = (
-            (self._days[one] != self._days[other]) & self.fits(one) & self.fits(other)
-        )
-        return different
-
-    @property
-    def swappable(self) -> np.ndarray:
-        """Where day and month could have changed places."""
-        day, month = self._days["dmy"] % 100, self._days["dmy"] // 100 % 100
-        named = self._named["a"] | self._named["b"]
-        swappable: np.ndarray = (day >= 1) & (day <= 12) & (day != month) & ~named
-        return swappable
-
-    @property
-    def decisive(self) -> np.ndarray:
-        """Where a day over 12 rules that out."""
-        decisive: np.ndarray = np.maximum(*(self._days[o] % 100 for o in ("dmy", "mdy"))) > 12
-        return decisive
+    def by_swappability(self) -> dict[bool, np.ndarray]:
+        """True: where day and month could have been swapped. False: where a day is over 12."""
+        day, month = self.days["dmy"] % 100, self.days["dmy"] // 100 % 100
+        has_name = self._is_name["a"] | self._is_name["b"]
+        swappable = (day >= 1) & (day <= 12) & (day != month) & ~has_name
+        return {True: swappable, False: np.maximum(day, self.days["mdy"] % 100) > 12}
 
     def styles(self) -> dict[str, np.ndarray]:
-        """Traits that one program keeps to, each as a number: 0 where a date does not show it."""
-        loose = self.found & ~self.plain
-        marks = pc.index_in(self._parts["mark"], pa.array(list("-/."))).fill_null(3).to_numpy()
-        traits = {
-            "layout": self.found * (1 + self.year_first),
-            "mark": loose * (1 + marks),
-            "year": loose * self._length["c"],
-            "clock": loose * self.clocked * (1 + (self._length["second"] > 0)),
+        """The traits of writing that one program keeps constant, such as the separator. Each trait
+        is an array of codes, with 0 where a date does not show it."""
+        ambiguous = self.is_date & ~self.is_unambiguous
+        separators = pc.index_in(self._parts["separator"], pa.array(list("-/."))).fill_null(3)
+        # Zero padding shows in a part under 10: 4/13 has none, 12/04 has it, and 4/04 is unclear.
+        first, second = (ambiguous * (self._number[k] < 10) * self._length[k] for k in "ab")
+        return {
+            "layout": self.is_date * (1 + self._year_first),
+            "separator": ambiguous * (1 + separators.to_numpy()),
+            "year digits": ambiguous * self._length["c"],
+            "seconds": ambiguous * self.has_time * (1 + (self._length["second"] > 0)),
+            "first padding": first,
+            "second padding": second,
+            "padding": (first | second) % 3,
         }
-        first, second = (loose * (self._number[k] < 10) * self._length[k] for k in "ab")
-        # 4/13 is not padded and 12/04 is, while 4/04 shows neither.
-        return traits | {"a": first, "b": second, "padding": (first | second) % 3}
 
-    def in_iso(self, order: str) -> pa.Array:
-        """A text that is no date under `order` stays as it is."""
-        days = pc.utf8_lpad(pa.array(self._days[order]).cast(pa.string()), 8, "0")
+    def to_iso(self, order: str) -> pa.Array:
+        """In ISO 8601. A string that is not a date in `order` stays as it is."""
+        days = pc.utf8_lpad(pa.array(self.days[order]).cast(pa.string()), 8, "0")
         days = pc.replace_substring_regex(days, r"(\d{4})(\d\d)(\d\d)", r"\1-\2-\3")
-        hour, half = self._number["hour"], self._parts["half"]
-        morning, evening = _mask(pc.equal(half, "a")), _mask(pc.equal(half, "p"))
-        sound = self.fits(order) & ~(morning & (hour > 12))
-        hour = np.where(morning | evening, hour % 12 + 12 * evening, hour)
-        known = pc.index_in(self._parts["zone"], pa.array(_ZONES))
-        clock = pc.binary_join_element_wise(
-            pc.utf8_lpad(pa.array(hour).cast(pa.string()), 2, "0"),
-            self._parts["minute"],
-            pc.utf8_lpad(pc.replace_substring(self._parts["second"], ",", "."), 2, "0"),
-            ":",
-        )
-        zone = pc.coalesce(pa.array(_ZONES.values()).take(known), self._parts["zone"])
-        timed = pc.binary_join_element_wise(days, " ", clock, zone, "")
-        return pc.if_else(sound, pc.if_else(self.clocked, timed, days), self._text)
+        hour, meridiem = self._number["hour"], self._parts["meridiem"]
+        valid = (self.days[order] > 0) & ~(as_mask(pc.equal(meridiem, "a")) & (hour > 12))
+        hours = pa.array(to_24_hours(hour, meridiem)).cast(pa.string())
+        seconds = pc.replace_substring(self._parts["second"], ",", ".")
+        fields = (pc.utf8_lpad(each, 2, "0") for each in (hours, self._parts["minute"], seconds))
+        time = pc.binary_join_element_wise(*fields, ":")
+        offset = pa.array(_ZONES.values()).take(pc.index_in(self._parts["zone"], pa.array(_ZONES)))
+        zone = pc.coalesce(offset, self._parts["zone"])
+        with_time = pc.binary_join_element_wise(days, " ", time, zone, "")
+        return pc.if_else(valid, pc.if_else(self.has_time, with_time, days), self._text)
 
 
-@dataclass
-class Orders:
-    """What one column's dates say of their order. Each finding is kept with a row that shows it."""
+class OrderEvidence:
+    """What one column's dates show of their order. Each finding keeps a row to quote in errors."""
 
-    against: dict[str, str] = field(default_factory=dict)
-    differing: dict[tuple[str, str], str] = field(default_factory=dict)
-    # By trait, and by whether the date could be swapped: a row for each style.
-    styles: dict[tuple[str, bool], dict[int, str]] = field(default_factory=dict)
-    needed: bool = False
-    short_years: bool = False
+    def __init__(self) -> None:
+        self.needs_order = self.has_short_years = False
+        self.ruled_out: dict[str, str] = {}
+        self._disagreements: dict[tuple[str, str], str] = {}  # where two orders give two dates
+        self._styles: dict[tuple[str, bool], dict[int, str]] = {}  # by trait and swappability
 
-    def add(self, written: Written, show: Callable[[int], str]) -> None:
+    def add(self, dates: ParsedDates, describe_row: Callable[[int], str]) -> None:
         def note(findings: dict[Any, str], key: object, rows: np.ndarray) -> None:
             if key not in findings and rows.any():
-                findings[key] = show(int(rows.argmax()))
+                findings[key] = describe_row(int(rows.argmax()))
 
-        self.needed |= bool((written.found & ~written.plain).any())
-        self.short_years |= bool((written.found & written.short_year).any())
-        for at, order in enumerate(ORDERS):
-            note(self.against, order, written.found & ~written.fits(order))
-            for other in ORDERS[at + 1 :]:
-                note(self.differing, (order, other), written.differ(order, other))
-        groups = ((True, written.swappable), (False, written.decisive))
-        for trait, styles in written.styles().items():
-            for swappable, rows in groups:
-                findings = self.styles.setdefault((trait, swappable), {})
+        self.needs_order |= bool((dates.is_date & ~dates.is_unambiguous).any())
+        self.has_short_years |= bool((dates.is_date & dates.has_short_year).any())
+        for order, days in dates.days.items():
+            note(self.ruled_out, order, dates.is_date & (days == 0))
+        for pair in combinations(ORDERS, 2):
+            one, other = (dates.days[order] for order in pair)
+            note(self._disagreements, pair, (one != other) & (one > 0) & (other > 0))
+        groups = dates.by_swappability()
+        for trait, styles in dates.styles().items():
+            for swappable, rows in groups.items():
+                findings = self._styles.setdefault((trait, swappable), {})
                 for style in np.unique(styles[rows & (styles > 0)]).tolist():
                     note(findings, style, rows & (styles == style))
 
-    def settle(self, column: str, stated: str | None) -> str:
-        if not self.needed:
+    def decide(self, column: str, stated: str | None) -> str:
+        """The column's order. Raises InputError if it is ambiguous, or the column mixes two."""
+        if not self.needs_order:
             return "dmy"
-        if pair := self._mixed(stated):
+        if pair := self._mixed_orders(stated):
+            is_certain = self._mixed_orders("dmy") or len(self.ruled_out) == len(ORDERS)
             raise InputError(
                 f"Column {column!r} mixes day-first and month-first dates, or seems to: compare "
                 f"{pair[0]} with {pair[1]}. A spreadsheet does this when it opens another "
                 "country's dates. Export the file again, or write them all as 2024-01-31."
-                + (
-                    ""
-                    if self._mixed("dmy") or len(self.against) == len(ORDERS)
-                    else " If they share an order, give --date-order."
-                )
+                + ("" if is_certain else " If they share an order, give --date-order.")
             )
-        possible = [stated] if stated else [each for each in ORDERS if each not in self.against]
-        for (one, other), row in self.differing.items():
+        possible = [stated] if stated else [each for each in ORDERS if each not in self.ruled_out]
+        for (one, other), row in self._disagreements.items():
             if one in possible and other in possible:
                 raise InputError(
                     f"Column {column!r}, {row} could be in the order {one} or {other}, and no "
-                    f"other row tells. Say which with --date-order {one} or {other}, or give "
+                    f"other row decides it. Say which with --date-order {one} or {other}, or give "
                     "--time-format."
                 )
         return possible[0]
 
-    def _mixed(self, stated: str | None) -> tuple[str, str] | None:
-        """A spreadsheet rewrites the dates that it can read its own way, and leaves the others.
-        So where only the dates that could be swapped have some style, the others vouch for none."""
-        if len(self.against) == len(ORDERS) and not stated:
-            return self.against["mdy"], self.against["dmy"]
-        for (trait, swappable), doubtful in self.styles.items():
-            sure = self.styles[trait, False]
-            own = [row for style, row in doubtful.items() if style not in sure]
-            if swappable and sure and own and (len(own) == len(doubtful) or not stated):
-                return own[0], next(iter(sure.values()))
+    def _mixed_orders(self, stated: str | None) -> tuple[str, str] | None:
+        """Two rows that seem to be in different orders.
+
+        A spreadsheet rewrites the dates that it can read in its own order, and leaves the rest. So
+        a style that only the swappable dates have is a sign that they were swapped.
+        """
+        if len(self.ruled_out) == len(ORDERS) and not stated:
+            return self.ruled_out["mdy"], self.ruled_out["dmy"]
+        for (trait, swappable), styles in self._styles.items():
+            certain = self._styles[trait, False]
+            suspect = [row for style, row in styles.items() if style not in certain]
+            if swappable and certain and suspect and (len(suspect) == len(styles) or not stated):
+                return suspect[0], next(iter(certain.values()))
         return None
 
 
-def _mask(chosen: pa.Array) -> np.ndarray:
-    mask: np.ndarray = chosen.to_numpy(zero_copy_only=False)
-    return mask
+def to_24_hours(hours: np.ndarray, meridiem: pa.Array) -> np.ndarray:
+    """`meridiem` has the a or p of AM and PM, or nothing. An hour over 12 stays as it is."""
+    am, pm = (as_mask(pc.equal(pc.utf8_lower(meridiem), letter)) for letter in "ap")
+    return np.where((am | pm) & (hours <= 12), hours % 12 + 12 * pm, hours)
+
+
+def has_time_of_day(time_format: str) -> bool:
+    return any(f"%{code}" in time_format for code in "HIXc")
 
 
 def _number(part: pa.Array) -> np.ndarray:
+    """A part's digits, or the number of the month that it names. 0 if it is empty."""
     month = pa.array(_MONTHS.values()).take(pc.index_in(part, pa.array(_MONTHS)))
     digits = pc.if_else(matches(part, r"^\d"), part, "0").cast(pa.int64())
-    number: np.ndarray = pc.coalesce(month, digits).to_numpy()
-    return number
+    return np.asarray(pc.coalesce(month, digits))

@@ -1,346 +1,318 @@
-"""What a whole file shows of its columns: their SQL types, and its way with numbers and dates."""
+"""Inferring each column's SQL type, date order and number format from the whole of a file."""
 
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import as_text, is_text, matches, true_indices
+from pgmiss.ingest.arrays import as_mask, as_text, is_text, matches
 from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.column_names import near_duplicates
 from pgmiss.ingest.parsing import bands, dates, numbers
-from pgmiss.ingest.parsing.numbers import Marks
+from pgmiss.ingest.parsing.distinct import DistinctValues
+from pgmiss.ingest.parsing.numbers import NumberFormat
+from pgmiss.ingest.parsing.sql_types import FLOAT, SQL_TYPES, TEXT, TIMESTAMP, TIMESTAMPTZ
 
-FLOAT, BIGINT, NUMERIC, TEXT = "double precision", "bigint", "numeric", "text"
-TIMESTAMP, TIMESTAMPTZ = "timestamp without time zone", "timestamp with time zone"
-
-ELAPSED = (
-    r"(?i)^(?P<hours>\d{1,7}):(?P<minutes>[0-5]\d)(?::(?P<seconds>[0-5]\d(?:\.\d+)?))?"
-    r" ?(?:(?P<half>[ap])m)?$"
-)
-# These mean missing in any column of a file. The others below may be answers in a column of text.
-BLANKS = pa.array(["n/a", "N/A", "#N/A", "NaN", "NULL", "<NA>", "."])
-_MISSING = pa.array(["na", "n/a", "#n/a", "nan", "null", "<na>", "nat", "."])
-_MOST_LEVELS = 50
-_SORTS = {
-    "boolean": r"(?i)^(true|false)$",
-    "date": f"^{dates.ISO_DATE}$",
-    TIMESTAMP: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}$",
-    TIMESTAMPTZ: f"^{dates.ISO_DATE}{dates.ISO_CLOCK}{dates.ISO_ZONE}$",
-    "interval": r"^-?\d+ microseconds$",
-}
+# These mean missing even in a column of text, where na or null could be an answer.
+_NULL_WORDS = ["n/a", "N/A", "#N/A", "NaN", "NULL", "<NA>", "."]
+_MAX_LEVELS, _MAX_NUMBERS = 50, 20
+_LEADING_ZERO, _OVER_15_DIGITS = r"^0\d+$", r"^[-+]?\d{16,}$"
 
 
-class Undecided(Exception):  # noqa: N818
-    """A value's meaning depends on the rest of the file, which has not been profiled."""
-
-
-class Distinct:
-    """A column as its distinct values, in text. Checks run on these, which are mostly few."""
-
-    def __init__(self, table: Batch, name: str) -> None:
-        self.table, self.name, column = table, name, table.columns[name]
-        if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.is_nan(column), None, column)
-        if pa.types.is_nested(column.type) or "binary" in str(column.type):
-            raise InputError(
-                f"Column {name!r} holds {column.type}. Convert it, or leave it out of --columns."
-            )
-        coded = column.dictionary_encode()
-        self.picks, self.text = coded.indices, as_text(coded.dictionary)
-
-    @cached_property
-    def values(self) -> pa.Array:
-        """Without the words for missing."""
-        return self.blanked(self.text, pc.is_in(pc.utf8_lower(self.text), _MISSING))
-
-    def blanked(self, text: pa.Array, missing: pa.BooleanArray) -> pa.Array:
-        """A code that has a label is an answer, as NA is for North America."""
-        labelled = list(self.table.metadata.get(self.name, {}).get("value_labels", ()))
-        return pc.if_else(
-            pc.and_not(missing, pc.is_in(text, pa.array(labelled, pa.string()))), None, text
-        )
-
-    @cached_property
-    def _counts(self) -> np.ndarray:
-        return np.bincount(self.picks.drop_null().to_numpy(), minlength=len(self.text))
-
-    def rows(self, chosen: Any) -> int:
-        return int(self._counts[true_indices(pa.array(chosen))].sum())
-
-    def show(self, pick: int) -> str:
-        row = pc.index(self.picks, pick).as_py()
-        return f"{self.table.label(row, self.name)} ({self.text[pick].as_py()[:40]!r})"
+class ProfileNeeded(Exception):  # noqa: N818
+    """A value's meaning depends on the rest of the file, which has not been profiled yet."""
 
 
 @dataclass
-class _Evidence:
-    rows: Counter[str] = field(default_factory=Counter)  # of each sort of value
-    words: set[str] = field(default_factory=set)  # a few of those that are no number
-    figures: set[str] = field(default_factory=set)  # and of those that are
-    bands: set[str] = field(default_factory=set)  # and of those such as <30 or 30-39
-    orders: dates.Orders = field(default_factory=dates.Orders)
-    text: bool = False  # a frame's text, which stays text unless it has to be something else
-    coded: bool = False  # or unless it is answers, of which most may be numbers
-    stamped: bool = False
+class ColumnProfile:
+    """What one column has shown so far.
+
+    Attributes:
+        counts: The rows that are "present", and those of each type, such as "number" or "date".
+            Other keys, such as "leading zero", matter only for being zero or not.
+        words, numbers, bands: Samples of its distinct values: the first that were seen, up to a
+            little over _MAX_LEVELS or _MAX_NUMBERS.
+        is_typed_text: The source, such as a DataFrame, has types, and gives this column as text.
+        holds_answers: It has text codes, or comes from a long survey, so typed text may be numbers.
+        is_timestamp: The source gives it as timestamps.
+    """
+
+    counts: Counter[str] = field(default_factory=Counter)
+    words: set[str] = field(default_factory=set)
+    numbers: set[str] = field(default_factory=set)
+    bands: set[str] = field(default_factory=set)
+    date_orders: dates.OrderEvidence = field(default_factory=dates.OrderEvidence)
+    is_typed_text: bool = False
+    holds_answers: bool = False
+    is_timestamp: bool = False
+
+    def is_majority(self, *keys: str) -> bool:
+        return 2 * sum(self.counts[key] for key in keys) > self.counts["present"]
+
+    @property
+    def looks_numeric(self) -> bool:
+        """By most of its rows, or by nearly all of its distinct values."""
+        has_few_words = len(self.numbers) > _MAX_NUMBERS and len(self.words) <= 5
+        return self.is_majority("number", "number-like") or has_few_words
+
+    @property
+    def date_type(self) -> str:
+        return TIMESTAMP if self.counts[TIMESTAMP] or self.is_timestamp else "date"
+
+    def add_numbers(self, column: pa.Array, floats: pa.Array) -> None:
+        """The fast path, for a column that is all plain numbers."""
+        counts, present = self.counts, len(floats) - floats.null_count
+        counts.update(present=present, number=present)
+        if pc.greater_equal(pc.abs(floats), 1e15).true_count:
+            counts["over 15 digits"] += matches(as_text(column), _OVER_15_DIGITS).true_count
+        if len(self.numbers) <= _MAX_NUMBERS:
+            _sample(self.numbers, as_text(floats[:2000].unique().drop_null()[: _MAX_NUMBERS + 1]))
+        if not is_text(column.type):
+            counts["not bigint"] += pc.not_equal(floats, pc.trunc(floats)).true_count
+            counts["not bigint"] += pc.greater_equal(pc.abs(floats), 1e18).true_count
+            return
+        from_zero = column.filter(pc.starts_with(column, "0"))
+        counts["leading zero"] += matches(from_zero, _LEADING_ZERO).true_count
+        if not counts["not bigint"]:
+            counts["not bigint"] = matches(column, r"(?i)^(-?\d{1,18}|nan)$").false_count
+        if numbers.may_contain(column, b".") and not counts["decimal point"]:
+            for clue in ("decimal point", "ambiguous point"):
+                counts[clue] += matches(column, numbers.CLUES[clue]).true_count
+
+    def add_ids(self, column: DistinctValues) -> None:
+        self.counts["present"] += len(column.indices) - column.indices.null_count
+        # An id is a number only if it reads back the same, so that 007 and 7 stay two subjects.
+        # pandas writes 7 as 7.0.
+        is_number = matches(column.text, r"^(0|-?[1-9]\d{0,17})(\.0)?$")
+        self.counts["text id"] += is_number.false_count
+
+    def add_values(self, column: DistinctValues, codes: Collection[str], is_time: bool) -> None:
+        """Classify the values in turn. `rest` has those that no pattern has matched yet."""
+        counts, is_code = self.counts, pc.is_in(column.values, pa.array(list(codes), pa.string()))
+        values = pc.if_else(is_code, None, column.values)
+        counts["quoted NA"] += pc.equal(column.text, "NA").true_count
+        counts["code"] += is_code.true_count
+        counts["present"] += column.count_rows(values.is_valid())
+        if (is_number := matches(values, numbers.NUMBER)).true_count:
+            counts["number"] += column.count_rows(is_number)
+            counts["not bigint"] += matches(values.filter(is_number), r"^-?\d{1,18}$").false_count
+            counts["leading zero"] += matches(values, _LEADING_ZERO).true_count
+            counts["over 15 digits"] += matches(values, _OVER_15_DIGITS).true_count
+            counts["YYYYMMDD"] += column.count_rows(matches(values, f"{dates.COMPACT}$"))
+            _sample(self.numbers, values.filter(is_number), _MAX_NUMBERS)
+        rest = pc.if_else(is_number, None, values)
+        for sql_type in ("boolean", "date", TIMESTAMP, TIMESTAMPTZ, "interval"):
+            pattern = SQL_TYPES[sql_type].pattern
+            if rest.null_count < len(rest) and (found := matches(rest, pattern)).true_count:
+                counts[sql_type] += column.count_rows(found)
+                rest = pc.if_else(found, None, rest)
+        if rest.null_count < len(rest):
+            if is_time or dates.ParsedDates(rest.drop_null()[:4]).is_date.all():
+                rest = self._add_dates(column, values, rest, is_time)
+            self._add_text(column, rest)
+        if counts["number"] + counts["number-like"] and column.was_text:
+            counts.update({c: matches(values, p).true_count for c, p in numbers.CLUES.items()})
+
+    def _add_dates(
+        self, column: DistinctValues, values: pa.Array, rest: pa.Array, is_time: bool
+    ) -> pa.Array:
+        """Count the dates in `rest`, which are not in ISO 8601, and return it without them."""
+        parsed, counts = dates.ParsedDates(values), self.counts
+        self.date_orders.add(parsed, column.describe)
+        found = parsed.is_date & as_mask(rest.is_valid())
+        counts["date"] += column.count_rows(found & ~parsed.has_time)
+        counts[TIMESTAMP] += column.count_rows(found & parsed.has_time & ~parsed.has_zone)
+        # Outside the time column these stay text, since a timestamptz would lose the zone's name.
+        zoned = TIMESTAMPTZ if is_time else "named zone"
+        counts[zoned] += column.count_rows(found & parsed.has_zone)
+        return pc.if_else(found, None, rest)
+
+    def _add_text(self, column: DistinctValues, text: pa.Array) -> None:
+        is_dotted_date = matches(text, r"^\d+\.\d+\.\d\d(\d\d)?$")
+        is_number_like = pc.and_not(matches(text, numbers.NUMBER_LIKE), is_dotted_date)
+        self.counts["number-like"] += column.count_rows(is_number_like)
+        self.counts["comma number"] += column.count_rows(matches(text, r"^[-+]?\d*,\d+$"))
+        self.counts["elapsed"] += column.count_rows(matches(text, dates.ELAPSED))
+        if len(self.bands) <= _MAX_LEVELS:
+            _sample(self.bands, text.filter(matches(text, bands.BAND)))
+        _sample(self.words, text.filter(pc.invert(is_number_like)))
+
+
+def _sample(seen: set[str], values: pa.Array, limit: int = _MAX_LEVELS) -> None:
+    """Add `values` until it is known that there are over `limit` distinct ones."""
+    if len(seen) <= limit:
+        seen.update(unicodedata.normalize("NFC", each) for each in values[: limit + 1].to_pylist())
 
 
 class Profile:
-    """`roles` has subject, time, carried or a variable's type, where known."""
+    """Evidence about a file's columns. `add` every batch, then set `complete`.
+
+    `roles` has, where it is known, each column's role (subject, time or carried) or its type as a
+    variable. `options` are those of `load`.
+    """
 
     def __init__(self, options: Mapping[str, Any], roles: Mapping[str, str]) -> None:
         self.options, self.roles, self.rows, self.complete = options, dict(roles), 0, False
-        self.columns: dict[str, _Evidence] = defaultdict(_Evidence)
+        self.columns: dict[str, ColumnProfile] = defaultdict(ColumnProfile)
         self._delimiter = ","
 
-    def add(self, table: Batch, codes: Mapping[str, Collection[str]] | None = None) -> None:
-        """`codes` are each column's words for no answer."""
-        self.rows, self._delimiter = self.rows + len(table), table.delimiter
-        for name, column in table.columns.items():
-            seen, words = self.columns[name], (codes or {}).get(name, ())
-            seen.text |= is_text(column.type) and not table.untyped
-            seen.coded |= bool(words) or name in table.cell_row_numbers
-            seen.stamped |= pa.types.is_timestamp(column.type)
-            keyed = self.roles.get(name) in ("subject", "time")
-            if keyed or (floats := numbers.as_floats(column)) is None:
-                self._add_distinct(seen, Distinct(table, name), words)
+    def add(self, batch: Batch, codes: Mapping[str, Collection[str]] | None = None) -> None:
+        """`codes` has each column's missing codes that are words."""
+        self.rows, self._delimiter = self.rows + len(batch), batch.delimiter
+        for name, array in batch.columns.items():
+            column, role, words = self.columns[name], self.roles.get(name), (codes or {}).get(name)
+            column.is_typed_text |= is_text(array.type) and not batch.untyped
+            column.holds_answers |= bool(words) or name in batch.cell_row_numbers
+            column.is_timestamp |= pa.types.is_timestamp(array.type)
+            if role == "subject":
+                column.add_ids(DistinctValues(batch, name))
+            elif role == "time" or (floats := numbers.as_floats(array)) is None:
+                column.add_values(DistinctValues(batch, name), words or (), role == "time")
             else:
-                self._add_numbers(seen, column, floats)
+                column.add_numbers(array, floats)
 
-    def _add_numbers(self, seen: _Evidence, column: pa.Array, floats: pa.Array) -> None:
-        rows, present = seen.rows, len(floats) - floats.null_count
-        rows.update(present=present, number=present)
-        rows["long"] += pc.greater_equal(pc.abs(floats), 1e15).true_count and (
-            matches(as_text(column), r"^[-+]?\d{16,}$").true_count
-        )
-        if len(seen.figures) <= 20:
-            seen.figures.update(as_text(floats[:2000].unique().drop_null()[:21]).to_pylist())
-        if not is_text(column.type):
-            rows["fraction"] += pc.not_equal(floats, pc.trunc(floats)).true_count
-            rows["fraction"] += pc.greater_equal(pc.abs(floats), 1e18).true_count
-            return
-        rows["padded"] += matches(column.filter(pc.starts_with(column, "0")), r"^0\d+$").true_count
-        if not rows["fraction"]:
-            rows["fraction"] = matches(column, r"(?i)^(-?\d{1,18}|nan)$").false_count
-        if numbers.has(column, b".") and not rows["point"]:
-            for sign in ("point", "doubtful point"):
-                rows[sign] += matches(column, numbers.SIGNS[sign]).true_count
-
-    def _add_distinct(self, seen: _Evidence, column: Distinct, codes: Collection[str]) -> None:
-        rows, role, values = seen.rows, self.roles.get(column.name), column.values
-        if role == "subject":
-            rows["present"] += len(column.picks) - column.picks.null_count
-            # Only ids that read back the same, so that 007 and 7 stay two subjects. pandas
-            # writes 7 as 7.0.
-            rows["not an id"] += matches(column.text, r"^(0|-?[1-9]\d{0,17})(\.0)?$").false_count
-            return
-        rows["quoted NA"] += pc.equal(column.text, "NA").true_count
-        coded = pc.is_in(values, pa.array(list(codes), pa.string()))
-        rows["code"], values = rows["code"] + coded.true_count, pc.if_else(coded, None, values)
-        rows["present"] += column.rows(values.is_valid())
-        number = matches(values, numbers.NUMBER)
-        if number.true_count:
-            rows["number"] += column.rows(number)
-            rows["fraction"] += matches(values.filter(number), r"^-?\d{1,18}$").false_count
-            rows["padded"] += matches(values, r"^0\d+$").true_count
-            rows["long"] += matches(values, r"^[-+]?\d{16,}$").true_count
-            rows["compact"] += column.rows(matches(values, f"{dates.COMPACT}$"))
-        others = pc.if_else(number, None, values)
-        for sort, pattern in _SORTS.items():
-            if others.null_count < len(others) and (found := matches(others, pattern)).true_count:
-                rows[sort] += column.rows(found)
-                others = pc.if_else(found, None, others)
-        if others.null_count < len(others):
-            others = self._add_dates(seen, column, values, others)
-            nearly = pc.and_not(
-                matches(others, numbers.NEARLY_NUMBER), matches(others, r"^\d+\.\d+\.\d\d(\d\d)?$")
-            )
-            rows["nearly"] += column.rows(nearly)
-            rows["with comma"] += column.rows(matches(others, r"^[-+]?\d*,\d+$"))
-            rows["elapsed"] += column.rows(matches(others, ELAPSED))
-            if len(seen.bands) <= _MOST_LEVELS:
-                found = others.filter(matches(others, bands.BAND))
-                seen.bands.update(found[: _MOST_LEVELS + 1].to_pylist())
-            if len(seen.words) <= _MOST_LEVELS:
-                words = others.filter(pc.invert(nearly))[: _MOST_LEVELS + 1].to_pylist()
-                seen.words.update(unicodedata.normalize("NFC", word) for word in words)
-        if rows["number"] + rows["nearly"]:
-            if len(seen.figures) <= 20:
-                seen.figures.update(values.filter(number)[:21].to_pylist())
-            for sign, pattern in (
-                numbers.SIGNS.items() if is_text(column.table.columns[column.name].type) else ()
-            ):
-                rows[sign] += matches(values, pattern).true_count
-
-    def _add_dates(
-        self, seen: _Evidence, column: Distinct, values: pa.Array, others: pa.Array
-    ) -> pa.Array:
-        """Gives `others` without those that are dates."""
-        timed = self.roles.get(column.name) == "time"
-        if not timed and not dates.Written(others.drop_null()[:4]).found.all():
-            return others
-        written = dates.Written(values)
-        seen.orders.add(written, column.show)
-        loose = written.found & others.is_valid().to_numpy(zero_copy_only=False)
-        seen.rows["date"] += column.rows(loose & ~written.clocked)
-        seen.rows[TIMESTAMP] += column.rows(loose & written.clocked & ~written.zoned)
-        # Elsewhere a zone's name stays as it was written, since the moment alone would lose it.
-        seen.rows[TIMESTAMPTZ if timed else "named zone"] += column.rows(loose & written.zoned)
-        return pc.if_else(loose, None, others)
-
-    def marks(self, name: str, table: Batch) -> Marks:
-        if stated := self.options.get("decimal"):
-            return Marks(stated == ",", "." if stated == "," else ",")
-        column = table.columns[name]
-        if not is_text(column.type):
-            return Marks()
+    def number_format(self, batch: Batch, name: str) -> NumberFormat:
+        """Raises ProfileNeeded if this batch depends on it, and the profile is not complete."""
+        if decimal := self.options.get("decimal"):
+            return NumberFormat(decimal == ",", "." if decimal == "," else ",")
+        if not is_text((column := batch.columns[name]).type):
+            return NumberFormat()
         if self.complete:
-            return self._marks(name)
-        if numbers.has(column, b",") or (
-            table.delimiter != ","
-            and numbers.has(column, b".")
-            and matches(column, numbers.SIGNS["doubtful point"]).true_count
-        ):
-            raise Undecided
-        return Marks()
+            return self._inferred_number_format(name)
+        has_points = batch.delimiter != "," and numbers.may_contain(column, b".")
+        is_ambiguous = has_points and matches(column, numbers.AMBIGUOUS_POINT).true_count
+        if is_ambiguous or numbers.may_contain(column, b","):
+            raise ProfileNeeded
+        return NumberFormat()
 
     @cached_property
-    def _signs(self) -> set[str]:
-        return {
-            sign
-            for seen in self.columns.values()
-            if 2 * (seen.rows["number"] + seen.rows["nearly"]) > seen.rows["present"]
-            for sign in numbers.SIGNS
-            if seen.rows[sign]
-        }
+    def _clues(self) -> set[str]:
+        """A file has one number format, so the clues of all its numeric columns are pooled."""
+        numeric = [c for c in self.columns.values() if c.is_majority("number", "number-like")]
+        return {clue for column in numeric for clue in numbers.CLUES if column.counts[clue]}
 
-    def _marks(self, name: str) -> Marks:
-        signs, rows = self._signs, self.columns[name].rows
-        if "points in thousands" in signs and "point" not in signs:
-            return Marks(True, ".")
-        # Between commas, 1,2 is as often two ticked boxes.
-        if "comma" in signs and self._delimiter != ",":
-            return Marks(True, None, True)
-        if "point" in signs:
-            return Marks(thousands=None if "comma" in signs else ",")
-        some_whole = rows["doubtful point"] < rows["present"] and self._delimiter != ","
-        return Marks(doubtful_point=self._delimiter == ";" or some_whole)
+    def _inferred_number_format(self, name: str) -> NumberFormat:
+        clues, counts = self._clues, self.columns[name].counts
+        if "thousands point" in clues and "decimal point" not in clues:
+            return NumberFormat(decimal_comma=True, thousands=".")
+        # In a comma-separated file, "1,2" is as likely to be two ticked boxes.
+        if "decimal comma" in clues and self._delimiter != ",":
+            return NumberFormat(decimal_comma=True, refuse_ambiguous_point=True)
+        if "decimal point" in clues:
+            return NumberFormat(thousands=None if "decimal comma" in clues else ",")
+        has_others = counts["ambiguous point"] < counts["present"] and self._delimiter != ","
+        return NumberFormat(refuse_ambiguous_point=self._delimiter == ";" or has_others)
 
     def date_order(self, name: str) -> str:
-        """Raises InputError if it is in doubt. Other columns follow the time's, if they can."""
+        """Raises InputError if it is ambiguous. Other columns follow the time's, if they can."""
         if not self.complete:
-            raise Undecided
-        orders, stated = self.columns[name].orders, self.options.get("date_order")
+            raise ProfileNeeded
+        evidence, stated = self.columns[name].date_orders, self.options.get("date_order")
         time = next((each for each in self.roles if self.roles[each] == "time"), name)
-        if not stated and time != name and self.columns[time].orders.needed:
-            stated = self.date_order(time)
-            stated = None if stated in orders.against else stated
-        return orders.settle(name, stated)
+        if not stated and time != name and self.columns[time].date_orders.needs_order:
+            stated = None if (order := self.date_order(time)) in evidence.ruled_out else order
+        return evidence.decide(name, stated)
 
     @cached_property
-    def blanks(self) -> pa.Array:
-        """A quoted NA is text, unless the file quotes it among numbers too."""
-        quoted = any(s.rows["quoted NA"] and self._mostly(s) for s in self.columns.values())
-        return pa.concat_arrays([BLANKS, pa.array(["NA"] * quoted, pa.string())])
+    def null_words(self) -> pa.Array:
+        """What means missing in a column of text. A quoted NA does only if the file also quotes it
+        among numbers."""
+        quotes_na = any(c.counts["quoted NA"] and c.looks_numeric for c in self.columns.values())
+        return pa.array(_NULL_WORDS + ["NA"] * quotes_na)
 
     def is_mostly_dates(self, name: str) -> bool:
-        rows = self.columns[name].rows
-        return (
-            2 * sum(rows[k] for k in ("date", TIMESTAMP, TIMESTAMPTZ, "named zone"))
-            > rows["present"]
-        )
+        return self.columns[name].is_majority("date", TIMESTAMP, TIMESTAMPTZ, "named zone")
 
     def has_bands(self, name: str) -> bool:
-        """Whether it would pass for numbers, and holds bands."""
-        seen = self.columns[name]
-        few = len(seen.bands) <= _MOST_LEVELS and len(seen.figures) <= 20
-        return few and self._mostly(seen) and bands.are_bands(seen.bands, len(seen.figures))
+        """Whether it would pass for numbers, but holds bands such as <30 and 30-39."""
+        column = self.columns[name]
+        few = len(column.bands) <= _MAX_LEVELS and len(column.numbers) <= _MAX_NUMBERS
+        return few and column.looks_numeric and bands.are_bands(column.bands, len(column.numbers))
 
     def near_duplicate_levels(self, name: str) -> tuple[str, str] | None:
-        """Two of a category's levels that look like one."""
         levels = self.columns[name].words
-        return near_duplicates(sorted(levels)) if len(levels) <= _MOST_LEVELS else None
+        return near_duplicates(sorted(levels)) if len(levels) <= _MAX_LEVELS else None
 
     def is_all_integers(self, name: str) -> bool:
-        rows = self.columns[name].rows
-        return rows["number"] == rows["present"] and not rows["fraction"] + rows["padded"]
+        counts = self.columns[name].counts
+        others = counts["not bigint"] + counts["leading zero"]
+        return counts["number"] == counts["present"] and not others
 
     def missing_share(self, name: str) -> float:
-        return 1 - self.columns[name].rows["present"] / max(self.rows, 1)
+        return 1 - self.columns[name].counts["present"] / max(self.rows, 1)
 
     def sql_type(self, name: str) -> str:
-        seen, role = self.columns[name], self.roles.get(name)
-        rows, present = seen.rows, seen.rows["present"]
+        column, role = self.columns[name], self.roles.get(name)
+        counts, present = column.counts, column.counts["present"]
         if role == "subject":
-            return TEXT if seen.text or rows["not an id"] else BIGINT
+            return TEXT if column.is_typed_text or counts["text id"] else "bigint"
         if role == "time":
-            return self._time_type(seen)
-        if (
-            seen.text
-            and role != "continuous"
-            and not (seen.coded and 2 * rows["number"] >= present)
-        ):
+            return self._time_type(column)
+        is_numeric_answers = column.holds_answers and 2 * counts["number"] >= present
+        if column.is_typed_text and role != "continuous" and not is_numeric_answers:
             return TEXT
         if not present:
             return TEXT if role in ("categorical", "carried") else FLOAT
-        commas = rows["with comma"] and (
-            self.options.get("decimal") == "," or self._marks(name).decimal_comma
-        )
-        if rows["number"] + (commas and rows["with comma"]) == present:
-            if role in (None, "categorical", "carried") and rows["padded"]:
-                return TEXT
-            if role in ("categorical", "ordinal", "carried") and not rows["fraction"] + commas:
-                return BIGINT
-            # Not bigint for a measurement, in which an INSERT of 70.5 would silently become 71.
-            return NUMERIC if rows["long"] else FLOAT
-        for kind in ("boolean", "interval", TIMESTAMPTZ):
-            if rows[kind] == present and not (kind == "boolean" and rows["code"]):
-                return kind
-        if rows["date"] + rows[TIMESTAMP] == present and self._has_sure_dates(name):
-            return TIMESTAMP if rows[TIMESTAMP] or seen.stamped else "date"
-        return FLOAT if role == "continuous" or (role is None and self._mostly(seen)) else TEXT
+        if number_type := self._number_type(name):
+            return number_type
+        for sql_type in ("boolean", "interval", TIMESTAMPTZ):
+            if counts[sql_type] == present and not (sql_type == "boolean" and counts["code"]):
+                return sql_type
+        if counts["date"] + counts[TIMESTAMP] == present and self._has_certain_dates(name):
+            return column.date_type
+        return FLOAT if role == "continuous" or (role is None and column.looks_numeric) else TEXT
 
-    def _mostly(self, seen: _Evidence) -> bool:
-        """Whether it is meant as numbers: by most of its rows, or by most of its distinct
-        values."""
-        figures = seen.rows["number"] + seen.rows["nearly"]
-        return 2 * figures > seen.rows["present"] or (
-            len(seen.figures) > 20 and len(seen.words) <= 5
-        )
+    def _number_type(self, name: str) -> str | None:
+        """None unless every value is a number."""
+        counts, role = self.columns[name].counts, self.roles.get(name)
+        commas = counts["comma number"]
+        if commas and self.options.get("decimal") != ",":
+            commas *= self._inferred_number_format(name).decimal_comma
+        if counts["number"] + commas != counts["present"]:
+            return None
+        if role in (None, "categorical", "carried") and counts["leading zero"]:
+            return TEXT
+        if role in ("categorical", "ordinal", "carried") and not counts["not bigint"] + commas:
+            return "bigint"
+        # A measurement is never a bigint, in which an INSERT of 70.5 would silently become 71.
+        return "numeric" if counts["over 15 digits"] else FLOAT
 
-    def _has_sure_dates(self, name: str) -> bool:
-        """The century of a birth date in two digits is anyone's guess."""
-        try:
-            return not self.columns[name].orders.short_years and bool(self.date_order(name))
-        except InputError:
-            return False
+    def _has_certain_dates(self, name: str) -> bool:
+        """A two-digit year is not certain: in a birth date, it could be of either century."""
+        if not self.columns[name].date_orders.has_short_years:
+            with suppress(InputError):
+                return bool(self.date_order(name))
+        return False
 
-    def _time_type(self, seen: _Evidence) -> str:
-        rows = seen.rows
-        if (form := self.options.get("time_format")) == dates.SERIAL_FORMAT:
-            clocked = rows["fraction"] + rows["with comma"] + rows[TIMESTAMP] + seen.stamped
-            return TIMESTAMP if clocked else "date"
-        if form and form != dates.NUMBER_FORMAT and not seen.stamped:
-            return TIMESTAMPTZ if "%z" in form else TIMESTAMP if has_clock(form) else "date"
-        if rows["compact"] == rows["present"] > 0 and not form:
+    def _time_type(self, column: ColumnProfile) -> str:
+        """The type of most of its values, so that the others are the ones to be refused."""
+        counts, form = column.counts, self.options.get("time_format")
+        has_fractions = counts["not bigint"] + counts["comma number"]
+        if form == dates.SERIAL_FORMAT:
+            return TIMESTAMP if has_fractions else column.date_type
+        if form and form != dates.NUMBER_FORMAT and not column.is_timestamp:
+            local = TIMESTAMP if dates.has_time_of_day(form) else "date"
+            return TIMESTAMPTZ if "%z" in form else local
+        if counts["YYYYMMDD"] == counts["present"] > 0 and not form:
             return "date"
-        shares = {
-            FLOAT if rows["fraction"] + rows["with comma"] else BIGINT: rows["number"]
-            + rows["with comma"],
-            TIMESTAMP if rows[TIMESTAMP] or seen.stamped else "date": rows["date"]
-            + rows[TIMESTAMP],
-            TIMESTAMPTZ: rows[TIMESTAMPTZ],
-            "interval": rows["interval"] + rows["elapsed"],
+        rows = {
+            FLOAT if has_fractions else "bigint": counts["number"] + counts["comma number"],
+            column.date_type: counts["date"] + counts[TIMESTAMP],
+            TIMESTAMPTZ: counts[TIMESTAMPTZ],
+            "interval": counts["interval"] + counts["elapsed"],
         }
-        return max(shares, key=lambda kind: shares[kind])
+        return max(rows, key=rows.__getitem__)
 
 
-def has_clock(time_format: str) -> bool:
-    return any(f"%{code}" in time_format for code in "HIXc")
+def infer_type(batch: Batch, name: str, role: str, options: Mapping[str, Any]) -> str:
+    """A column's SQL type, as far as one batch shows."""
+    profile = Profile(options, {name: role})
+    profile.add(batch.select([name]))
+    return profile.sql_type(name)

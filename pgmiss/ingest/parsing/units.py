@@ -7,9 +7,8 @@ mmol/mol as a plain number. So a unit is converted only if each of its symbols i
 import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -36,7 +35,7 @@ _OTHERS = """pound ounce stone inch foot yard mile microsecond millisecond secon
     delta_degree_Fahrenheit count thousand million billion trillion"""
 _CONVERTIBLE = {prefix + name for prefix in _PREFIXES for name in _METRIC.split()}
 _CONVERTIBLE |= set(_OTHERS.split())
-# What Pint reads otherwise, or not at all.
+# Symbols that Pint reads differently, or not at all.
 _SYMBOLS = {"C": "degC", "F": "degF", "Cel": "degC", "Cal": "kcal", "Calorie": "kcal"}
 _SYMBOLS |= {"%": "percent", "‰": "permille", "°": "degree"}
 _SYMBOLS |= {"u": "U", "y": "year", "mo": "month", "wk": "week"}
@@ -47,15 +46,15 @@ _SPELLINGS = {symbol.lower(): symbol for symbol in _ANY_CASE}
 _SPELLINGS |= {"mcg": "ug", "gm": "g", "unit": "U", "units": "U", "hrs": "hr", "mins": "min"}
 # On a food label or a fitness tracker, this is what "calories" means.
 _SPELLINGS |= {"calories": "kcal"}
-# What each may be counting.
+# What each abbreviated rate may be counting.
 _RATES = {"bpm": {"beat", "breath"}, "rpm": {"breath", "revolution"}}
 _COUNTED = r"(beat|breath|step|cell|revolution)s?"
-# Pint takes all of these for plain numbers, or for one quantity.
+# Units that Pint would convert to plain numbers or to temperatures, but that must stay apart.
 _KINDS = {"percent": "percent", "permille": "percent", "degree": "angle", "radian": "angle"}
 _KINDS |= dict.fromkeys(("delta_degree_Celsius", "delta_degree_Fahrenheit"), "difference")
 
 _TERM = re.compile(
-    r"[ *.·()]*(?:x?10[*^](?P<tens>\d\d?)|(?P<number>(?!0(?!\.))\d{1,7}(?:\.\d{1,3})?)"
+    r"[ *.·()]*(?:x?10[*^](?P<tens>\d\d?)|(?P<number>(?!0(?!\.\d*[1-9]))\d{1,7}(?:\.\d{1,3})?)"
     r"|(?P<symbol>\{[^{}]*\}|[%‰°]|[^\W\d]+?H2O|[^\W\d]+)(?:(?:\^|\*\*)?(?P<power>-?[1-9])(?!\d))?)"
     r"[ .)]*"
 )
@@ -84,6 +83,7 @@ _UCUM = {
 }
 
 
+@lru_cache(1024)
 def from_ucum(code: str) -> str:
     """A UCUM code in plain spelling. An annotation such as {packs} stays, as what is counted."""
     code = re.sub(rf"(?i)^(\{{({_COUNTED}|count|#)\}}|1)(?=/|$)|^(?=/)", "count", code)
@@ -102,16 +102,17 @@ def _registry() -> Any:
     return registry
 
 
-@dataclass(frozen=True)
-class _Meaning:
-    unit: Any  # Pint's
-    scale: float  # such as the 1/24 of g/24h
-    kinds: frozenset[tuple[str, int]]  # what the dimension leaves out, as moles of mmol/mol
-    counted: frozenset[str]  # what it may be a count of, if it says
+class _Unit(NamedTuple):
+    """A unit whose meaning in health data is certain."""
 
-    def suits(self, other: "_Meaning") -> bool:
+    pint_unit: Any
+    scale: float  # such as the 1/24 of g/24h
+    kinds: set[tuple[str, int]]  # what the dimension hides, such as moles in mmol/mol
+    counted: set[str]  # what it may count, such as beats; empty if it does not say
+
+    def converts_to(self, other: "_Unit") -> bool:
         return bool(
-            self.unit.dimensionality == other.unit.dimensionality
+            self.pint_unit.dimensionality == other.pint_unit.dimensionality
             and self.kinds == other.kinds
             and (self.counted & other.counted or not (self.counted and other.counted))
         )
@@ -145,11 +146,12 @@ def _pint_name(symbol: str) -> str | None:
 
 
 @cache
-def _meaning(unit: str) -> _Meaning | None:
+def _interpret(unit: str) -> _Unit | None:
+    """None if the unit is unknown or ambiguous, and so must not be converted."""
     if (terms := _terms(unit)) is None:
         return None
     scale, powers, counted = 1.0, Counter[str](), set[str]()
-    sides: dict[bool, set[str]] = {True: set(), False: set()}
+    numerator, denominator = set[str](), set[str]()  # their dimensions
     for symbol, power in terms:
         if isinstance(symbol, float):
             scale *= symbol**power
@@ -160,40 +162,40 @@ def _meaning(unit: str) -> _Meaning | None:
             powers["minute"] -= power
         elif symbol.startswith("{") or re.fullmatch(_COUNTED, symbol.lower()):
             if power != 1 or counted or powers:
-                return None  # As in mg/{tablet}, it is not what is counted.
+                return None  # In mg/{tablet}, tablets are not what is counted.
             counted.add(symbol.strip("{}").lower().removesuffix("s"))
         elif name := _pint_name(symbol):
             powers[name] += power
-            sides[power > 0].add(str((_registry().Unit(name) ** abs(power)).dimensionality))
+            dimension = (_registry().Unit(name) ** abs(power)).dimensionality
+            (numerator if power > 0 else denominator).add(str(dimension))
         else:
             return None
-    return _Meaning(
-        _registry().Unit(_registry().UnitsContainer({n: p for n, p in powers.items() if p})),
-        scale,
-        _kinds(powers, sides[True] & sides[False]),
-        frozenset(counted),
-    )
+    pint_unit = _registry().Unit(_registry().UnitsContainer({n: p for n, p in powers.items() if p}))
+    return _Unit(pint_unit, scale, _kinds(powers, numerator & denominator), counted)
 
 
-def _kinds(powers: Counter[str], cancelled: set[str]) -> frozenset[tuple[str, int]]:
-    """A percentage may be of moles, mass or anything else, so a ratio is none. The exception is
-    one of volumes, such as a haematocrit in L/L."""
+def _kinds(powers: Counter[str], cancelled: set[str]) -> set[tuple[str, int]]:
+    """A percentage may be of moles, mass or anything else, so a ratio such as mmol/mol does not
+    convert to one. The exception is a ratio of volumes, such as a haematocrit in L/L."""
     kinds = {(_KINDS[name], power) for name, power in powers.items() if name in _KINDS}
     ratios = cancelled - {"dimensionless"}
-    return frozenset(kinds | {("percent" if r == "[length] ** 3" else r, 1) for r in ratios})
+    return kinds | {("percent" if r == "[length] ** 3" else r, 1) for r in ratios}
 
 
 @cache
 def parse(unit: str) -> None:
-    """Raises InputError if it is no unit. One that is ambiguous is known, but never converted."""
+    """Raises InputError if it is not a unit. An ambiguous unit passes, but is never converted."""
+    if not (_interpret(unit) or (_PLAIN.fullmatch(unit) and _pint_knows(unit))):
+        examples = "kg, lb, mmHg, degC, mg/dL, bpm or %"
+        raise InputError(f"{unit!r} is not a known unit. Write it as in {examples}.")
+
+
+def _pint_knows(unit: str) -> bool:
+    parse_units = _registry().parse_units
     try:
-        if _meaning(unit) or (_PLAIN.fullmatch(unit) and _registry().parse_units(unit) is not None):
-            return
-    except Exception:  # Pint's parser raises a dozen unrelated kinds.
-        pass
-    raise InputError(
-        f"{unit!r} is not a known unit. Write it as in kg, lb, mmHg, degC, mg/dL, bpm or %."
-    )
+        return parse_units(unit) is not None
+    except Exception:  # Pint's parser raises a dozen unrelated types, and only it runs here.
+        return False
 
 
 def convert(values: Floats, unit: str, to: str) -> Floats:
@@ -201,22 +203,22 @@ def convert(values: Floats, unit: str, to: str) -> Floats:
     parse(unit), parse(to)
     if unit == to:
         return values
-    given, wanted = _meaning(unit), _meaning(to)
-    if not (given and wanted and given.suits(wanted)):
+    given, wanted = _interpret(unit), _interpret(to)
+    if not (given and wanted and given.converts_to(wanted)):
         doubt = "" if given and wanted else f", since {to if given else unit!r} is ambiguous"
         hints = [_HINTS[each] for each in (unit, to) if each in _HINTS]
-        raise InputError(
-            " ".join([f"{unit!r} cannot be converted to {to!r}{doubt}.", *hints, _REMEDY])
-        )
+        problem = f"{unit!r} cannot be converted to {to!r}{doubt}."
+        raise InputError(" ".join([problem, *hints, _REMEDY]))
     quantity = _registry().Quantity
     try:
-        zero = quantity(0.0, given.unit).m_as(wanted.unit)
-    except TypeError:  # Pint's refusal of degrees within another unit.
+        zero = quantity(0.0, given.pint_unit).m_as(wanted.pint_unit)
+    except TypeError:  # Pint refuses degrees within a compound unit, such as degC/min.
         raise InputError(f"{unit!r} cannot be converted to {to!r}. {_REMEDY}") from None
-    if zero and (np.abs(values) < (9 if "Fahrenheit" in str(given.unit) else 5)).all():
+    # A temperature scale has an offset, which must not be applied to differences.
+    if zero and (np.abs(values) < (9 if "Fahrenheit" in str(given.pint_unit) else 5)).all():
         raise InputError(
             f"Its values in {unit!r} are so near 0 that they may be differences, which convert "
-            f"otherwise. If they are, write their units as delta_degC and delta_degF. {_REMEDY}"
+            f"differently. If they are, write their units as delta_degC and delta_degF. {_REMEDY}"
         )
-    converted: Floats = quantity(values * given.scale, given.unit).m_as(wanted.unit) / wanted.scale
-    return converted
+    converted: Floats = quantity(values * given.scale, given.pint_unit).m_as(wanted.pint_unit)
+    return converted / wanted.scale

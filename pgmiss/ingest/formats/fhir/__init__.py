@@ -1,4 +1,7 @@
-"""FHIR R4 resources, from Bundles and NDJSON: as readings, or as a survey's answers."""
+"""FHIR R4 resources, from Bundles and NDJSON: as readings, or as a survey's answers.
+
+This module finds the resources, `schema` checks each, and `resources` turns it into rows.
+"""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -6,113 +9,99 @@ from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch, MalformedRow
+from pgmiss.ingest.batch import MAX_DEPTH, Batch, MalformedRow
 from pgmiss.ingest.formats import json_records
-from pgmiss.ingest.formats.fhir.rows import Answers, BadResourceError, Readings
-from pgmiss.ingest.formats.json_records import Record
-from pgmiss.ingest.formats.text_files import ending
+from pgmiss.ingest.formats.fhir.resources import Answers, Readings
+from pgmiss.ingest.formats.fhir.schema import InvalidResourceError
+from pgmiss.ingest.formats.files import extension
 
 _BATCH_ROWS = 50_000
+_INHERITED_MODIFIERS = ("implicitRules", "modifierExtension")
 
 
 def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[str, Any]:
-    kind = options.get("kind") or next(
-        (
-            "readings"
-            for record in _resources(path, options)
-            if isinstance(record.content, dict) and record.content["resourceType"] == "Observation"
-        ),
-        "surveys",
-    )
+    types = (r["resourceType"] for r, _ in _resources(path, options) if isinstance(r, dict))
+    kind = options.get("kind") or ("readings" if "Observation" in types else "surveys")
     if kind not in ("readings", "surveys"):
         raise InputError("FHIR resources are loaded with --kind readings or --kind surveys.")
     return {"kind": kind, "subject": "subject", "time_column": "time"}
 
 
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
-    found = (Readings if options["kind"] == "readings" else Answers)(options)
-    for place, resource, done in _resources(path, options):
+    builder = Readings(options) if options.get("kind") == "readings" else Answers(options)
+    for at, (resource, progress) in enumerate(_resources(path, options), 1):
         if isinstance(resource, MalformedRow):
-            found.broken.append(resource)
+            builder.malformed.append(resource)
             continue
-        number = (
-            f"{place} ({resource['resourceType']!a:.40} {resource.get('id', '')!a:.70})".replace(
-                "'", ""
-            )
-        )
-        rows = len(found.rows)
+        name = f"{resource['resourceType']!a:.40} {resource.get('id', '')!a:.70}"
+        number = f"{at} ({name})".replace("'", "")
         try:
-            found.add(number, resource)
-        except BadResourceError as error:
-            found.broken.append(MalformedRow(number, json.dumps(resource), str(error)))
-        except (AttributeError, TypeError, KeyError, IndexError, OverflowError):
-            del found.rows[rows:]
-            problem = f"is no valid {resource['resourceType'][:40]} of FHIR R4. Correct it."
-            found.broken.append(MalformedRow(number, json.dumps(resource), problem))
-        if len(found.rows) + len(found.broken) >= _BATCH_ROWS:
-            yield found.batch(done)
-    yield found.batch(1)
+            # A list first, so that a resource gives all of its rows or none.
+            builder.rows += list(builder.rows_of(number, resource))
+        except InvalidResourceError as error:
+            builder.malformed.append(MalformedRow(number, json.dumps(resource), str(error)))
+        if len(builder.rows) + len(builder.malformed) >= _BATCH_ROWS:
+            yield builder.flush(progress)
+    yield builder.flush(1)
 
 
-def _resources(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
-    """Numbered in the order in which they come."""
-    endings = (".json", *json_records.LINE_ENDINGS)
-    files = sorted(f for f in path.iterdir() if ending(f) in endings) if path.is_dir() else [path]
+def _resources(path: Path, options: Mapping[str, Any]) -> Iterator[tuple[Any, float]]:
+    """Each resource or MalformedRow of a file or folder, with the fraction read so far."""
+    files = [path]
+    if path.is_dir():
+        files = sorted(f for f in path.iterdir() if extension(f) in json_records.EXTENSIONS)
     if not files:
         raise InputError(f"{path} is a folder, with no FHIR files in it. Name a file.")
-    number = 0
     for at, file in enumerate(files):
-        for record in json_records.read(file, options.get("encoding", "utf-8")):
-            for resource in _unbundled(record.content, record.number, {}, 0):
-                number += 1
-                yield Record(number, resource, (at + record.done) / len(files))
+        for number, content, progress in json_records.read(file, options):
+            for resource in _unbundle(content, number, {}, 0):
+                yield resource, (at + progress) / len(files)
 
 
-def _unbundled(resource: Any, number: int, ids: dict[Any, Any], depth: int) -> Iterator[Any]:
-    if depth > json_records.MAX_DEPTH:
+def _unbundle(resource: Any, number: int, patients: dict[str, str], depth: int) -> Iterator[Any]:
+    """Flatten nested Bundles. `patients` maps an entry's fullUrl to Patient/ID, and references to
+    it are rewritten, so that a subject has the same id in every Bundle."""
+    if depth > MAX_DEPTH:
         raise json_records.too_deep(number)
     if isinstance(resource, MalformedRow):
         yield resource
     elif not isinstance(resource, dict) or not isinstance(resource.get("resourceType"), str):
-        yield MalformedRow(number, json.dumps(resource), "is no FHIR resource. Remove it.")
+        yield MalformedRow(number, json.dumps(resource), "is not a FHIR resource. Remove it.")
     elif resource["resourceType"] == "Bundle" and isinstance(resource.get("entry", []), list):
         entries = [entry for entry in _current_entries(resource) if "resource" in entry]
-        ids = ids | {
-            str(entry.get("fullUrl")): f"Patient/{patient['id']}"
+        patients = patients | {
+            str(entry.get("fullUrl")): f"Patient/{key[1]}"
             for entry in entries
-            if isinstance(patient := entry["resource"], dict)
-            and patient.get("resourceType") == "Patient"
-            and "id" in patient
+            if (key := _type_and_id(entry)) and key[0] == "Patient"
         }
         for entry in entries:
-            yield from _unbundled(_with_modifiers(entry, resource), number, ids, depth + 1)
+            yield from _unbundle(_with_modifiers(entry, resource), number, patients, depth + 1)
     else:
         focus = resource.get("focus")
-        for target in (resource.get("subject"), *(focus if isinstance(focus, list) else ())):
-            if isinstance(target, dict) and (known := ids.get(str(target.get("reference", "")))):
-                target["reference"] = known
+        for each in (resource.get("subject"), *(focus if isinstance(focus, list) else ())):
+            if isinstance(each, dict) and (patient := patients.get(str(each.get("reference", "")))):
+                each["reference"] = patient
         yield resource
 
 
+def _type_and_id(entry: dict[str, Any]) -> tuple[Any, Any] | None:
+    resource = entry.get("resource")
+    has_id = isinstance(resource, dict) and "id" in resource
+    return (entry["resource"].get("resourceType"), entry["resource"]["id"]) if has_id else None
+
+
 def _current_entries(bundle: dict[str, Any]) -> list[dict[str, Any]]:
-    """A history lists every version of a resource, the newest first."""
+    """A history Bundle lists every version of a resource, the newest first. Keep only that one."""
     entries = [entry for entry in bundle.get("entry", ()) if isinstance(entry, dict)]
     if bundle.get("type") != "history":
         return entries
     newest: dict[str, dict[str, Any]] = {}
     for at, entry in enumerate(entries):
-        found = entry.get("resource")
-        own = isinstance(found, dict) and "id" in found and (found.get("resourceType"), found["id"])
-        newest.setdefault(str(entry.get("fullUrl") or own or at), entry)
+        newest.setdefault(str(entry.get("fullUrl") or _type_and_id(entry) or at), entry)
     return list(newest.values())
 
 
 def _with_modifiers(entry: dict[str, Any], bundle: dict[str, Any]) -> Any:
-    """An entry's resource. What modifies the entry or the Bundle modifies it too."""
-    inherited = {
-        key: holder[key]
-        for holder in (bundle, entry)
-        for key in ("implicitRules", "modifierExtension")
-        if holder.get(key)
-    }
+    """An entry's resource, with the modifiers of the entry and the Bundle, which apply to it."""
+    inherited = {k: of[k] for of in (bundle, entry) for k in _INHERITED_MODIFIERS if of.get(k)}
     return entry["resource"] | inherited if isinstance(entry["resource"], dict) else None

@@ -1,7 +1,11 @@
-"""A REDCap export of raw data, read with its data dictionary."""
+"""A REDCap export of raw data, read with the project's data dictionary.
+
+`dictionary` reads the fields, and `export` holds the cells. `reshape` makes rows with a subject
+and a time from them, with the help of `times`, `identifiers`, and `skip_if`, which translates the
+logic that `branching` parses.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,71 +14,60 @@ import pyarrow.compute as pc
 from pgmiss.errors import InputError
 from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.formats.redcap import dictionary, identifiers
-from pgmiss.ingest.formats.redcap.dictionary import Field
-from pgmiss.ingest.formats.redcap.export import STRUCTURE
-from pgmiss.ingest.formats.redcap.project import Project
+from pgmiss.ingest.formats.redcap.branching import EVENT
+from pgmiss.ingest.formats.redcap.export import INSTANCE, INSTRUMENT
+from pgmiss.ingest.formats.redcap.reshape import Reshaper
 
 _MAX_CELLS = 50_000_000
 
 
-def _fields(options: Mapping[str, Any]) -> list[Field]:
-    if "dictionary" not in options:
-        raise InputError("A REDCap export needs its data dictionary. Name it with --dictionary.")
-    return dictionary.read(Path(options["dictionary"]), options.get("encoding", "utf-8"))
-
-
 def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[str, Any]:
-    fields = _fields(options)
+    """--time may list several fields. The first names the column, and `time_fields` has all."""
+    fields = dictionary.read(options)
     times = [name.strip() for name in options.get("time_column", "day").split(",")]
-    asked = identifiers.asked_for(fields, {**options, "time_fields": times})
-    if "subject" not in options:
-        identifiers.check_record_id(fields[0], asked)
-    return {
-        "kind": options.get("kind", "surveys"),
-        "subject": options.get("subject", fields[0].name),
-        "time_column": times[0],
-        "time_fields": times,
-    } | ({"identifiers": asked} if asked else {})
+    requested = identifiers.requested(fields, {**options, "time_fields": times})
+    kind, subject = options.get("kind", "surveys"), options.get("subject", fields[0].name)
+    implied = {"kind": kind, "subject": subject, "time_column": times[0], "time_fields": times}
+    return implied | ({"identifiers": requested} if requested else {})
 
 
 def excluded_identifiers(options: Mapping[str, Any]) -> list[str]:
-    """The columns of the identifiers that are not in `options`, as `defaults` has settled them."""
-    marked = identifiers.marked(_fields(options))
-    asked = options.get("identifiers", ())
-    return [name for field in marked if field.name not in asked for name in field.columns]
+    """The columns of the identifiers that were not requested. `options` include the `defaults`."""
+    marked, requested = identifiers.marked(dictionary.read(options)), options.get("identifiers", ())
+    return [name for field in marked if field.name not in requested for name in field.columns]
 
 
 def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
-    """The export is held whole, since a row's meaning depends on its record's other rows."""
-    fields = _fields(options)
-    names = {*keys, *STRUCTURE, *(n for f in fields for n in (*f.columns, f"{f.form}_complete"))}
-    read = partial(_parts, path, names)
-    is_choice = any("NA" in field.choices for field in fields)
-    parts = read({**options, "keeps_na": is_choice})
-    if is_choice and _was_saved_by_r(parts, fields):
-        parts = read(options)
+    """The export is held in memory, since a row's meaning depends on its record's other rows."""
+    fields = dictionary.read(options)
+    names = {*keys, EVENT, INSTRUMENT, INSTANCE}
+    names |= {name for field in fields for name in (*field.columns, field.status_column)}
+    na_is_a_choice = any("NA" in field.choices for field in fields)
+    parts = _read(path, names, {**options, "keep_na": na_is_a_choice})
+    if na_is_a_choice and _was_saved_by_r(parts, fields):
+        parts = _read(path, names, options)
     if options["subject"] not in parts[0].columns:
         raise InputError(
             f"There is no column {options['subject']!r}, the dictionary's first field. Export the "
             "project as raw data, and not with labels."
         )
-    yield Project(parts, fields, options).table()
+    yield Reshaper(parts, fields, options).batch()
 
 
-def _parts(path: Path, names: Collection[str], options: Mapping[str, Any]) -> list[Batch]:
+def _read(path: Path, names: Collection[str], options: Mapping[str, Any]) -> list[Batch]:
     parts, cells = [], 0
-    for part in dictionary.table_reader(path).batches(path, (), options):
+    for part in dictionary.read_table(path, options):
         parts.append(part.respelled(names))
         if (cells := cells + len(part) * len(part.columns)) > _MAX_CELLS:
             raise InputError(f"The export has over {_MAX_CELLS:,} cells. Export fewer instruments.")
     return parts
 
 
-def _was_saved_by_r(parts: list[Batch], fields: list[Field]) -> bool:
-    """REDCap leaves a blank empty. R writes NA for it, and puts the choice NA in quotes."""
+def _was_saved_by_r(parts: list[Batch], fields: list[dictionary.Field]) -> bool:
+    """REDCap leaves a blank empty. R writes NA for it, and quotes the choice NA. So NA in a column
+    where nobody could have entered it shows that R wrote the file."""
     columns = [each for part in parts for each in part.columns.items()]
     with_na = {name for name, column in columns if pc.equal(column, "NA").true_count}
-    entered = {field.name for field in fields if field.type != "checkbox"}
-    has_blanks = any(column.null_count for _, column in columns)
-    chosen = {field.name for field in fields if "NA" in field.choices}
-    return bool(with_na - (entered if has_blanks else chosen))
+    if any(column.null_count for _, column in columns):
+        return bool(with_na - {field.name for field in fields if field.type != "checkbox"})
+    return bool(with_na - {field.name for field in fields if "NA" in field.choices})

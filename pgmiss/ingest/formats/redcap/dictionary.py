@@ -1,23 +1,25 @@
-"""REDCap's data dictionary, as the project's page or the API gives it."""
+"""REDCap's data dictionary, as downloaded from the project's page or through the API."""
 
 import html
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Batch, Metadata
 from pgmiss.ingest.column_names import check_width
 from pgmiss.ingest.formats import delimited, excel
 
-# Each of a field's traits, and how its column's name begins in the two layouts.
+# Each attribute of a Field, and how its column's name begins in the two layouts.
 _HEADERS = {
     "name": ("variable / field name", "field name"),
     "form": ("form name",),
     "type": ("field type",),
     "label": ("field label",),
-    "listed": ("choices", "select choices"),
+    "choice_list": ("choices", "select choices"),
     "validation": ("text validation type",),
     "lower": ("text validation min",),
     "upper": ("text validation max",),
@@ -29,11 +31,13 @@ _FIXED_CHOICES = {"yesno": "1, Yes | 0, No", "truefalse": "1, True | 0, False"}
 
 @dataclass(frozen=True)
 class Field:
+    """One row of the dictionary. `form` is what REDCap also calls an instrument."""
+
     name: str
     form: str
     type: str
     label: str = ""
-    listed: str = ""
+    choice_list: str = ""
     validation: str = ""
     lower: str = ""
     upper: str = ""
@@ -42,91 +46,81 @@ class Field:
 
     @cached_property
     def choices(self) -> dict[str, str]:
+        """Each choice's label, by its code."""
         if self.type not in ("radio", "dropdown", "checkbox", *_FIXED_CHOICES):
             return {}
-        listed = re.split(r"\||\\n|\n", _FIXED_CHOICES.get(self.type, self.listed))
+        listed = re.split(r"\||\\n|\n", _FIXED_CHOICES.get(self.type, self.choice_list))
         pairs = (each.partition(",") for each in listed if each.strip())
-        return {code.strip(): plain(text) for code, _, text in pairs}
+        return {code.strip(): _strip_html(label) for code, _, label in pairs}
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """Its columns in an export."""
+        if self.type == "checkbox":
+            return [checkbox_column(self.name, code) for code in self.choices]
+        return [self.name]
 
     @property
-    def columns(self) -> list[str]:
-        return (
-            [box(self.name, code) for code in self.choices]
-            if self.type == "checkbox"
-            else [self.name]
-        )
+    def status_column(self) -> str:
+        """The column in which its form is 0 (incomplete), 1 (unverified) or 2 (complete)."""
+        return f"{self.form}_complete"
 
     @property
     def is_identifier(self) -> bool:
         return self.identifier.lower() in ("y", "yes", "1", "true")
 
-    @property
-    def is_number(self) -> bool:
-        return self.type == "slider" or self.validation.startswith(("integer", "number", "float"))
-
-    def described(self) -> dict[str, dict[str, Any]]:
-        """Each column's settings. With no type, its values decide."""
-        label, facts = plain(self.label), dict[str, Any]()
+    def metadata(self) -> Metadata:
+        """The settings of each of its columns. Where they have no type, the values decide."""
+        label, settings = _strip_html(self.label), dict[str, Any]()
         if self.type == "checkbox":
-            labels = zip(self.columns, self.choices.values(), strict=True)
-            return {
-                name: {"type": "categorical", "label": f"{label}: {text}"} for name, text in labels
-            }
+            boxes = zip(self.columns, self.choices.values(), strict=True)
+            return {n: {"type": "categorical", "label": f"{label}: {text}"} for n, text in boxes}
         if self.is_identifier or self.type in ("notes", "file", "sql"):
-            facts = {"type": "carried"}
+            settings = {"type": "carried"}
         elif self.choices:
-            facts = {"type": "categorical", "value_labels": self.choices}
-        elif self.is_number:
-            ends = (
-                (self.lower or "0", self.upper or "100")
-                if self.type == "slider"
-                else (self.lower, self.upper)
-            )
-            facts = {"type": "integer" if self.validation == "integer" else "continuous"}
-            facts |= {
-                end: float(text.replace(",", "."))
-                for end, text in zip(("lower", "upper"), ends, strict=True)
-                if re.fullmatch(r"-?\d{1,30}([.,]\d+)?", text)
-            }
+            settings = {"type": "categorical", "value_labels": self.choices}
+        elif self.type == "slider" or self.validation.startswith(("integer", "number", "float")):
+            settings = {"type": "integer" if self.validation == "integer" else "continuous"}
+            low, high = ("0", "100") if self.type == "slider" else ("", "")
+            for bound, text in (("lower", self.lower or low), ("upper", self.upper or high)):
+                if re.fullmatch(r"-?\d{1,30}([.,]\d+)?", text):
+                    settings[bound] = float(text.replace(",", "."))
         elif self.validation:
-            facts = {"type": "carried"}
-        return {self.name: facts | ({"label": label} if label else {})}
+            settings = {"type": "carried"}
+        return {self.name: settings | ({"label": label} if label else {})}
 
 
-def box(field: str, code: str) -> str:
+def checkbox_column(field: str, code: str) -> str:
     """The column of one choice of a checkbox field."""
     return f"{field}___{re.sub(r'[^a-z0-9_]', '_', code.lower())}"
 
 
-def plain(label: str) -> str:
+def _strip_html(label: str) -> str:
     return " ".join(html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", label)).split())
 
 
-def table_reader(path: Path) -> Any:
-    return excel if path.suffix.lower() == ".xlsx" else delimited
+def read_table(path: Path, options: Mapping[str, Any]) -> Iterator[Batch]:
+    """An export or a dictionary: REDCap writes CSV, which people also save as a workbook."""
+    yield from (excel if path.suffix.lower() == ".xlsx" else delimited).batches(path, (), options)
 
 
-def read(path: Path, encoding: str) -> list[Field]:
-    fields = []
-    for table in table_reader(path).batches(path, (), {"encoding": encoding}):
-        found = {
-            trait: name
-            for name in table.columns
-            for trait, starts in _HEADERS.items()
+def read(options: Mapping[str, Any]) -> list[Field]:
+    """The fields of the file that the option `dictionary` names. The first is the record's id."""
+    if "dictionary" not in options:
+        raise InputError("A REDCap export needs its data dictionary. Name it with --dictionary.")
+    path, fields = Path(options["dictionary"]), list[Field]()
+    for batch in read_table(path, {"encoding": options.get("encoding", "utf-8")}):
+        for row in batch.malformed:
+            raise InputError(f"{path}, row {row.number} {row.problem}")
+        cells = {
+            attribute: column.fill_null("").to_pylist()
+            for name, column in batch.columns.items()
+            for attribute, starts in _HEADERS.items()
             if name.casefold().replace("_", " ").startswith(starts)
         }
-        if table.malformed:
-            raise InputError(
-                f"{path}, row {table.malformed[0].number} {table.malformed[0].problem}"
-            )
-        if not {"name", "form", "type", "listed", "logic"} <= found.keys():
-            raise InputError(f"{path} is no REDCap data dictionary. Download it from the project.")
-        cells = {
-            trait: table.columns[name].fill_null("").to_pylist() for trait, name in found.items()
-        }
-        fields += [
-            Field(**{trait: cells[trait][at] for trait in cells}) for at in range(len(table))
-        ]
+        if not {"name", "form", "type", "choice_list", "logic"} <= cells.keys():
+            raise InputError(f"{path} is not a REDCap data dictionary. Download the project's.")
+        fields += [Field(**{key: cells[key][at] for key in cells}) for at in range(len(batch))]
         check_width(len(fields))
     if not fields:
         raise InputError(f"{path} has no field. Download it from the project again.")
