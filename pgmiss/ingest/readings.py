@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pgmiss.db.catalog import ColumnRow
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, distinct_pairs, true_indices
 from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata
@@ -60,7 +61,7 @@ class StoredSchema(NamedTuple):
     """What an existing dataset has already fixed. The defaults are those of a new dataset."""
 
     columns: Mapping[str, str] = {}  # by role
-    variables: Mapping[str, Any] = {}  # each one's catalog row
+    variables: Mapping[str, ColumnRow] = {}
     subject_type: str | None = None
     time_type: str | None = None
     timezone: str | None = None
@@ -141,7 +142,7 @@ class ReadingsParser:
         if measure := self.metadata.get(variable, {}).get("measure"):
             return bool(measure == "amount")
         if stored := self._schema.variables.get(variable):
-            return bool(stored.measure == "amount")
+            return stored.measure == "amount"
         return "*" in self._options.get("amount", ())
 
     @property

@@ -8,3 +8,13 @@ are those of `load`. A format that implies options, such as which column is the 
 A reader raises InputError for a fault of the file, and catches a library's errors only around the
 library's own call, so that a bug of ours is never blamed on the file.
 """
+
+from collections.abc import Mapping
+from typing import Any
+
+from pgmiss.db.catalog import ColumnRow
+
+
+def stored_variables(options: Mapping[str, Any]) -> Mapping[str, ColumnRow]:
+    """The variables of the dataset that the file is appended to. Empty if it is not appended."""
+    return dict(options["stored"]) if options.get("appending") else {}

@@ -9,6 +9,7 @@ import numpy as np
 
 from pgmiss.errors import InputError
 from pgmiss.ingest.batch import DAY_END, WITHDRAWN, BatchBuilder
+from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.fhir import elements, schema
 from pgmiss.ingest.formats.fhir.elements import Element, timestamp
 from pgmiss.ingest.parsing import units
@@ -62,7 +63,7 @@ class Answers(BatchBuilder):
 
     def __init__(self, options: Mapping[str, Any]) -> None:
         super().__init__(("subject", "time", "question", "answer"))
-        stored = options["stored"] if options.get("appending") else {}
+        stored = stored_variables(options)
         self._zone, self._units = _zone(options), {n: v.unit for n, v in stored.items() if v.unit}
 
     def rows_of(self, number: str, resource: Element) -> Iterator[tuple[Any, ...]]:

@@ -118,7 +118,11 @@ class Export:
         field, stored = self.field_of.get(name), self._options.get("stored", {}).get(name)
         stated = self._options.get("variables", {}).get(name, {})
         codes = {c: key for c, key in _BUILT_IN.items() if not field or c not in field.choices}
-        for given in (stored._asdict() if stored else {}, self._options, stated):
+        for given in (
+            {key: getattr(stored, key) for key in CODES if stored},
+            self._options,
+            stated,
+        ):
             codes |= {code: setting for setting in CODES for code in given.get(setting) or ()}
         return codes
 

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.redcap.dictionary import Field
 
 # A participant's name or address, from the list of those who were invited to a survey.
@@ -43,7 +44,7 @@ def excluded(
     fields: list[Field], present: Collection[str], options: Mapping[str, Any]
 ) -> tuple[set[str], list[str]]:
     """The columns of the identifiers that must not be stored, and remarks for the user."""
-    stored = options["stored"] if options.get("appending") else {}
+    stored = stored_variables(options)
     # Without these, a stored variable would be filled, or a stored condition would go wrong.
     needed = {name for name, row in stored.items() if row.type != "carried"}
     needed |= _fields_in(row.skip_if or "" for row in stored.values())

@@ -13,6 +13,7 @@ from typing import Any
 from pgmiss.errors import InputError
 from pgmiss.ingest.batch import MAX_DEPTH, Metadata
 from pgmiss.ingest.column_names import MAX_NAME_BYTES
+from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.formats.redcap.branching import EVENT, Column, Comparison, Logic, Mask
 from pgmiss.ingest.formats.redcap.dictionary import Field
@@ -28,7 +29,7 @@ class SkipIfTranslator:
 
     def __init__(self, export: Export, metadata: Metadata, options: Mapping[str, Any]) -> None:
         self._export, self._metadata, self._carried = export, metadata, options.get("carry", ())
-        self._stored = options["stored"] if options.get("appending") else {}
+        self._stored = stored_variables(options)
         # Helper columns that the dataset or its saved settings have must go on being supplied.
         self._expected = {*self._stored, *options.get("variables", ())}
         self._helpers, self._hidden = dict[str, Column](), dict[str, Column]()
