@@ -227,11 +227,12 @@ class Database:
         except DatabaseError as error:
             if error.sqlstate != "PM008":
                 raise
-        [ended] = self.server.rows("select * from pgmiss.jobs where id = %s", job)
-        if ended.status != "succeeded":
-            reason = ended.error if ended.status == "failed" else ended.message
+        query = "select status, message, error from pgmiss.jobs where id = %s"
+        [(status, message, failure)] = self.server.rows(query, job)
+        if status != "succeeded":
+            reason = failure if status == "failed" else message
             raise DatabaseError(f"Job {job} did not succeed. {reason}", "PM008")
-        return str(ended.message)
+        return str(message)
 
     def cancel(self, job: int) -> bool:
         """Stop the queued or running job whose id is `job`. Returns False if it had ended."""
@@ -244,7 +245,7 @@ class Database:
         """
         entries = schedules.read(Path(path))
         with self.server.transaction() as cursor:
-            everyone = [str(name) for (name,) in cursor.execute("select name from pgmiss.datasets")]
+            everyone = catalog.names(cursor)
             # Those for all go first, so that a named dataset's own schedule wins.
             for entry in sorted(entries, key=lambda entry: entry.dataset != "*"):
                 for name in everyone if entry.dataset == "*" else [entry.dataset]:

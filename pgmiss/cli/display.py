@@ -15,6 +15,7 @@ from rich.text import Text
 
 from pgmiss.api.dataset import Dataset
 from pgmiss.core.results import JobResult, Loaded, Preview, count
+from pgmiss.db.query import expect, optional
 from pgmiss.db.server import Server
 from pgmiss.errors import DatabaseError
 
@@ -119,7 +120,7 @@ def show_next_step(dataset: Dataset) -> None:
 
 def show_columns(dataset: Dataset, drift: bool = False) -> None:
     server = dataset.server
-    [about] = server.rows(
+    [(time_unit, source, step, timezone)] = server.rows(
         "select time_unit, source, step, timezone from pgmiss.datasets where name = %s",
         dataset.name,
     )
@@ -141,31 +142,29 @@ def show_columns(dataset: Dataset, drift: bool = False) -> None:
         "missing codes",
         "alpha",
     ]
-    header += [f"half-life ({about.time_unit})", "missing at training", "now", "in new rows"]
-    if about.step:
-        click.echo(
-            f"Periods of {about.step}{f', cut in {about.timezone}' if about.timezone else ''}."
-        )
-    later = _drift(server, dataset.name) if drift and about.source else {}
+    header += [f"half-life ({time_unit})", "missing at training", "now", "in new rows"]
+    if step:
+        click.echo(f"Periods of {step}{f', cut in {timezone}' if timezone else ''}.")
+    later = _drift(server, dataset.name) if drift and source else {}
     table(
         header,
         (
-            (*row[:-1], *map(_percent, later.get(row.variable, (row.missing_share, None, None))))
-            for row in server.rows(query, dataset.name)
+            (name, *facts, *map(_percent, later.get(name, (missing_share, None, None))))
+            for name, *facts, missing_share in server.rows(query, dataset.name)
         ),
     )
 
 
-def _percent(share: float | None) -> str | None:
+def _percent(share: object) -> str | None:
     return None if share is None else f"{share:.0%}"
 
 
-def _drift(server: Server, name: str) -> dict[str, tuple[float | None, ...]]:
+def _drift(server: Server, name: str) -> dict[object, list[float | None]]:
     try:
         rows = server.rows("select * from pgmiss.drift(%s)", name)
     except DatabaseError:
         return {}  # The source cannot be read, which the dataset's state says.
-    return {row.variable: row[1:] for row in rows}
+    return {variable: [optional(float, each) for each in shares] for variable, *shares in rows}
 
 
 def _largest_drift(server: Server, name: str) -> str | None:
@@ -196,17 +195,21 @@ def show_datasets(server: Server, name: str | None = None) -> None:
     table(
         (*header, "drift in missing"),
         (
-            (*row, _largest_drift(server, row.name) if row.rmse is not None else None)
+            (
+                *row,
+                None if row[header.index("RMSE")] is None else _largest_drift(server, str(row[0])),
+            )
             for row in rows
         ),
     )
 
 
 def show_problems(server: Server, name: str | None) -> bool:
-    query = "select * from pgmiss.problems where dataset = coalesce(%s, dataset) order by 1"
+    query = "select dataset, problem, remedy from pgmiss.problems "
+    query += "where dataset = coalesce(%s, dataset) order by 1"
     problems = server.rows(query, name)
-    for each in problems:
-        click.echo(f"{each.dataset}: {each.problem} Run: {each.remedy}")
+    for dataset, problem, remedy in problems:
+        click.echo(f"{dataset}: {problem} Run: {remedy}")
     return bool(problems)
 
 
@@ -254,34 +257,26 @@ def show_scores(dataset: Dataset) -> None:
     """
     if not (rows := dataset.server.rows(query, dataset.name)):
         return
-    click.echo(f"Error on {count(rows[0].cells, 'hidden cell')}, in standard deviations:")
+    best, best_is_baseline, cells, *_ = rows[0]
+    click.echo(f"Error on {count(expect(int, cells), 'hidden cell')}, in standard deviations:")
     table(
         ("method", "MAE", "RMSE", ""),
         (
-            (
-                row.method,
-                f"{row.mae:.3f}",
-                f"{row.rmse:.3f}",
-                "baseline" if row.baseline else "published",
-            )
-            for row in rows
+            (method, f"{mae:.3f}", f"{rmse:.3f}", "baseline" if baseline else "published")
+            for method, baseline, _, mae, rmse in rows
         ),
     )
-    if rows[0].baseline:
-        click.echo(
-            "A baseline did better. To use it: "
-            f"pgmiss train {dataset.name} --method {rows[0].method}"
-        )
+    if best_is_baseline:
+        click.echo(f"A baseline did better. To use it: pgmiss train {dataset.name} --method {best}")
 
 
 def show_outcome_scores(dataset: Dataset) -> None:
     query = """
-        select validation, method, baseline, cells, variable,
-            jsonb_object_agg(metric, value) as figures
+        select validation, cells, method, baseline, variable, jsonb_object_agg(metric, value)
         from pgmiss.scores
         where dataset = %s and published and validation in ('unseen subjects', 'forward in time')
         group by 1, 2, 3, 4, 5
-        order by 1 desc, 3, min(value) filter (where metric in ('brier', 'rmse'))
+        order by validation desc, baseline, min(value) filter (where metric in ('brier', 'rmse'))
     """
     if not (rows := dataset.server.rows(query, dataset.name)):
         return
@@ -292,18 +287,13 @@ def show_outcome_scores(dataset: Dataset) -> None:
         "mae": "MAE",
         "rmse": "RMSE",
     }
-    click.echo(f"Predicting {rows[0].variable}:")
+    outcome = rows[0][-2]
+    click.echo(f"Predicting {outcome}:")
     table(
         ("tested on", "outcomes", "predictor", *names.values(), ""),
         (
-            (
-                row.validation,
-                row.cells,
-                row.method,
-                *map(row.figures.get, names),
-                None if row.baseline else "published",
-            )
-            for row in rows
+            (*about, *map(expect(dict, figures).get, names), None if baseline else "published")
+            for *about, baseline, _, figures in rows
         ),
     )
 

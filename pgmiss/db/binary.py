@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
+# PostgreSQL counts microseconds and days from the year 2000, and Arrow from 1970.
 _YEAR_2000 = 946_684_800_000_000
 _DAYS_TO_2000 = 10_957
 _TYPES = {
@@ -27,7 +28,7 @@ _TYPES = {
 
 
 def cast(rows: pa.Table, types: Mapping[str, str]) -> pa.Table | None:
-    """With each column as its SQL type is sent. None if one of them cannot be."""
+    """The rows in the Arrow types that match their SQL `types`. None if a column has no match."""
     kinds = {name: _TYPES.get(types[name]) for name in rows.column_names}
     try:
         return rows.cast(pa.schema(kinds)) if _TYPES.keys() >= {types[n] for n in kinds} else None
@@ -36,7 +37,7 @@ def cast(rows: pa.Table, types: Mapping[str, str]) -> pa.Table | None:
 
 
 def stream(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
-    """The batches' types must be those that `cast` gives."""
+    """The bytes of one COPY. The batches' types must be those that `cast` gives."""
     yield _HEADER
     for batch in filter(len, batches):
         count = pa.scalar(batch.num_columns.to_bytes(2, "big"), pa.large_binary())
@@ -48,7 +49,7 @@ def stream(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
 
 
 def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
-    """Each value after its length."""
+    """Each value as COPY sends it: its length in four bytes, then its big-endian bytes."""
     if column.null_count == len(column):
         return _NULL
     if pa.types.is_string(column.type):
@@ -60,6 +61,7 @@ def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
             pa.scalar(b"", pa.large_binary()),
         )
         return pc.binary_join_element_wise(*parts).take(coded.indices).fill_null(_NULL)
+    # An interval is its microseconds, then eight bytes for days and months, which stay zero.
     kind, padding = column.type, 8 * pa.types.is_duration(column.type)
     if pa.types.is_temporal(kind):
         epoch = _DAYS_TO_2000 if pa.types.is_date(kind) else 0 if padding else _YEAR_2000
@@ -81,6 +83,7 @@ def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
 
 
 def _packed(items: np.ndarray) -> pa.Array:
+    """The raw bytes of each item, without a copy."""
     ends = np.arange(len(items) + 1, dtype=np.int64) * items.itemsize
     buffers = [None, pa.py_buffer(ends), pa.py_buffer(items.view(np.uint8))]
     return pa.Array.from_buffers(pa.large_binary(), len(items), buffers)

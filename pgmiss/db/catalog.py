@@ -14,7 +14,7 @@ from pgmiss.db.query import Cursor, build, call, expect, fetch, optional, record
 
 @dataclass(frozen=True)
 class DatasetRow:
-    """A row of pgmiss_private.dataset. The migrations comment on its columns."""
+    """A row of pgmiss_private.dataset. The migrations explain its columns."""
 
     id: int
     name: str
@@ -22,7 +22,7 @@ class DatasetRow:
     loaded: bool
     source_name: str
     revision: int
-    tracking: str | None
+    tracking: str | None  # compared, to tell whether a plan of changes still holds
     refreshed_at: datetime | None
     model_id: int | None
     predictor_id: int | None
@@ -32,7 +32,6 @@ class DatasetRow:
     step: str | None
     timezone: str | None
     keep_fresh: bool
-    keep_models: int
     outcome: dict[str, object] | None
     reading_columns: dict[str, str] | None
     answer_columns: list[str] | None
@@ -104,7 +103,7 @@ class AttachedColumn(ColumnRow):
     is_variable: bool
     sql_type: str
     filled_type: str
-    takes_chances: bool  # it holds 0 and 1, and is filled with the probability of 1
+    filled_with_probability: bool  # it holds 0 and 1, and is filled with the probability of 1
 
 
 @dataclass(frozen=True)
@@ -151,7 +150,8 @@ def attached_columns(cursor: Cursor, dataset: AttachedDataset) -> list[AttachedC
             c.zero_or_one and c.position not in (
                 select token.place from pgmiss_private.variables_of(%(id)s) asked,
                     pgmiss_private.condition_tokens(%(id)s, asked.skip_if) token
-                where asked.skip_if is not null and token.place is not null) as takes_chances
+                where asked.skip_if is not null and token.place is not null
+            ) as filled_with_probability
         from pgmiss_private.columns(%(id)s) live
         join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
         where live.type <> 'carried' order by live.place

@@ -8,7 +8,7 @@ from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import ColumnFacts
 from pgmiss.db.catalog import DatasetRow
-from pgmiss.db.query import Cursor, call, optional, scalar
+from pgmiss.db.query import Cursor, call, optional, quoted, scalar
 
 
 def attach(
@@ -38,20 +38,20 @@ def reattach(cursor: Cursor, name: str, settings: Mapping[str, object]) -> None:
 def change_settings(
     cursor: Cursor, name: str, variable: str | None, given: Mapping[str, object], reset: list[str]
 ) -> None:
-    """Those of one variable or, with none, of the dataset."""
+    """Change one variable's settings or, with no variable, the dataset's."""
     call(cursor, "pgmiss_private.change_settings", name, variable, Jsonb(given), reset)
 
 
 def update(cursor: Cursor, name: str, **columns: object) -> None:
     """Store facts about a load that no SQL function sets. A dict is stored as jsonb."""
-    assignments = (sql.SQL("{} = %s").format(sql.Identifier(column)) for column in columns)
-    query = sql.SQL("update pgmiss_private.dataset set {} where name = %s")
+    assignments = ", ".join(f"{quoted(column)} = %s" for column in columns)
     values = [Jsonb(each) if isinstance(each, dict) else each for each in columns.values()]
-    cursor.execute(query.format(sql.SQL(", ").join(assignments)), [*values, name])
+    query = f"update pgmiss_private.dataset set {assignments} where name = %s"
+    cursor.execute(query, [*values, name])
 
 
 def qualified(cursor: Cursor, options: dict[str, Any]) -> dict[str, Any]:
-    """With the schema of outcome_table, since our functions do not follow the search path."""
+    """Add its schema to the name of outcome_table: our functions ignore the search path."""
     if "outcome_table" not in options:
         return options
     query = "select identity from pg_identify_object('pg_class'::regclass, %s::regclass, 0)"

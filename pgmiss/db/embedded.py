@@ -87,7 +87,7 @@ class EmbeddedServer:
             return True
 
     def _connect(self, options: dict[str, Any]) -> psycopg.Connection[Any]:
-        # With SCRAM the server proves itself too, so a stranger on our port gets no data.
+        # SCRAM authenticates the server too, so another program on our port gets no data.
         return psycopg.connect(
             self.url(),
             require_auth="scram-sha-256",
@@ -105,7 +105,7 @@ class EmbeddedServer:
             return None
 
     def _create(self) -> None:
-        """Built beside its final place and then renamed, so that a crash leaves no half server."""
+        """Make the data folder under another name first, so that a crash leaves no partial one."""
         draft = self.folder / "data.new"
         shutil.rmtree(draft, ignore_errors=True)
         draft.mkdir(mode=0o700)
@@ -150,6 +150,7 @@ class EmbeddedServer:
         feed: str = "",
         output: IO[str] | None = None,
     ) -> subprocess.CompletedProcess[str]:
+        """Run one of PostgreSQL's programs on the folder `data`, with `feed` as its input."""
         environment = {key: value for key, value in os.environ.items() if not key.startswith("PG")}
         environment |= {"PGDATA": str(data), "LC_ALL": "C"}
         programs, account = self.programs or binaries(), dict[str, Any]()

@@ -1,4 +1,8 @@
-"""A model's results, as rows of the tables that hold them."""
+"""A model's results, as rows of the private tables that hold them.
+
+A variable's columns are named by a letter and its position: f3 is the fill, o3 the code of its
+origin, p3 the probability of a filled category, and l3 and u3 the ends of a number's interval.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +20,7 @@ from pgmiss.errors import InputError
 def tables(
     snapshot: Snapshot, fills: Fills, model_id: int, predictor_id: int | None, codes: Sequence[int]
 ) -> Iterator[tuple[str, pa.Table]]:
-    """Each table's part of the name, and rows for it. `codes` are those of the fills' origins."""
+    """Pairs of a table, such as "fills", and rows for it. `codes` stand for `fills.origins`."""
     yield "fills", _fill_rows(snapshot, fills, model_id, np.array(codes, np.int16))
     if fills.bounds is not None:
         yield "bounds", _bound_rows(snapshot, fills, fills.bounds)
@@ -54,25 +58,23 @@ def _forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id:
 
 
 def _prediction_rows(snapshot: Snapshot, made: Predictions, model_id: int) -> pa.Table:
-    owners = snapshot.panel.subject_of_row[made.rows]
+    subjects = snapshot.panel.subject_of_row[made.rows]
     columns = _keys(snapshot, made.rows, model_id)
-    columns |= {"trained_on": made.trained_on, "latest": np.diff(owners, append=-1) != 0}
+    columns |= {"trained_on": made.trained_on, "latest": np.diff(subjects, append=-1) != 0}
     return pa.table(columns | {k: pa.array(v, from_pandas=True) for k, v in made.columns.items()})
 
 
 def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarray) -> pa.Table:
-    """The panel's rows that have a gap, with a value in the gaps only; or all, whole."""
+    """The rows that have a gap, with values only in the gaps. With `whole_rows`, every value."""
     whole = snapshot.layout.whole_rows
     rows = np.flatnonzero(fills.sources.any(axis=0) | whole)
     columns = _keys(snapshot, rows, model_id)
     for at, variable in enumerate(fills.variables):
         column, sources = snapshot.layout.columns[variable.name], fills.sources[at, rows]
         values, probability = fills.values[at], fills.probability[at]
-        if column.takes_chances and at in fills.probability_of_one:
+        if column.filled_with_probability and at in fills.probability_of_one:
             variable, values = replace(variable, levels=()), fills.as_numbers(at)
-            probability = np.where(
-                fills.filled_with_probability(at), np.float32(np.nan), probability
-            )
+            probability = np.where(fills.filled_with_probability(at), np.nan, probability)
         values = np.where(fills.filled[at, rows] | whole, values[rows], np.nan)
         columns[f"f{column.position}"] = _typed(variable, column.filled_type, values)
         columns[f"o{column.position}"] = pa.array(codes[sources], mask=sources == 0)
@@ -86,9 +88,9 @@ def _bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
     rows = np.flatnonzero(known.any(axis=0))
     columns = _keys(snapshot, rows)
     for at in np.flatnonzero(known.any(axis=1)):
-        place = snapshot.layout.columns[fills.variables[at].name].position
+        position = snapshot.layout.columns[fills.variables[at].name].position
         for prefix, ends in zip("lu", bounds[:, at], strict=True):
-            columns[f"{prefix}{place}"] = pa.array(ends[rows], mask=~known[at, rows])
+            columns[f"{prefix}{position}"] = pa.array(ends[rows], mask=~known[at, rows])
     return pa.table(columns)
 
 
@@ -105,6 +107,7 @@ def _draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
 
 
 def _typed(variable: Variable, kind: str, values: Floats) -> pa.Array:
+    """A panel's values as a column of the SQL type `kind`. NaN becomes NULL."""
     empty = np.isnan(values)
     if variable.levels:
         picks = pa.array(np.nan_to_num(values).astype(np.int32), mask=empty)

@@ -13,11 +13,11 @@ import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.pq import TransactionStatus
-from psycopg.rows import namedtuple_row, tuple_row
+from psycopg.rows import tuple_row
 
 from pgmiss.db import install
 from pgmiss.db.embedded import EmbeddedServer
-from pgmiss.db.query import Cursor, Row, T, fetch
+from pgmiss.db.query import Cursor, T
 from pgmiss.errors import DatabaseError, InputError, PgmissError
 
 if TYPE_CHECKING:
@@ -152,14 +152,9 @@ class Server:
         with self.transaction() as cursor:
             return work(cursor, *arguments, **named)
 
-    def fetch(self, kind: type[Row], query: str, *parameters: object) -> list[Row]:
-        """The rows of one read-only query, each as the dataclass `kind`."""
+    def rows(self, query: str, *parameters: object) -> list[tuple[object, ...]]:
+        """The rows of one read-only query, as tuples to print or to unpack."""
         with self.transaction(snapshot=True) as cursor:
-            return fetch(cursor, kind, query, parameters or None)
-
-    def rows(self, query: str, *parameters: Any) -> list[Any]:
-        with self.transaction(snapshot=True) as cursor:
-            cursor.row_factory = namedtuple_row
             return cursor.execute(query, parameters or None).fetchall()
 
     def close(self) -> None:
@@ -232,7 +227,7 @@ def _engine_url(engine: "Engine") -> str:
 
 
 def _plain_url(url: str) -> str:
-    """`url` as libpq takes it. No message quotes it, since it may hold a password."""
+    """`url` without SQLAlchemy's driver name. No message quotes it: it may hold a password."""
     url = re.sub(r"^(postgres(?:ql)?)\+\w+://", r"\1://", url.strip())
     try:
         parts = conninfo_to_dict(url)
@@ -249,6 +244,7 @@ def _plain_url(url: str) -> str:
 
 
 def _translate(error: psycopg.Error) -> PgmissError:
+    """Our exception for the driver's, with a remedy."""
     state, report = error.sqlstate, error.diag
     if state is None and isinstance(error, psycopg.DataError | psycopg.ProgrammingError):
         # The driver refused a value before sending it, such as text that holds a NUL.

@@ -1,4 +1,4 @@
-"""`evaluate`: methods side by side on one panel, and whether its gaps foretell its outcome."""
+"""`evaluate`: methods side by side on one panel, and whether missingness predicts the outcome."""
 
 import time
 from collections.abc import Sequence
@@ -55,24 +55,25 @@ class Evaluation:
         )
 
 
-def compare(panel: Panel, methods: Sequence[str], settings: FillPolicy) -> pd.DataFrame:
-    """Each method is fitted without the cells that `train` would score on, and fills them."""
+def compare(panel: Panel, methods: Sequence[str], policy: FillPolicy) -> pd.DataFrame:
+    """Score each method on the cells that `train` would hide, having fitted it without them."""
     for method in methods:
-        imputers.create(method, settings, {})
-    holdout = Holdout.of(panel, settings.seed, settings.past)
+        imputers.create(method, policy, {})
+    holdout = Holdout.of(panel, policy.seed, policy.past)
     rows = []
     for method in dict.fromkeys(methods):
         start = time.perf_counter()
-        guesses = imputer_training.refill(
-            holdout.truth, holdout.hidden, method, settings, {}
-        ).values
+        filled = imputer_training.refill(holdout.truth, holdout.hidden, method, policy, {}).values
         took = {"seconds": time.perf_counter() - start}
-        rows += [asdict(each) | took for each in score(method, guesses, *holdout.scored)]
+        rows += [asdict(each) | took for each in score(method, filled, *holdout.scored)]
     return pd.DataFrame(rows).drop(columns="validation")
 
 
 def missingness_signal(panel: Panel, target: Target, seed: int) -> Signal | None:
-    """From a linear model of which values are missing, now and so far, and of skipped time."""
+    """Cross-validate a ridge regression of the outcome on missingness alone.
+
+    Gives None if there are too few outcomes or subjects, or if all outcomes are the same.
+    """
     from sklearn.linear_model import RidgeCV
 
     random = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from pgmiss.db import catalog, queue
+from pgmiss.db.query import fetch
 from pgmiss.db.server import Server
 from pgmiss.errors import PgmissError
 
@@ -75,7 +76,7 @@ class Scheduler:
 
     def _schedules(self) -> list[_Schedule]:
         query = "select *, next_run_at - clock_timestamp() as due_in from pgmiss.schedules"
-        return self._server.fetch(_Schedule, query)
+        return self._server.run(fetch, _Schedule, query)
 
     def _set_timers(self) -> None:
         # A timer whose schedule has since gone or moved does no harm: SQL then queues nothing.

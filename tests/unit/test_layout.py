@@ -1,6 +1,8 @@
 """Imports point one way."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pgmiss
@@ -51,6 +53,13 @@ def test_every_sql_file_is_installed():
     folder = ROOT.parent / "sql"
     found = [file.relative_to(folder).as_posix() for file in folder.rglob("*.sql")]
     assert {*found} == {"install/before.sql", *(folder / "order.txt").read_text().split()}
+
+
+def test_the_catalog_imports_no_numerical_library():
+    code = "import sys; from pgmiss.db import catalog, datasets, queue, server; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "psycopg" in loaded
+    assert not {"numba", "numpy", "pandas", "pyarrow"} & set(loaded)
 
 
 def test_only_the_db_package_names_the_private_schema():
