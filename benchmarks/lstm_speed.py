@@ -94,7 +94,7 @@ def our_epoch(entries, **options):
     )
     counted = entries.labelled
     trainer, steps = examples.trainer(
-        model.sequences(entries, counted, random), counted, np.zeros(1), random
+        model.sequences(entries, counted, random), np.zeros(1), random
     )
     trainer.advance(WARM_UP_STEPS + 1)
     # Reading the weights waits for a GPU.

@@ -14,6 +14,7 @@ def reliability_curve(confidence: Floats, correct: Mask) -> Floats:
     """(2, bins): the mean confidence in bins of equal size, and the share that was correct there.
 
     Each bin gets half a success and half a failure (Jeffreys' prior), so no share is 0 or 1.
+    `np.interp(confidence, *curve)` is a calibrated probability.
     """
     bins = int(np.clip(len(correct) // _CELLS_PER_BIN, 1, _MAX_BINS))
     edges = np.quantile(confidence, np.arange(1, bins) / bins)
@@ -21,11 +22,6 @@ def reliability_curve(confidence: Floats, correct: Mask) -> Floats:
     counts = np.bincount(member)
     rates = (np.bincount(member, correct) + 0.5) / (counts + 1)
     return np.stack([np.bincount(member, confidence) / counts, rates])
-
-
-def probability(curve: Floats, confidence: Floats) -> Floats:
-    """The calibrated probability for each confidence, read from a `reliability_curve`."""
-    return np.asarray(np.interp(confidence, *curve))
 
 
 def conformal_bounds(residuals: Floats) -> Floats:

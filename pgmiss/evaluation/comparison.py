@@ -50,9 +50,8 @@ class Comparison:
     cells: int
 
     def __str__(self) -> str:
-        return (
-            f"{self.measure} {self.new:.3g} against {self.old:.3g}, on {self.cells:,} hidden cells"
-        )
+        errors = f"{self.measure} {self.new:.3g} against {self.old:.3g}"
+        return f"{errors}, on {self.cells:,} hidden cells"
 
 
 def compare(
@@ -122,11 +121,10 @@ def _without_outliers(truth: Panel, cells: Mask, fills: tuple[Floats, Floats]) -
     """
     cells = cells.copy()
     news, olds = (cell_errors(truth, each, cells) for each in fills)
-    for kept, known, variable, new, old in zip(
-        cells, truth.values, truth.variables, news, olds, strict=True
-    ):
-        if len(old) and not variable.categorical:
-            usual = max(np.quantile(old, 0.8), np.ptp(np.quantile(known[kept], [0.2, 0.8])) / 2)
+    for at, (kept, new, old) in enumerate(zip(cells, news, olds, strict=True)):
+        if len(old) and not truth.variables[at].categorical:
+            known = truth.values[at, kept]
+            usual = max(np.quantile(old, 0.8), np.ptp(np.quantile(known, [0.2, 0.8])) / 2)
             # Where most values and errors are 0, there is no scale to define an outlier by.
             kept[kept] = (np.minimum(new, old) <= 5 * usual) | (usual == 0)
     return cells

@@ -41,8 +41,7 @@ def hide_in_runs(
     varying = varying[~varying.all(axis=1)]
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
     row_share = empty.sum() * len(varying) / max(varying.sum(), 1)
-    everywhere = np.ones(len(panel), bool)
-    rows = runs(panel, _persistence(panel, empty, everywhere), share * row_share, random)
+    rows = runs(panel, _persistence(panel, empty, np.ones_like(empty)), share * row_share, random)
     hidden = np.zeros_like(panel.gaps) if also is None else also.copy()
     for cells, gaps in zip(hidden, panel.gaps, strict=True):
         single = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - row_share), random)
@@ -63,9 +62,8 @@ def borrowed_gaps(panel: Panel, random: np.random.Generator) -> Mask:
     # A subject that draws itself needs an offset, or nothing would be hidden.
     offsets = np.where(donors == np.arange(len(sizes)), sizes, np.maximum(offsets, 1))
     shifts = panel.starts[donors] + random.integers(0, offsets) - panel.starts[:-1]
-    return (
-        panel.gaps[:, (np.arange(len(panel)) + shifts[subject]) % max(len(panel), 1)] & ~panel.gaps
-    )
+    source = (np.arange(len(panel)) + shifts[subject]) % max(len(panel), 1)
+    return panel.gaps[:, source] & ~panel.gaps
 
 
 def _persistence(panel: Panel, gaps: Mask, counted: Mask) -> float:

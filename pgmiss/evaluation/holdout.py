@@ -52,9 +52,8 @@ class Holdout:
         truth = with_constants(self.truth)
         cells = self.hidden & ~_copied_constants(truth.without(self.hidden), self.past)
         skipped = _copied_constants(truth, self.past) | (truth.gaps & ~truth.missing)
-        return replace(truth, skipped=skipped), np.where(
-            cells.any(axis=1, keepdims=True), cells, self.hidden
-        )
+        cells = np.where(cells.any(axis=1, keepdims=True), cells, self.hidden)
+        return replace(truth, skipped=skipped), cells
 
 
 def _copied_constants(panel: Panel, past: bool) -> Mask:

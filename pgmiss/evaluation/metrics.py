@@ -31,13 +31,11 @@ def spreads(panel: Panel) -> Floats:
 
 def cell_errors(truth: Panel, fills: Floats, hidden: Mask) -> list[Floats]:
     """Per variable, the absolute error on each hidden cell. A wrong category counts 1."""
-    return [
-        np.minimum(error, 1) if variable.categorical else error
-        for variable, known, fill, cells in zip(
-            truth.variables, truth.values, fills, hidden, strict=True
-        )
-        for error in [np.abs(fill[cells] - known[cells])]
-    ]
+    errors = []
+    for at, cells in enumerate(hidden):
+        error = np.abs(fills[at, cells] - truth.values[at, cells])
+        errors.append(np.minimum(error, 1) if truth.variables[at].categorical else error)
+    return errors
 
 
 def root_mean_squares(fills: Floats, truth: Panel, hidden: Mask) -> Floats:
@@ -92,16 +90,14 @@ def score(method: str, fills: Floats, truth: Panel, hidden: Mask) -> list[Score]
     The overall errors are in standard deviations, and weighted by each variable's real gaps.
     """
     errors = cell_errors(truth, fills, hidden)
-
-    def scores(name: str | None, metrics: dict[str, float], cells: int) -> list[Score]:
-        return [Score(method, name, *each, cells) for each in metrics.items()]
-
     scaled = [error / spread for error, spread in zip(errors, spreads(truth), strict=True)]
     weights = np.repeat(gap_weights(truth, hidden), hidden.sum(axis=1))
-    found = scores(None, number_metrics(np.concatenate(scaled), weights), int((weights > 0).sum()))
+    overall = number_metrics(np.concatenate(scaled), weights)
+    scores = [Score(method, None, *each, int((weights > 0).sum())) for each in overall.items()]
     for variable, error in zip(truth.variables, errors, strict=True):
         if len(error) and variable.categorical:
-            found += scores(variable.name, {"error_rate": float(error.mean())}, len(error))
+            scores += [Score(method, variable.name, "error_rate", float(error.mean()), len(error))]
         elif len(error):
-            found += scores(variable.name, number_metrics(error), len(error))
-    return found
+            metrics = number_metrics(error)
+            scores += [Score(method, variable.name, *each, len(error)) for each in metrics.items()]
+    return scores

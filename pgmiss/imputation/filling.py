@@ -10,7 +10,6 @@ import numpy as np
 from pgmiss.core.fills import CONSTANT, Fills, Forecasts, Origin
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.core.storage import Arrays, section
-from pgmiss.evaluation.calibration import probability
 from pgmiss.imputation import intervals
 from pgmiss.imputation.constraints import Constraints
 from pgmiss.imputation.levels import LevelSampler
@@ -84,7 +83,7 @@ class Filler:
             filled = np.flatnonzero(given.gaps[at] & ~np.isnan(values[at]))
             values[at, filled] = variable.bounded(values[at, filled])
             if (curve := self.learned.get(f"curve_{at}")) is not None:
-                fills.probability[at, filled] = probability(curve, confidence[at, filled])
+                fills.probability[at, filled] = np.interp(confidence[at, filled], *curve)
         if fills.bounds is not None:
             self._put_intervals(given.gaps, constraints, values, fills.bounds)
         for place, levels in sampled.items():

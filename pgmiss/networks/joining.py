@@ -31,12 +31,10 @@ def initial(
     inputs = channels * ((AHEAD + 1) * directions + 1 + 2 * fills)
     width = -(-min(inputs, _WIDEST) // _PARTS) * _PARTS
     parts, ahead = _PARTS if blocks else 1, 1 if fills else AHEAD
-    weights = {
-        "first": uniform(random, width, inputs),
-        **{
-            f"layer_{layer}": uniform(random, parts, width // parts, width // parts)
-            for layer in range(1, _LAYERS)
-        },
+    weights = {"first": uniform(random, width, inputs)}
+    for layer in range(1, _LAYERS):
+        weights[f"layer_{layer}"] = uniform(random, parts, width // parts, width // parts)
+    weights |= {
         "biases": np.zeros((_LAYERS, width, 1), np.float32),
         "output": np.zeros((ahead * channels, width), np.float32),
         "own": np.zeros((_OWN_TERMS, ahead, channels, 1), np.float32),

@@ -43,6 +43,7 @@ class Sequences:
 
     rows: Ints  # the row of each step, or -1 for a masked one
     starts: Ints  # each subject's first step, then the number of steps
+    counted: Mask  # for each row, whether its label counts in the loss
 
     def in_lanes(self, steps: int, firsts: Ints) -> tuple[Tensor, Tensor]:
         """Rows and marks (BEGINS, CONTINUES or MASKED), each (steps, lanes).
@@ -114,13 +115,13 @@ class TrainingData:
         self._weight, self._losses = np.append(weight, 0), LOSSES[objective]
 
     def trainer(
-        self, sequences: Sequences, counted: Mask, bias: Floats, random: np.random.Generator
+        self, sequences: Sequences, bias: Floats, random: np.random.Generator
     ) -> tuple[Trainer, int]:
-        """A trainer on the `counted` rows' labels, and its number of steps in an epoch.
+        """A trainer on `sequences`, and its number of steps in an epoch.
 
         `bias` (outputs,) is the initial bias of the output layer.
         """
-        batches = self._on_device(*sequences.batches(), counted)
+        batches = self._on_device(*sequences.batches(), sequences.counted)
         count, _, lanes = batches[0].shape
         # Masks are drawn once and taken in turn: drawing them would cost a third of a step.
         sets = next(n for n in range(_MASK_SETS, 100) if gcd(n, count) == 1)
@@ -131,8 +132,9 @@ class TrainingData:
         start = _initial(random, self._inputs.shape[1], bias)
         return Trainer(start, self._loss, data, _RATE), count
 
-    def held_out(self, sequences: Sequences, counted: Mask) -> list[Tensor]:
-        return self._on_device(*sequences.whole(), counted)
+    def held_out(self, sequences: Sequences) -> list[Tensor]:
+        """One batch, for `Trainer.losses`."""
+        return self._on_device(*sequences.whole(), sequences.counted)
 
     def _on_device(self, rows: Tensor, marks: Tensor, counted: Mask) -> list[Tensor]:
         weight = tensor(self._weight * np.append(counted, False))[rows]

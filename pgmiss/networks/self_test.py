@@ -64,10 +64,9 @@ def of_grus(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]
 
 
 def of_lstm(device: torch.device) -> Iterator[tuple[str, Trainer, list[Tensor]]]:
-    random, counted = np.random.default_rng(0), np.ones(_ROWS, bool)
+    random = np.random.default_rng(0)
     inputs, labels = random.normal(size=(_ROWS, 3)), random.random(_ROWS).round()
     data = lstm.TrainingData(inputs, labels, np.ones(_ROWS), "binary", device)
-    masked = random.random(_ROWS) < 0.1
-    sequences = lstm.Sequences(np.where(masked, -1, np.arange(_ROWS)), np.arange(0, _ROWS + 1, 16))
-    trainer, _ = data.trainer(sequences, counted, np.zeros(1), random)
-    yield "LSTM", trainer, data.held_out(sequences, counted)
+    rows = np.where(random.random(_ROWS) < 0.1, -1, np.arange(_ROWS))
+    sequences = lstm.Sequences(rows, np.arange(0, _ROWS + 1, 16), np.ones(_ROWS, bool))
+    yield "LSTM", data.trainer(sequences, np.zeros(1), random)[0], data.held_out(sequences)

@@ -33,6 +33,7 @@ from pgmiss.evaluation.metrics import auroc, dense_ranks, number_metrics
 from pgmiss.prediction.target import Target
 
 Columns = dict[str, Any]
+Result = tuple[Floats, Columns]
 
 _YES_OR_NO, _BOOLEANS = ("0", "1"), {"false": "0", "true": "1"}
 _MAX_CLASSES = 30
@@ -56,7 +57,7 @@ class Family(ABC):
     @property
     def outputs(self) -> int:
         """The number of scores for each row."""
-        return 1
+        return max(len(self.classes), 1)
 
     def standardised(self, panel: Panel) -> Floats:
         """The outcome's own values as z-scores, before any threshold."""
@@ -74,9 +75,10 @@ class Family(ABC):
         """With one more axis: an indicator for each class that has a score. A number has none."""
         return np.asarray(labels[..., None] == np.arange(len(self.classes))[-self.outputs :])
 
-    @abstractmethod
     def strata(self, labels: Floats) -> Floats:
-        """Each label's group among a few groups of similar outcomes."""
+        """Each label's group among a few groups of similar outcomes: by default, its quintile."""
+        cuts = np.quantile(labels, [0.2, 0.4, 0.6, 0.8]) if len(labels) else labels
+        return cuts.searchsorted(labels).astype(np.float64)
 
     @abstractmethod
     def loss(self, scores: Floats, labels: Floats) -> Floats:
@@ -90,9 +92,9 @@ class Family(ABC):
     def null_scores(self, labels: Floats) -> Floats:
         """(outputs,): the scores of a model with only an intercept."""
 
-    @abstractmethod
     def pool(self, scores: Floats) -> Floats:
-        """From (models, rows, outputs) to the scores of the mean of their expected values."""
+        """One set of scores from an ensemble's (models, rows, outputs): by default, the mean."""
+        return np.asarray(scores.mean(axis=0))
 
     @abstractmethod
     def observed(self, labels: Floats) -> Floats:
@@ -112,20 +114,17 @@ class Family(ABC):
 
     @abstractmethod
     def contrasts(self, labels: Floats, fewest: int) -> list[Floats]:
-        """What an input must not give away. Those without `fewest` rows in a group are left out."""
+        """What `leaks` tests each input against: indicators or ranks, each (rows,).
 
-    @abstractmethod
-    def unexplained(self, predicted: Floats, contrast: Floats) -> float:
-        """The error on one of the `contrasts`: 0 is perfect, and 1 is chance."""
+        One is left out unless each of its groups has `fewest` rows.
+        """
 
     @abstractmethod
     def calibration(self, scores: Floats, labels: Floats, time: Floats, knots: Floats) -> Arrays:
         """What a model stores about its uncertainty, from held-out `scores` at these times."""
 
     @abstractmethod
-    def predict(
-        self, scores: Floats, time: Floats, learned: Arrays, stated_level: str | None
-    ) -> tuple[Floats, Columns]:
+    def predict(self, scores: Floats, time: Floats, learned: Arrays, stated: str | None) -> Result:
         """The expected values as they are published, and the columns of the predictions' table.
 
         `learned` is the model's, with what `calibration` gave. Results are rounded to single
@@ -141,11 +140,6 @@ class Continuous(Family):
     def encode(self, panel: Panel) -> Floats:
         return self.standardised(panel)
 
-    def strata(self, labels: Floats) -> Floats:
-        """Quintiles."""
-        cuts = np.quantile(labels, [0.2, 0.4, 0.6, 0.8]) if len(labels) else labels
-        return cuts.searchsorted(labels).astype(np.float64)
-
     def loss(self, scores: Floats, labels: Floats) -> Floats:
         return (scores[:, 0] - labels) ** 2
 
@@ -154,9 +148,6 @@ class Continuous(Family):
 
     def null_scores(self, labels: Floats) -> Floats:
         return np.array([labels.mean()])
-
-    def pool(self, scores: Floats) -> Floats:
-        return np.asarray(scores.mean(axis=0))
 
     def observed(self, labels: Floats) -> Floats:
         return labels[:, None] * self.scale + self.centre
@@ -177,10 +168,6 @@ class Continuous(Family):
         enough = len(labels) >= 3 * fewest and np.ptp(labels)
         return [np.asarray(pd.Series(labels).rank())] if enough else []
 
-    def unexplained(self, predicted: Floats, contrast: Floats) -> float:
-        """1 - R²."""
-        return float(np.mean((predicted - contrast) ** 2) / contrast.var())
-
     def calibration(self, scores: Floats, labels: Floats, time: Floats, knots: Floats) -> Arrays:
         """`interval` (2, knots): conformal bounds, from the residuals nearest to each knot."""
         residuals, distances = labels - scores[:, 0], np.abs(time - knots[:, None])
@@ -188,9 +175,7 @@ class Continuous(Family):
         bounds = [conformal_bounds(residuals[d <= np.sort(d)[count - 1]]) for d in distances]
         return {"interval": np.array(bounds).T}
 
-    def predict(
-        self, scores: Floats, time: Floats, learned: Arrays, stated_level: str | None
-    ) -> tuple[Floats, Columns]:
+    def predict(self, scores: Floats, time: Floats, learned: Arrays, stated: str | None) -> Result:
         """The mean and a 90% interval. Its ends are NaN if there were too few residuals."""
         knots, bounds = learned["stages"][0], learned["interval"].reshape(2, -1)
         margins = np.array([np.interp(time, knots, each) for each in bounds]).T
@@ -203,10 +188,6 @@ class Multiclass(Family):
     """Named levels. A label is a position in `classes`, and each class has a logit."""
 
     objective, curvature, association = "multiclass", 0.5, ("AUROC", 0.5)
-
-    @property
-    def outputs(self) -> int:
-        return len(self.classes)
 
     def encode(self, panel: Panel) -> Floats:
         variable, column = panel.column(self.target.name)
@@ -230,6 +211,7 @@ class Multiclass(Family):
         return self._logits(logs - logs.mean())
 
     def pool(self, scores: Floats) -> Floats:
+        """The logits of the mean probabilities."""
         return self._logits(np.log(np.maximum(self.expected(scores).mean(axis=0), 1e-15)))
 
     def observed(self, labels: Floats) -> Floats:
@@ -261,23 +243,17 @@ class Multiclass(Family):
         flags = self.indicators(labels).T
         return [1.0 * each for each in flags if min(each.sum(), (~each).sum()) >= fewest]
 
-    def unexplained(self, predicted: Floats, contrast: Floats) -> float:
-        """1 - Somers' D."""
-        return 2 - 2 * auroc(dense_ranks(predicted), contrast)
-
     def calibration(self, scores: Floats, labels: Floats, time: Floats, knots: Floats) -> Arrays:
         """`curve`, for the report: the reliability of the likeliest class's probability."""
         expected = self.expected(scores)
         return {"curve": reliability_curve(expected.max(axis=1), labels == expected.argmax(axis=1))}
 
-    def predict(
-        self, scores: Floats, time: Floats, learned: Arrays, stated_level: str | None
-    ) -> tuple[Floats, Columns]:
-        """The likeliest class. `probability` is that of the `stated_level`, or else of that one."""
+    def predict(self, scores: Floats, time: Floats, learned: Arrays, stated: str | None) -> Result:
+        """The likeliest class. `probability` is that of the `stated` level, or else of that one."""
         expected = self.expected(scores).astype(np.float32)
-        stated = expected[:, self.classes.index(stated_level)] if stated_level else expected.max(1)
+        shown = expected[:, self.classes.index(stated)] if stated else expected.max(axis=1)
         likeliest = pa.array(self.classes).take(expected.argmax(axis=1))
-        columns = {"probability": stated} | self._class_columns(likeliest, expected)
+        columns = {"probability": shown} | self._class_columns(likeliest, expected)
         return expected.astype(np.float64), columns
 
     def _class_columns(self, likeliest: pa.Array, expected: Any) -> Columns:

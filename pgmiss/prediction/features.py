@@ -29,7 +29,7 @@ class FeatureTable:
     layout: Arrays  # from `fit_layout`
     sampling_weights: Floats | float = 1  # for each row, 1 / its probability of being sampled
     landmark_share: float = 0  # the share of the weight that is moved to the scored rows
-    _subject_features: dict[bytes, Singles] = field(default_factory=dict, init=False)
+    _subject_features: dict[object, Singles] = field(default_factory=dict, init=False)
 
     @cached_property
     def weights(self) -> Floats:
@@ -43,8 +43,7 @@ class FeatureTable:
         `regression` is from `fit_regression`. The features that it gives are kept, since both
         tabular predictors fit the same one in a fold.
         """
-        key = b"".join(np.asarray(regression.get(name, ())).tobytes() for name in _REGRESSION)
-        at = wanted[self.rows]
+        key, at = tuple(tuple(regression.get(name, ())) for name in _REGRESSION), wanted[self.rows]
         if key not in self._subject_features:
             self._subject_features[key] = self._by_subject(regression)
         return np.vstack([self._shared[:, at], self._subject_features[key][:, at]]).T

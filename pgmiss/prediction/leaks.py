@@ -7,8 +7,8 @@ import pandas as pd
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.errors import InputError
+from pgmiss.evaluation.metrics import auroc, dense_ranks
 from pgmiss.prediction.entries import Entries
-from pgmiss.prediction.families import Family
 
 # An input leaks if it alone leaves less than this unexplained: an AUROC of 0.96, or a correlation
 # of that size. It must also leave under half of what a legitimate baseline does.
@@ -80,7 +80,7 @@ def _leaking(entries: Entries, labels: Floats, baselines: Floats, tested: Mask) 
 
     def unexplained(column: Floats) -> Floats:
         bins = _bins(column[rows])
-        return np.array([_unexplained(entries.family, bins, each, halves) for each in contrasts])
+        return np.array([_unexplained(bins, each, halves) for each in contrasts])
 
     by_baseline = np.min([np.ones(len(contrasts)), *map(unexplained, baselines)], axis=0)
     return [
@@ -101,14 +101,20 @@ def _bins(column: Floats) -> Ints:
     return np.searchsorted(edges, column)
 
 
-def _unexplained(family: Family, bins: Ints, contrast: Floats, halves: Mask) -> float:
-    """Two-fold cross-validation of the bins' means as a predictor. 0 is perfect, 1 is chance."""
+def _unexplained(bins: Ints, contrast: Floats, halves: Mask) -> float:
+    """Two-fold cross-validation of the bins' means as a predictor. 0 is perfect, 1 is chance.
+
+    It is 1 - Somers' D for an indicator, and 1 - R² for ranks.
+    """
     errors = []
     for test in (halves, ~halves):
-        if not np.ptp(contrast[test]):
+        if not np.ptp(actual := contrast[test]):
             return 1
         counts = np.bincount(bins[~test], minlength=bins.max() + 1)
         totals = np.bincount(bins[~test], contrast[~test], len(counts))
         means = (totals + 0.01 * contrast[~test].mean()) / (counts + 0.01)
-        errors.append(family.unexplained(means[bins[test]], contrast[test]))
+        if actual.max() == 1:
+            errors.append(2 - 2 * auroc(dense_ranks(means)[bins[test]], actual))
+        else:
+            errors.append(np.mean((means[bins[test]] - actual) ** 2) / actual.var())
     return float(np.mean(errors))

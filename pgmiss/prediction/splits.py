@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from pgmiss.core.panel import Ints, Mask
 from pgmiss.prediction.entries import Entries
@@ -21,7 +22,7 @@ class Split(NamedTuple):
     test: Mask
 
 
-def folds(entries: Entries, labelled: Mask, random: np.random.Generator) -> Ints:
+def folds(entries: Entries, labelled: Mask, random: Generator) -> Ints:
     """Each entry's fold: grouped by subject, and stratified by the subject's mean label.
 
     With fewer subjects than folds, the folds are consecutive blocks of rows.
@@ -54,9 +55,7 @@ def temporal(entries: Entries) -> Split | None:
     return split if train >= MIN_LABELS and test else None
 
 
-def early_stopping(
-    entries: Entries, rows: Mask, by_subject: bool, random: np.random.Generator
-) -> Split:
+def early_stopping(entries: Entries, rows: Mask, by_subject: bool, random: Generator) -> Split:
     """Hold out an eighth of `rows`.
 
     That is whole subjects if there are many or `by_subject`, and else each subject's latest rows.

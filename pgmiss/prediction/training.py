@@ -1,6 +1,5 @@
 """Training a model of an outcome, and scoring it on held-out data beside the baseline `last`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -13,7 +12,7 @@ from pgmiss.evaluation.metrics import Score
 from pgmiss.prediction import gate, predictors
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.training_set import TrainingSet
-from pgmiss.prediction.validation import BY_SUBJECT, Validation, fit
+from pgmiss.prediction.validation import BY_SUBJECT, Validation
 
 # A predictor with less than this share of the blend's weight is dropped.
 _MIN_WEIGHT = 0.03
@@ -35,7 +34,7 @@ def train(data: TrainingSet, incumbent: OutcomeModel | None = None) -> Trained:
     """
     model, table, candidates = data.model, data.table, predictors.members(data.model.name)
     names = list(dict.fromkeys([*candidates, "last"]))
-    validation = Validation(model, table, names)
+    validation = Validation(data, names)
     results = {name: validation.evaluate([name]) for name in names}
     if model.name not in results:
         results[model.name] = validation.evaluate(candidates)
@@ -44,7 +43,7 @@ def train(data: TrainingSet, incumbent: OutcomeModel | None = None) -> Trained:
     if loss and "last" in candidates:
         # Trees, say, may win among subjects and yet fail to extrapolate a trend in time.
         fallback = f"It gives the predictor last, since the blend is worse: {loss}."
-        candidates, results[model.name], loss = ("last",), results["last"], None
+        candidates, results[model.name], loss = ["last"], results["last"], None
     metrics = [each for name, found in results.items() for each in validation.metrics(name, found)]
     _refit(data, validation, candidates)
     scores, entries = results[model.name][BY_SUBJECT], table.entries
@@ -56,12 +55,12 @@ def train(data: TrainingSet, incumbent: OutcomeModel | None = None) -> Trained:
     return Trained(model, metrics, gate.judge(data, held_out, loss, incumbent), fallback)
 
 
-def _refit(data: TrainingSet, validation: Validation, candidates: Sequence[str]) -> None:
+def _refit(data: TrainingSet, validation: Validation, candidates: list[str]) -> None:
     """Give the model its members, fitted on all labelled entries, and their blend."""
     model, table = data.model, data.table
     weights = validation.blend(candidates).weights
     kept = list(compress(candidates, weights >= _MIN_WEIGHT * weights.sum()))
-    fit_on_all = partial(fit, model, table, table.entries.labelled)
+    fit_on_all = partial(data.fit, rows=table.entries.labelled)
     model.members, blend = predictors.in_parallel(kept, fit_on_all, kept), validation.blend(kept)
     if validation.basis.size:
         [refitted] = predictors.in_parallel(kept, model.member_scores, [table])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pgmiss.core.panel import Floats, Panel, Variable
+from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.core.storage import Arrays
 from pgmiss.errors import InputError
 from pgmiss.prediction import families, leaks, predictors
@@ -14,7 +14,8 @@ from pgmiss.prediction.blend import spline_knots
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.features import FeatureTable, feature_count, fit_layout
 from pgmiss.prediction.model import OutcomeModel
-from pgmiss.prediction.splits import MIN_LABELS
+from pgmiss.prediction.predictors.base import Predictor
+from pgmiss.prediction.splits import MIN_LABELS, early_stopping
 from pgmiss.prediction.target import Target
 
 _MAX_CELLS, _MAX_FEATURES, _MAX_ROWS = 40_000_000, 50_000_000, 150_000
@@ -31,6 +32,14 @@ class TrainingSet:
     model: OutcomeModel
     table: FeatureTable
     panel: Panel
+
+    def fit(self, name: str, rows: Mask) -> Predictor:
+        """The predictor `name`, fitted on the entries in `rows`, some of which stop it early."""
+        predictor = predictors.create(name, self.model.seed, self.model.options)
+        entries, random = self.table.entries, np.random.default_rng([self.model.seed, 3])
+        split = early_stopping(entries, rows, entries.target.per_subject, random)
+        predictor.fit(self.table, split.train, split.test)
+        return predictor
 
 
 def prepare(

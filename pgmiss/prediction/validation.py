@@ -1,6 +1,6 @@
 """Cross-validation by subject, and temporal validation, of predictors and their blends."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 
@@ -11,24 +11,14 @@ from pgmiss.core.panel import Floats, Mask
 from pgmiss.evaluation.metrics import Score
 from pgmiss.prediction import predictors, splits
 from pgmiss.prediction.blend import Blend, spline_basis
-from pgmiss.prediction.features import FeatureTable
-from pgmiss.prediction.model import OutcomeModel
-from pgmiss.prediction.predictors.base import Predictor
 from pgmiss.prediction.scoring import HeldOut
 from pgmiss.prediction.splits import FOLDS, Split
+from pgmiss.prediction.training_set import TrainingSet
 
 # The names of the validations in pgmiss.scores.
 BY_SUBJECT, TEMPORAL = "unseen subjects", "forward in time"
 # By validation, the calibrated scores of the table's rows, with NaN where it tests none.
 Results = dict[str, Floats]
-
-
-def fit(model: OutcomeModel, table: FeatureTable, rows: Mask, name: str) -> Predictor:
-    """The predictor `name`, fitted on the entries in `rows`, some of which stop it early."""
-    predictor, entries = predictors.create(name, model.seed, model.options), table.entries
-    random = np.random.default_rng([model.seed, 3])
-    predictor.fit(table, *splits.early_stopping(entries, rows, entries.target.per_subject, random))
-    return predictor
 
 
 class Validation:
@@ -37,14 +27,15 @@ class Validation:
     Any blend of them can then be evaluated without fitting a predictor again.
     """
 
-    def __init__(self, model: OutcomeModel, table: FeatureTable, names: Sequence[str]) -> None:
-        self._table, self._family, entries, rows = table, model.family, table.entries, table.rows
+    def __init__(self, data: TrainingSet, names: list[str]) -> None:
+        model, entries, rows = data.model, data.table.entries, data.table.rows
+        self._table, self._family = data.table, model.family
         self._labels, self._is_scored = entries.labels[rows], entries.is_scored[rows]
         self.basis = spline_basis(entries.progress[:, rows], model.learned["stages"])
         labelled, temporal = entries.labelled, splits.temporal(entries)
         fold = splits.folds(entries, labelled, np.random.default_rng(model.seed))
         folds = [Split(labelled & (fold != k), labelled & (fold == k)) for k in range(FOLDS)]
-        scores = _test_scores(model, table, names, [*folds, temporal] if temporal else folds)
+        scores = _run_splits(data, names, [*folds, temporal] if temporal else folds)
         # The folds' scores come fold by fold. This puts them back in the order of the rows.
         order = np.argsort(np.argsort(fold[rows], kind="stable"))
         self._out_of_fold = {name: np.vstack(each[:FOLDS])[order] for name, each in scores.items()}
@@ -52,16 +43,16 @@ class Validation:
         self._fold, self._temporal = fold[rows], temporal and [each[rows] for each in temporal]
         self._subjects = entries.inputs.subject_of_row[rows]
 
-    def out_of_fold(self, members: Sequence[str]) -> Floats:
+    def out_of_fold(self, members: list[str]) -> Floats:
         """(members, rows, outputs): each row's scores from the fit that lacked its fold."""
         return np.array([self._out_of_fold[name] for name in members])
 
-    def blend(self, members: Sequence[str], rows: Mask | slice = slice(None)) -> Blend:
+    def blend(self, members: list[str], rows: Mask | slice = slice(None)) -> Blend:
         """The blend of `members` that is fitted to their out-of-fold scores on `rows`."""
         given = self.basis[rows], self._labels[rows], self._table.weights[rows]
         return Blend.fit(self._family, self.out_of_fold(members)[:, rows], *given)
 
-    def evaluate(self, members: Sequence[str]) -> Results:
+    def evaluate(self, members: list[str]) -> Results:
         """The held-out scores of the blend of `members`."""
         held = self.out_of_fold(members)
         if len(members) == 1 and not np.ptp(self.basis[self._is_scored], axis=0).any():
@@ -103,14 +94,12 @@ class Validation:
                 yield Score(name, self._family.target.name, *metric, len(held.keys), validation)
 
 
-def _test_scores(
-    model: OutcomeModel, table: FeatureTable, names: Sequence[str], parts: list[Split]
-) -> dict[str, list[Floats]]:
+def _run_splits(data: TrainingSet, names: list[str], parts: list[Split]) -> dict[str, list[Floats]]:
     """For each predictor and split, (test rows, outputs) from a fit on the training rows."""
 
     def test(job: tuple[str, Split]) -> Floats:
         name, split = job
-        return fit(model, table, split.train, name).predict(table, split.test)
+        return data.fit(name, split.train).predict(data.table, split.test)
 
     scores = iter(map_folds(partial(predictors.in_parallel, names, test), product(names, parts)))
     return {name: [next(scores) for _ in parts] for name in names}

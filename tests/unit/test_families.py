@@ -142,7 +142,7 @@ def test_metrics_match_scikit_learn(labelling):
 
 
 @every_labelling
-def test_a_perfect_input_and_noise_lie_at_the_ends_of_the_screening_scales(labelling):
+def test_associations_contrasts_and_strata_follow_the_labels(labelling):
     family, labels, scores = labelling
     observed, even = family.observed(labels), [np.ones(len(labels))]
     assert family.associations(observed, observed, even) == pytest.approx([1])
@@ -151,8 +151,7 @@ def test_a_perfect_input_and_noise_lie_at_the_ends_of_the_screening_scales(label
     contrasts = family.contrasts(labels, 10)
     assert len(contrasts) == family.outputs
     for each in contrasts:
-        assert family.unexplained(each, each) == pytest.approx(0)
-        assert family.unexplained(np.full(len(each), each.mean()), each) == pytest.approx(1)
+        assert set(each) == {0, 1} or (each.argsort() == labels.argsort()).all()
     assert family.contrasts(labels[:15], 10) == []
     assert 2 <= len(np.unique(family.strata(labels))) <= 5
 

@@ -13,7 +13,7 @@ from pgmiss.core.panel import Panel, Variable
 from pgmiss.kernels import history
 from pgmiss.kernels.lstm import BEGINS, MASKED
 from pgmiss.networks.lstm_layers import Layer
-from pgmiss.prediction import families, splits
+from pgmiss.prediction import families, predictors, splits
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.predictors import tabular
@@ -230,7 +230,7 @@ def test_nothing_is_fitted_on_other_subjects(name):
             inputs=inputs.with_values(values),
             labels=np.where(owners >= 50, shift > 0, table.entries.labels),
         )
-        model = pgmiss.predictors.create(name, 0, options)
+        model = predictors.create(name, 0, options)
         model.fit(replace(table, entries=entries), owners < 40, (owners >= 40) & (owners < 50))
         states.append(model.state)
     for key, value in states[0].items():

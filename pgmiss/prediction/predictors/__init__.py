@@ -12,15 +12,13 @@ from pgmiss.prediction.predictors.lstm import Lstm
 from pgmiss.prediction.predictors.tabular import Boosted, Logistic
 from pgmiss.settings import defaults
 
-PREDICTORS: dict[str, type[Predictor]] = {
-    each.name: each for each in (Lstm, Boosted, Logistic, Last)
-}
+PREDICTORS = {each.name: each for each in (Lstm, Boosted, Logistic, Last)}
 
 
-def members(name: str) -> tuple[str, ...]:
+def members(name: str) -> list[str]:
     """The predictors that `name` may blend: all for `auto`, and else only itself."""
     check_choice("predictor", name, defaults.PREDICTORS)
-    return tuple(PREDICTORS) if name == "auto" else (name,)
+    return list(PREDICTORS) if name == "auto" else [name]
 
 
 def create(name: str, seed: int, options: Mapping[str, Any]) -> Predictor:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, Singles
 from pgmiss.core.storage import Arrays, section
@@ -20,9 +21,6 @@ if TYPE_CHECKING:
     import torch
 
     from pgmiss.networks.lstm import Sequences
-
-# Sequences, and the entries whose labels count in them.
-_Part = tuple["Sequences", Mask]
 
 _MOST_PADDED_STEPS = 50_000_000
 _MOST_STEPS, _STEPS_PER_CHECK = 3000, 40
@@ -60,8 +58,8 @@ class Lstm(Predictor):
     def fit(self, table: FeatureTable, training: Mask, validation: Mask) -> None:
         entries, random = table.entries, np.random.default_rng(self.seed)
         self.fit_inputs(entries, training)
-        train = self.sequences(entries, training, random), training
-        valid = self.sequences(entries, validation, random, _VALIDATION_ROWS), validation
+        train = self.sequences(entries, training, random)
+        valid = self.sequences(entries, validation, random, _VALIDATION_ROWS)
         for net in range(self._nets):
             self.state |= self._fit_net(net, entries, train, valid, random)
 
@@ -72,28 +70,27 @@ class Lstm(Predictor):
         return gpu.summary(self.state) if "on_gpu" in self.state else {}
 
     def _fit_net(
-        self, net: int, entries: Entries, train: _Part, valid: _Part, random: np.random.Generator
+        self, net: int, entries: Entries, train: "Sequences", valid: "Sequences", random: Generator
     ) -> Arrays:
         from pgmiss.networks import gpu, self_test
         from pgmiss.networks.lstm import TrainingData
 
+        family, labels, rng_state = entries.family, entries.labels, random.bit_generator.state
         # Computed before the GPU is locked, so that folds prepare in parallel.
-        family, (sequences, training) = entries.family, train
-        given = self.inputs(entries, net), entries.labels, entries.weights, family.objective
-        null, rng_state = family.null_scores(entries.labels[training]), random.bit_generator.state
+        given = self.inputs(entries, net), labels, entries.weights, family.objective
         # A padded batch has fewer labels in it, so it takes more batches to learn as much.
-        padded = round(len(sequences.rows) / (sequences.rows >= 0).sum())
+        padded = round(len(train.rows) / (train.rows >= 0).sum())
 
         def fit(device: "torch.device") -> Arrays:
             # If a GPU fails, this runs again on the CPU, from the same random state.
             random.bit_generator.state, data = rng_state, TrainingData(*given, device)
-            trainer, epoch = data.trainer(sequences, training, null, random)
+            trainer, epoch = data.trainer(train, family.null_scores(labels[train.counted]), random)
             if self.epochs:
                 trainer.advance(self.epochs * epoch)
                 weights = trainer.weights()
             else:
                 between = int(np.clip(epoch, _STEPS_PER_CHECK, 3 * _STEPS_PER_CHECK * padded))
-                weights = trainer.run(data.held_out(*valid), _MOST_STEPS * padded, between)[0]
+                weights = trainer.run(data.held_out(valid), _MOST_STEPS * padded, between)[0]
             return {f"net{net}.{name}": each for name, each in weights.items()}
 
         choice = "cpu" if "gpu_fault" in self.state else self.device
@@ -144,13 +141,12 @@ class Lstm(Predictor):
         return inputs.T
 
     def sequences(
-        self,
-        entries: Entries,
-        needed: Mask,
-        random: np.random.Generator | None = None,
-        max_rows: float = np.inf,
+        self, entries: Entries, needed: Mask, random: Generator | None = None, limit: float = np.inf
     ) -> "Sequences":
-        """Each subject's steps up to its last `needed` entry. `random` shuffles the subjects."""
+        """Each subject's steps up to its last `needed` entry. Only `needed` labels count.
+
+        `random` shuffles the subjects. Those after the first `limit` entries are left out.
+        """
         from pgmiss.networks.lstm import Sequences
 
         rows = np.flatnonzero(entries.inputs.after(needed) >= 0)
@@ -158,13 +154,13 @@ class Lstm(Predictor):
         positions, lengths = self._pad(panel)
         order = random.permutation(len(lengths)) if random else np.arange(len(lengths))
         sizes = np.diff(panel.starts)[order]
-        order = order[np.cumsum(sizes) - sizes < max_rows]
+        order = order[np.cumsum(sizes) - sizes < limit]
         starts, offsets = np.append(0, np.cumsum(lengths[order])), np.full(len(lengths), -1)
         offsets[order] = starts[:-1]
         kept = offsets[panel.subject_of_row] >= 0
         steps = np.full(starts[-1], -1)
         steps[(offsets[panel.subject_of_row] + positions)[kept]] = rows[kept]
-        return Sequences(steps, starts)
+        return Sequences(steps, starts, needed)
 
     @property
     def _nets(self) -> int:

@@ -52,16 +52,9 @@ class Tabular(Predictor):
         null = family.null_scores(labels[training])
         self._fit(family, sample(training), sample(validation), null)
 
-    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
-        return self._scores(table.features(wanted, self.state))
-
     @abstractmethod
     def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
         """Add to `state`. `null` has the scores of a model with only an intercept."""
-
-    @abstractmethod
-    def _scores(self, x: Singles) -> Floats:
-        """(rows, outputs)"""
 
 
 class Boosted(Tabular):
@@ -88,9 +81,10 @@ class Boosted(Tabular):
             booster = lightgbm.train(settings, data, booster.best_iteration * 5 // 4)
         self.state["trees"] = as_array(booster.model_to_string())
 
-    def _scores(self, x: Singles) -> Floats:
+    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
         import lightgbm
 
+        x = table.features(wanted, self.state)
         booster = lightgbm.Booster(model_str=self.state["trees"].tobytes().decode())
         return np.asarray(booster.predict(x, raw_score=True, num_threads=1)).reshape(len(x), -1)
 
@@ -111,7 +105,8 @@ class Logistic(Tabular):
         losses = [valid.weights @ family.loss(each, valid.labels) for each in scores]
         self.state["slopes"] = path[:, np.argmin(losses)]
 
-    def _scores(self, x: Singles) -> Floats:
+    def predict(self, table: FeatureTable, wanted: Mask) -> Floats:
+        x = table.features(wanted, self.state)
         return np.asarray(self._design(x, np.float64) @ self.state["slopes"])
 
     def _design(self, x: Singles, dtype: type) -> Any:
