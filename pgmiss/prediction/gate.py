@@ -35,11 +35,11 @@ def judge(
         return None
     elif not is_retrain:
         # A user who names another predictor may prefer it to a better one, and is told the cost.
-        return Verdict(True, f"It was asked for in place of another. {verdict.reason}")
+        return Verdict(True, f"It replaces another predictor, as requested. {verdict.reason}")
     elif verdict.publish:
         return verdict
     else:
-        reason = f"{verdict.reason} Look for spoiled rows; with none, use --force."
+        reason = f"{verdict.reason} Check for corrupted rows. If there are none, use --force."
     # Scheduled retrains would all be held back like this one, with nobody watching.
     concern = f"A new predictor was held back. {reason}" if is_retrain else None
     return Verdict(False, reason, concern)
@@ -74,7 +74,7 @@ def _compare(data: TrainingSet, held_out: HeldOut, incumbent: OutcomeModel) -> V
         worse |= now.fell_from(then) and not drifted
     if not findings:
         return None
-    lead = "It is worse" if worse else "As far as chance lets one tell, it is no worse"
+    lead = "It is worse" if worse else "It is not significantly worse"
     return Verdict(not worse, f"{lead} than the published predictor: {'; '.join(findings)}.")
 
 

@@ -22,8 +22,8 @@ def check(panel: Panel, entries: Entries, confirmed: Collection[str]) -> None:
     if entries.inputs.never_changes(entries.own_values, 2 * _FEWEST):
         raise InputError(
             f"The outcome {outcome!r} never changes within a subject, so its last value "
-            "gives it away. For one outcome a subject, say how much of each record to predict it "
-            "from: pgmiss set NAME --until LENGTH"
+            "gives it away. If each subject has one outcome, say how much of each record to "
+            "predict it from: pgmiss set NAME --until LENGTH"
         )
     found = dict.fromkeys(_follow_up_times(panel), "tells how long each subject will be followed")
     found.pop(outcome, None)

@@ -42,7 +42,7 @@ def train(data: TrainingSet, incumbent: OutcomeModel | None = None) -> Trained:
     fallback = ""
     if loss and "last" in candidates:
         # Trees, say, may win among subjects and yet fail to extrapolate a trend in time.
-        fallback = f"It gives the predictor last, since the blend is worse: {loss}."
+        fallback = f"It uses the predictor last, since the blend is worse: {loss}."
         candidates, results[model.name], loss = ["last"], results["last"], None
     metrics = [each for name, found in results.items() for each in validation.metrics(name, found)]
     _refit(data, validation, candidates)
