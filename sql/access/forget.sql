@@ -68,7 +68,8 @@ begin
     if outcomes is not null then
         execute pgmiss_private.render($sql$
             delete from {outcomes} where case when $2 and pgmiss_private.is_number({ids:ident}) then trim_scale({ids:ident}::numeric)::text = $1
-                else {ids:ident} = $1 or ($3 and lower({ids:ident}) = $1) end $sql$, 'outcomes', outcomes::text, 'ids', pgmiss_private.first_column(outcomes))
+                else {ids:ident} = $1 or ($3 and lower({ids:ident}) = $1) end $sql$,
+            'outcomes', outcomes::text, 'ids', pgmiss_private.first_column(outcomes))
         using subject, key.storage = 'number', key.storage = 'other';
         execute format('analyze %s', outcomes);
     end if;

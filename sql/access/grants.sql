@@ -18,8 +18,9 @@ declare
     reader text;
 begin
     perform pgmiss_private.give_to_installer(relation) from pgmiss_private.objects(d);
-    execute (select string_agg(format('alter function %s owner to %s;', each, pgmiss_private.installer()), '') from string_to_table(functions, ', ') each)
-        || format('revoke all on function %s from public; grant execute on function %s to pg_read_all_data', functions, pgmiss_private.object('may_read', d.id));
+    execute (select string_agg(pgmiss_private.render('alter function {each} owner to {installer}; revoke all on function {each} from public',
+        'each', each, 'installer', pgmiss_private.installer()::text), ';') from string_to_table(functions, ', ') each);
+    execute format('grant execute on function %s to pg_read_all_data', pgmiss_private.object('may_read', d.id));
     execute (select coalesce(string_agg(format('grant select on %s to %s', to_regclass(pair ->> 0), coalesce(pair ->> 1, 'public')), ';'), '')
         from pgmiss_private.dataset, jsonb_array_elements(grants) pair
         where id = d.id and to_regclass(pair ->> 0) is not null and (pair ->> 1 is null or to_regrole(pair ->> 1) is not null));
@@ -35,16 +36,11 @@ begin
 end $$;
 
 create or replace function pgmiss_private.find_role(role text)
-returns regrole language plpgsql stable set search_path = pg_catalog, pg_temp as $$
-declare
-    known regrole := (select oid from pg_roles where rolname = role);
-begin
-    if known is null then
-        perform pgmiss_private.fail('unknown', format('There is no role "%s".', role),
-            'Create it first, with CREATE ROLE.');
-    end if;
-    return known;
-end $$;
+returns regrole language sql stable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.fail('unknown', format('There is no role "%s".', role), 'Create it first, with CREATE ROLE.')
+    where not exists (select from pg_roles where rolname = role);
+    select oid::regrole from pg_roles where rolname = role;
+$$;
 
 create or replace function pgmiss.grant_read(name text, role text)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$

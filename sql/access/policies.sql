@@ -89,7 +89,8 @@ $$;
 create or replace function pgmiss_private.build_policies(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    template constant text := 'alter table {table} enable row level security; create policy visible_in_source on {table} for {command} using ({condition})';
+    template constant text := 'alter table {table} enable row level security; '
+        'create policy visible_in_source on {table} for {command} using ({condition})';
     part text;
     guarded regclass;
 begin
@@ -97,7 +98,8 @@ begin
         guarded := pgmiss_private.relation(part, d.id);
         continue when guarded is null;
         perform pgmiss_private.drop_policy(guarded);
-        execute pgmiss_private.render(template, 'table', guarded::text, 'command', 'select', 'condition', pgmiss_private.policy_condition(d.id, part));
+        execute pgmiss_private.render(template, 'table', guarded::text, 'command', 'select',
+            'condition', pgmiss_private.policy_condition(d.id, part));
     end loop;
     -- The table that load made of a file of outcomes follows the source's policies.
     guarded := case when d.outcome is not null then pgmiss_private.loaded_outcomes(d) end;

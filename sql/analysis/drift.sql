@@ -4,11 +4,10 @@ create or replace function pgmiss.drift(name text)
 returns table (variable text, at_training float8, now float8, in_new_rows float8)
 language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-    d pgmiss_private.dataset := pgmiss_private.find(name);
+    d pgmiss_private.dataset := pgmiss_private.find_attached(name);
     total bigint;
     gaps bigint[];
 begin
-    perform pgmiss_private.check_attached(d);
     execute (
         select format('select count(*), array[%s] from %s r',
             string_agg(pgmiss_private.count_where(missing), ', ' order by place),

@@ -2,23 +2,19 @@
 
 select pgmiss_private.build(id) from pgmiss_private.dataset where pgmiss_private.source_of(id) is not null;
 
+-- The functions that were in use before the rebuild, and that no file has defined again.
+select pg_temp.pgmiss_drop_if_unused(old.signature)
+from pg_temp.pgmiss_old_routine old join pg_temp.pgmiss_routine using (oid, version) order by old.prokind <> 'a';
+
+-- PostgreSQL lets everyone run a new function.
+revoke all on all routines in schema pgmiss, pgmiss_private from public;
+-- A role that may read every table needs no grant_read, only what any dataset's views and policies call.
+grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked to pg_read_all_data;
+
 do $$
 declare
     statement text;
 begin
-    -- The functions that before.sql could not drop, and that no file has defined again.
-    for statement in select 'drop routine ' || old.signature
-        from pg_temp.pgmiss_old_routine old join pg_temp.pgmiss_routine using (oid, version) order by old.prokind <> 'a'
-    loop
-        begin
-            execute statement;
-        exception when dependent_objects_still_exist then
-            -- Something that was not rebuilt still calls it. The next upgrade tries again.
-        end;
-    end loop;
-
-    -- PostgreSQL lets everyone run a new function.
-    revoke all on all routines in schema pgmiss, pgmiss_private from public;
     for statement in
         -- A function whose arguments changed is known by its name.
         with remade as (
@@ -43,9 +39,8 @@ begin
     loop
         execute statement;
     end loop;
-    -- A role that may read every table needs no grant_read, only what any dataset's views and policies call.
-    grant execute on function pgmiss_private.is_restricted, pgmiss_private.is_tracked to pg_read_all_data;
 end $$;
 
 drop table pg_temp.pgmiss_old_routine;
 drop view pg_temp.pgmiss_routine;
+drop function pg_temp.pgmiss_drop_if_unused;

@@ -8,15 +8,11 @@ from pg_proc p join pg_namespace n on n.oid = pronamespace
 where (nspname = 'pgmiss_private' and proname !~ '_\d+$') or (nspname = 'pgmiss' and proname ~ '^(_.*|{public_functions})$');
 create temp table pgmiss_old_routine as table pg_temp.pgmiss_routine;
 
-do $$
-declare
-    routine text;
+create function pg_temp.pgmiss_drop_if_unused(signature text) returns void language plpgsql as $$
 begin
-    for routine in select signature from pg_temp.pgmiss_old_routine order by prokind <> 'a' loop
-        begin
-            execute 'drop routine ' || routine;
-        exception when dependent_objects_still_exist then
-            -- A view, policy or trigger calls it. It is replaced in place, or dropped by after.sql.
-        end;
-    end loop;
+    execute 'drop routine ' || signature;
+exception when dependent_objects_still_exist then
+    -- A view, policy or trigger calls it. It is replaced in place, or dropped once nothing does.
 end $$;
+-- Aggregates first, since they depend on functions.
+select count(pg_temp.pgmiss_drop_if_unused(signature)) from (select * from pg_temp.pgmiss_old_routine order by prokind <> 'a') old;

@@ -1,14 +1,14 @@
 -- Cron lines, as Vixie cron reads them.
 
 -- The numbers that one field stands for, or NULL if it is not valid. `names` count from `low`.
-create or replace function pgmiss_private.cron_field(field text, low integer, high integer, names text[])
-returns integer[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+create or replace function pgmiss_private.cron_field(field text, low integer, high integer, names text[] default '{}')
+returns integer[] language plpgsql immutable strict set search_path = pg_catalog, pg_temp as $$
 declare
     item text;
     parts integer[];
     numbers integer[];
 begin
-    for place in 1 .. coalesce(cardinality(names), 0) loop
+    for place in 1 .. cardinality(names) loop
         field := regexp_replace(field, '\m' || names[place] || '\M', (low + place - 1)::text, 'g');
     end loop;
     foreach item in array string_to_array(field, ',') loop
@@ -36,24 +36,17 @@ declare
     fields text[] := regexp_split_to_array(case lower(btrim(cron))
         when '@hourly' then '0 * * * *' when '@daily' then '0 0 * * *' when '@midnight' then '0 0 * * *'
         when '@weekly' then '0 0 * * 0' when '@monthly' then '0 0 1 * *' when '@yearly' then '0 0 1 1 *'
-        when '@annually' then '0 0 1 1 *' else lower(btrim(cron)) end, '\s+');
-    minutes integer[];
-    hours integer[];
-    days integer[];
-    months integer[];
-    weekdays integer[];
+        when '@annually' then '0 0 1 1 *' else lower(btrim(left(cron, 500))) end, '\s+');
+    minutes integer[] := pgmiss_private.cron_field(fields[1], 0, 59);
+    hours integer[] := pgmiss_private.cron_field(fields[2], 0, 23);
+    days integer[] := pgmiss_private.cron_field(fields[3], 1, 31);
+    months integer[] := pgmiss_private.cron_field(fields[4], 1, 12, '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}');
+    weekdays integer[] := array_replace(pgmiss_private.cron_field(fields[5], 0, 7, '{sun,mon,tue,wed,thu,fri,sat}'), 7, 0);
     today date := timezone(zone, after);
     day date;
     tick timestamptz;
 begin
-    if cardinality(fields) = 5 and length(cron) <= 500 then
-        minutes := pgmiss_private.cron_field(fields[1], 0, 59, null);
-        hours := pgmiss_private.cron_field(fields[2], 0, 23, null);
-        days := pgmiss_private.cron_field(fields[3], 1, 31, null);
-        months := pgmiss_private.cron_field(fields[4], 1, 12, '{jan,feb,mar,apr,may,jun,jul,aug,sep,oct,nov,dec}');
-        weekdays := array_replace(pgmiss_private.cron_field(fields[5], 0, 7, '{sun,mon,tue,wed,thu,fri,sat}'), 7, 0);
-    end if;
-    if num_nulls(minutes, hours, days, months, weekdays) > 0 then
+    if cardinality(fields) <> 5 or length(cron) > 500 or num_nulls(minutes, hours, days, months, weekdays) > 0 then
         perform pgmiss_private.fail('invalid', format('%L is not a cron line.', cron),
             'Give minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7, 0 is Sunday), '
             'as in ''0 2 * * *''.');

@@ -51,13 +51,10 @@ comment on function pgmiss.rollback is
 create or replace function pgmiss_private.find_job(job_id bigint)
 returns pgmiss_private.job language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    j pgmiss_private.job;
+    j pgmiss_private.job := (select known from pgmiss_private.job known where id = job_id);
 begin
-    select * into j from pgmiss_private.job where id = job_id;
-    if not found then
-        perform pgmiss_private.fail('unknown', format('There is no job %s.', coalesce(job_id::text, 'NULL')),
-            'The view pgmiss.jobs lists them. Old ones are pruned.');
-    end if;
+    perform pgmiss_private.fail('unknown', format('There is no job %s.', coalesce(job_id::text, 'NULL')),
+        'The view pgmiss.jobs lists them. Old ones are pruned.') where j.id is null;
     return j;
 end $$;
 

@@ -45,24 +45,18 @@ create or replace function pgmiss_private.open_publication(
     d pgmiss_private.dataset, model_id bigint, predictor_id bigint, subjects text[], entries bigint[], whole boolean
 ) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 #variable_conflict use_variable
-declare
-    subject_type text := (select sql_type from pgmiss_private.columns(d.id) where type = 'subject');
-    part text;
 begin
-    foreach part in array '{fills,bounds,draws,subjects,forecasts,predictions}'::text[] loop
-        continue when pgmiss_private.relation(part, d.id) is null;
-        execute format('delete from %s where $1 is null or subject = any ($1::%s[])',
-            pgmiss_private.object(part, d.id), subject_type)
-        using subjects;
-    end loop;
-    if subjects is null then
-        execute pgmiss_private.render('delete from {whole}; insert into {whole} select true where $1', 'whole', pgmiss_private.object('whole', d.id)) using whole;
-    end if;
-    execute pgmiss_private.render('delete from {drawn} where draw > $1; insert into {drawn} select generate_series(1, $1) on conflict do nothing',
-        'drawn', pgmiss_private.object('drawn', d.id)) using (select draws from pgmiss_private.model m where m.id = model_id);
+    execute (select string_agg(format('delete from %s where $1 is null or subject = any ($1::%s[])', relation, sql_type), ';')
+        from pgmiss_private.columns(d.id), unnest('{fills,bounds,draws,subjects,forecasts,predictions}'::text[]) part,
+            pgmiss_private.relation(part, d.id) where type = 'subject' and relation is not null) using subjects;
+    execute pgmiss_private.render($sql$
+        delete from pgmiss_private.whole_{id} where $1;
+        insert into pgmiss_private.whole_{id} select true where $1 and $2;
+        delete from pgmiss_private.drawn_{id} where draw > $3;
+        insert into pgmiss_private.drawn_{id} select generate_series(1, $3) on conflict do nothing $sql$, 'id', d.id::text)
+    using subjects is null, whole, (select draws from pgmiss_private.model m where m.id = model_id);
     if cardinality(entries) > 0 then
-        execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id))
-        using entries;
+        execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id)) using entries;
     end if;
     update pgmiss_private.model m set published_at = clock_timestamp()
     where m.id in (model_id, predictor_id) and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id;

@@ -19,13 +19,8 @@ begin
             from pgmiss_private.objects(d) join pg_class on oid = relation, aclexplode(relacl)
             where privilege_type = 'SELECT' and grantee <> relowner), '[]')
     where id = d.id;
-    for object in
-        select tgname, tgrelid::regclass from pg_trigger
-        where tgfoid = 'pgmiss_private.log_changes'::regproc
-            and tgargs = convert_to(d.id::text, 'UTF8') || '\x00'::bytea
-    loop
-        execute format('drop trigger %I on %s', object.tgname, object.tgrelid);
-    end loop;
+    execute (select coalesce(string_agg(format('drop trigger %I on %s', tgname, tgrelid::regclass), ';'), '') from pg_trigger
+        where tgfoid = 'pgmiss_private.log_changes'::regproc and tgargs = convert_to(d.id::text, 'UTF8') || '\x00'::bytea);
     perform pgmiss_private.drop_policy(pgmiss_private.loaded_outcomes(d)), pgmiss_private.drop_policy(issued);
     for object in select * from pgmiss_private.objects(d) where relation is distinct from issued loop
         -- The functions read these two views, and are called by the objects before them.
@@ -86,8 +81,7 @@ declare
     d pgmiss_private.dataset := (select known from pgmiss_private.dataset known where id = dataset_id);
     patience text;
 begin
-    alias_query := coalesce(alias_query,
-        pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
+    alias_query := coalesce(alias_query, pg_get_viewdef(pgmiss_private.object('source', d.id)::regclass));
     -- A reader locks the views from the outside in, and this from the inside out. Timing out and retrying
     -- before PostgreSQL looks for a deadlock spares the reader an error.
     foreach patience in array '{50ms,50ms,50ms,100ms,100ms,200ms,200ms,400ms,400ms,4s}'::text[] loop

@@ -2,27 +2,28 @@
 
 -- The tables that the dataset needs, without the columns that they have for each variable.
 create or replace function pgmiss_private.table_definitions(d pgmiss_private.dataset)
-returns table (part text, columns text, setup text) language sql stable set search_path = pg_catalog, pg_temp as $$
-    select part, columns, setup from (values
-        ('fills', true, 'subject, "time", 0::bigint as model_id', 'alter table {table} add primary key (subject, "time")'),
-        ('bounds', true, 'subject, "time"', 'alter table {table} add primary key (subject, "time")'),
-        ('draws', true, 'subject, "time", 0 as draw', 'alter table {table} add primary key (subject, "time", draw)'),
-        ('drawn', true, '0 as draw', 'alter table {table} add primary key (draw)'),
-        ('whole', true, 'true as stands', 'alter table {table} add primary key (stands)'),
-        ('subjects', true, 'subject, 0::numeric as hash, 0::float8 as last_time, null::text as outcome', 'alter table {table} add primary key (subject)'),
+returns table (part text, columns text, key text, setup text) language sql stable set search_path = pg_catalog, pg_temp as $$
+    select part, columns, key, setup from (values
+        ('fills', true, 'subject, "time", 0::bigint as model_id', 'subject, "time"', ''),
+        ('bounds', true, 'subject, "time"', 'subject, "time"', ''),
+        ('draws', true, 'subject, "time", 0 as draw', 'subject, "time", draw', ''),
+        ('drawn', true, '0 as draw', 'draw', ''),
+        ('whole', true, 'true as stands', 'stands', ''),
+        ('subjects', true, 'subject, 0::numeric as hash, 0::float8 as last_time, null::text as outcome', 'subject', ''),
         -- Append-only and with no key, so that writers never wait for each other. The triggers take the subject from the first column.
         ('changes', d.loaded and pgmiss_private.first_column(pgmiss_private.source_of(d.id))
                 = (select name from pgmiss_private.dataset_column where dataset_id = d.id and type = 'subject'),
-            'subject', 'alter table {table} add entry bigint generated always as identity'),
+            'subject', null, 'alter table {table} add entry bigint generated always as identity'),
         ('forecasts', d.kind = 'readings', 'subject, "time", 0::bigint as model_id, 0 as place, 0 as steps_ahead, 0 as periods_ahead, '
-            '0::float8 as value, 0::float8 as lower, 0::float8 as upper', 'create index on {table} (subject)'),
-        ('predictions', d.outcome is not null, 'subject, "time", 0::bigint as model_id, 0::float8 as value, 0::float8 as lower, 0::float8 as upper, '
-            '0::real as probability, false as trained_on, false as latest, null::text as value_text, null::jsonb as probabilities',
-            'alter table {table} add primary key (subject, "time"); create index on {table} (subject) where latest'),
-        ('issued', d.outcome is not null, 'subject, "time", "time" as target_time, now() as issued_at, null::text as variable, 0::bigint as model_id, '
-            '0::float8 as value, 0::float8 as lower, 0::float8 as upper, 0::real as probability, null::text as value_text, null::jsonb as probabilities, '
-            '0::float8 as last_time, 0::numeric as hash, null::text as retired', 'create index on {table} (subject, issued_at)')
-    ) tables (part, needed, columns, setup) where needed
+            '0::float8 as value, 0::float8 as lower, 0::float8 as upper', null, 'create index on {table} (subject)'),
+        ('predictions', d.outcome is not null, 'subject, "time", 0::bigint as model_id, 0::float8 as value, 0::float8 as lower, '
+            '0::float8 as upper, 0::real as probability, false as trained_on, false as latest, null::text as value_text, '
+            'null::jsonb as probabilities', 'subject, "time"', 'create index on {table} (subject) where latest'),
+        ('issued', d.outcome is not null, 'subject, "time", "time" as target_time, now() as issued_at, null::text as variable, '
+            '0::bigint as model_id, 0::float8 as value, 0::float8 as lower, 0::float8 as upper, 0::real as probability, '
+            'null::text as value_text, null::jsonb as probabilities, 0::float8 as last_time, 0::numeric as hash, null::text as retired',
+            null, 'create index on {table} (subject, issued_at)')
+    ) tables (part, needed, columns, key, setup) where needed
 $$;
 
 -- Make the tables and columns that are not there yet. The fills are wide because a long table, pivoted, is many
@@ -31,8 +32,9 @@ create or replace function pgmiss_private.build_tables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     execute (select coalesce(string_agg(pgmiss_private.render(
-            'create table {table} as select {columns} from pgmiss_private.rows_{id} with no data; ' || setup,
-            'id', d.id::text, 'table', pgmiss_private.object(part, d.id), 'columns', columns), ';'), '')
+            'create table {table} as select {columns} from pgmiss_private.rows_{id} with no data; '
+                || case when key is null then '' else 'alter table {table} add primary key ({key}); ' end || setup,
+            'id', d.id::text, 'key', key, 'table', pgmiss_private.object(part, d.id), 'columns', columns), ';'), '')
         from pgmiss_private.table_definitions(d) where pgmiss_private.relation(part, d.id) is null);
     execute (select coalesce(string_agg(statement, ';'), '') from (
         select format('alter table %s %s', pgmiss_private.object(part, d.id),

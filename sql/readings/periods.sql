@@ -1,10 +1,5 @@
 -- Cutting one subject's time into periods.
 
-create or replace function pgmiss_private.epoch_seconds(moment timestamptz)
-returns float8 language sql immutable parallel safe as $$
-    select date_part('epoch', moment at time zone 'UTC')
-$$;
-
 -- Periods that follow the wall clock, so that a day may have 23 or 25 hours. Each day is cut in
 -- the zone of its first reading, where readings have one.
 create or replace function pgmiss_private.local_period_edges(r pgmiss_private.readings, m pgmiss_private.merging)
@@ -27,7 +22,7 @@ begin
     ) changes where zone is distinct from before;
     return query
     -- Where a clock change repeats midnight, PostgreSQL gives the second, and the day starts at the first.
-    select max(pgmiss_private.epoch_seconds(case when timezone(zone, moment - interval '1 hour') = tick
+    select max(date_part('epoch', case when timezone(zone, moment - interval '1 hour') = tick
         then moment - interval '1 hour' else moment end)) over (order by tick), date_part('epoch', tick)
     from generate_series(case when months = 0 then date_bin(m.step, earliest, origin)
             else origin + m.step * floor(((extract(year from earliest) - 2001) * 12

@@ -52,11 +52,14 @@ $$;
 -- one row for that subject.
 create or replace function pgmiss_private.readings_query(d pgmiss_private.dataset, subject text default null)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render(case when subject is null
+    select pgmiss_private.render($query$
+        select {each_subject?} {arrays} from (
+            select subject, {reading} from pgmiss_private.source_{id} where {chosen} {finite?} {fence}
+        ) given where variable is not null {group_by?} $query$,
+        'id', d.id::text, 'chosen', coalesce('subject = ' || subject, 'subject is not null'),
+        'each_subject', case when subject is null then 'subject,' end, 'group_by', case when subject is null then 'group by subject' end,
         -- Sorted, or the planner might hash the groups, and hold every subject's arrays at once.
-        then 'select subject, {arrays} from ({readings} subject is not null {finite?} order by subject) given where variable is not null group by subject'
-        else 'select {arrays} from ({readings} subject = {subject} {finite?} offset 0) given where variable is not null' end,
-        'subject', subject,
+        'fence', case when subject is null then 'order by subject' else 'offset 0' end,
         'finite', case when not d.loaded then format('and abs(%s) < ''infinity''', start) end,
         'arrays', pgmiss_private.render($sql$
             {mark_conflicts?}((array_agg(variable), array_agg(start), {ends}, {devices}, array_agg(x), {versions}, {zones},
@@ -66,11 +69,10 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             'devices', case when roles ? 'device' then 'array_agg(coalesce(device::text, ''''))' else 'array_agg(''''::text)' end,
             'versions', case when roles ? 'version' then 'array_agg(version)' else 'null' end,
             'zones', case when roles ? 'zone' then 'array_agg(nullif(zone::text, ''''))' else 'null' end),
-        'readings', pgmiss_private.render($sql$
-            select subject, array_position({variables:literal}::text[], variable::text) as variable, {start} as start,
-                {finish} as finish, {value} as x, {version} as version {device?} {zone?}
-            from pgmiss_private.source_{id} where $sql$,
-            'id', d.id::text, 'variables', array(select name from pgmiss_private.variables_by_position(d.id))::text,
+        'reading', pgmiss_private.render($sql$
+            array_position({variables:literal}::text[], variable::text) as variable, {start} as start,
+            {finish} as finish, {value} as x, {version} as version {device?} {zone?} $sql$,
+            'variables', array(select name from pgmiss_private.variables_by_position(d.id))::text,
             'start', start, 'value', pgmiss_private.reading_value(d), 'version', pgmiss_private.as_number(d.id, 'version'),
             'device', case when roles ? 'device' then ', device' end, 'zone', case when roles ? 'zone' then ', zone' end,
             'finish', pgmiss_private.render(case
@@ -125,7 +127,8 @@ create or replace function pgmiss_private.merged_query(d pgmiss_private.dataset,
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case when not d.loaded then pgmiss_private.render(
         'select subject, {time} as "time", {live} from ({readings}) everyone, pgmiss_private.merge(readings, {settings})',
-        'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d), 'settings', pgmiss_private.merge_settings(d))
+        'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d),
+        'settings', pgmiss_private.merge_settings(d))
     else pgmiss_private.render($query$
         select subject, "time", {stored} from (
             select true as stored, subject, "time", {stored} from pgmiss_private.{part}_{id}

@@ -75,11 +75,14 @@ begin
     execute (
         select pgmiss_private.render('insert into {target} as kept ({columns}) select {values} from pg_temp.pgmiss_staged {group_by?} {on_conflict?}',
             'target', target::text, 'columns', string_agg(quote_ident(name), ', ' order by number),
-            'values', string_agg(case when repeats and number > 2 then pgmiss_private.agreed_value(alias, base) else quote_ident(alias) end, ', ' order by number),
+            'values', string_agg(case when repeats and number > 2 then pgmiss_private.agreed_value(alias, base)
+                else quote_ident(alias) end, ', ' order by number),
             'group_by', case when repeats then 'group by 1, 2' end,
             'on_conflict', case when pgmiss_private.has_rows(target) then format('on conflict (%I, %I) do update set %s where %s', names[1], names[2],
-                string_agg(pgmiss_private.render('{c:ident} = coalesce(kept.{c:ident}, excluded.{c:ident})', 'c', name), ', ') filter (where number > 2),
-                string_agg(pgmiss_private.render('(kept.{c:ident} is null and excluded.{c:ident} is not null)', 'c', name), ' or ') filter (where number > 2)) end)
+                string_agg(pgmiss_private.render('{c:ident} = coalesce(kept.{c:ident}, excluded.{c:ident})', 'c', name), ', ')
+                    filter (where number > 2),
+                string_agg(pgmiss_private.render('(kept.{c:ident} is null and excluded.{c:ident} is not null)', 'c', name), ' or ')
+                    filter (where number > 2)) end)
         from pgmiss_private.staged_columns(names));
     get diagnostics stored = row_count;
     return stored;

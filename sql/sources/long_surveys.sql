@@ -42,7 +42,8 @@ begin
         select jsonb_object_agg(question, is_numbers) from (
             select {question} as question, count(*) filter (where {answer} ~ $1 or {answer} = any ($2)) * 2 >= count({answer})
                 and bool_or({answer} ~ $1) is not false as is_numbers
-            from {source} where {question} is not null group by 1 limit 751) seen $query$, 'question', question, 'answer', answer, 'source', source::text)
+            from {source} where {question} is not null group by 1 limit 751) seen $query$,
+        'question', question, 'answer', answer, 'source', source::text)
     into questions using number, pgmiss_private.text_array(refusals, 'refused_codes') || pgmiss_private.text_array(refusals, 'dont_know_codes');
     perform pgmiss_private.fail('invalid', format('%L cannot name a question.', left(name, 80)),
         'A question becomes a column, so its name needs 1 to 63 bytes, and must differ from the other columns''.')

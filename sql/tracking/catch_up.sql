@@ -52,7 +52,8 @@ $$;
 
 create or replace function pgmiss_private.needs_catch_up(d pgmiss_private.dataset)
 returns boolean language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.has_rows(pgmiss_private.relation('unmerged', d.id)) or pgmiss_private.tracking_lapsed(d) or pgmiss_private.unique_key_lapsed(d)
+    select pgmiss_private.has_rows(pgmiss_private.relation('unmerged', d.id))
+        or pgmiss_private.tracking_lapsed(d) or pgmiss_private.unique_key_lapsed(d)
 $$;
 
 create or replace function pgmiss_private.catch_up(name text)

@@ -4,7 +4,8 @@
 create or replace function pgmiss_private.cell_values(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select string_agg(pgmiss_private.render(
-        '({variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, f.o{n}, {probability}::real, r.c{n} is null, {reason}::smallint, {bounds})',
+        '({variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, f.o{n}, '
+            '{probability}::real, r.c{n} is null, {reason}::smallint, {bounds})',
         'n', place::text, 'variable', name, 'is_gap', is_gap,
         'number', case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
         'level', case when type not in ('categorical', 'ordinal') then 'null'
@@ -17,8 +18,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'bounds', case when storage = 'number' and type <> 'categorical' then format('b.l%s, b.u%s', place, place)
             else 'null::float8, null::float8' end), ', ' order by place)
     from pgmiss_private.columns(dataset_id), pgmiss_private.filled_cell(dataset_id, place, filled_type),
-        pgmiss_private.render(case when (declared).value_labels is null then '{value}' else 'coalesce({labels:literal}::jsonb ->> {value}::text, {value}::text)' end,
-            'value', value, 'labels', (declared).value_labels::text) label
+        pgmiss_private.render(case when (declared).value_labels is null then '{value}'
+            else 'coalesce({labels:literal}::jsonb ->> {value}::text, {value}::text)' end, 'value', value, 'labels', (declared).value_labels::text) label
     where is_variable
 $$;
 
@@ -30,12 +31,14 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('variable', 'cell.variable', 'The variable.'),
             ('value', 'cell.value',
                 'The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.'),
-            ('value_text', 'cell.value_text', 'The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.'),
+            ('value_text', 'cell.value_text',
+                'The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.'),
             ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
                 'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
-                'applicable, pending (until the next refresh, or for a role that cannot read all of the subject''s rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
+                'applicable, pending (until the next refresh, or for a role that cannot read all of the subject''s rows), '
+                'never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),

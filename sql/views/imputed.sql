@@ -44,7 +44,8 @@ returns pgmiss_private.view_column[] language sql set search_path = pg_catalog, 
         (1, type = 'carried', c.name, case when whole_rows then format('s.%I::%s', alias, sql_type) else 'r.' || alias end,
             'As in the source. Never filled, and never used to fill.'),
         (1, is_variable, c.name, case when whole_rows then 'r.v' || place else cell.value end,
-            format('%s%s%s. Observed, or an estimate where %s is true.', rtrim((declared).label, '.') || '. ', initcap(type), ', in ' || (declared).unit, flag)),
+            format('%s%s%s. Observed, or an estimate where %s is true.',
+                rtrim((declared).label, '.') || '. ', initcap(type), ', in ' || (declared).unit, flag)),
         (2, is_variable, flag, case when whole_rows then 'r.i' || place else is_imputed end,
             format('True where %s is an estimate and was not observed.', c.name))
     ) pair (side, is_shown, name, expression, comment)

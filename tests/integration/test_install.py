@@ -38,17 +38,20 @@ def test_functions_follow_the_source_and_keep_their_grants(db, sql, visits, logi
         grant execute on function pgmiss.refresh to stranger with grant option""")
     wanted = sql(ROUTINES)
     # What an earlier release might have had: other arguments, another result, and other functions,
-    # one of which a policy calls.
+    # which a view and a policy call.
     sql("""
         drop function pgmiss.refresh, pgmiss.cancel;
         create function pgmiss.refresh(name text, old int default 0) returns int return 1;
         grant execute on function pgmiss.refresh to stranger with grant option;
         create function pgmiss.cancel(job bigint) returns text return '';
+        alter function pgmiss_private.dataset_status rename to old_name;
         create function pgmiss._gone() returns int return 1;
         create function pgmiss_private.gone() returns boolean return true;
         alter policy visible_in_source on pgmiss_private.fills_1 using (pgmiss_private.gone());
         alter default privileges grant execute on functions to stranger""")
     upgrade()
+    # Default privileges apply to the one function that is new, and to no other.
+    sql("revoke all on function pgmiss_private.dataset_status from stranger")
     assert sql(ROUTINES) == wanted
     assert login("reader").one("select pgmiss.missing_count('d')") > 0
     assert sql.one("table my_view") == 1.5
