@@ -1,6 +1,9 @@
 """The manual's examples run, and print what it shows. PGMISS_REWRITE_MANUAL=1 updates the pages."""
 
+import doctest
+import inspect
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,12 +12,22 @@ from urllib.parse import urlsplit
 import click
 import pytest
 
+import pgmiss
 from tests.support.environment import ROOT
 from tests.support.examples import Page, parse_only, same_output
 
 REWRITE = bool(os.environ.get("PGMISS_REWRITE_MANUAL"))
 PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]]
 FIRST_PAGES = [page for page in PAGES if page.examples and not page.continues]
+
+
+def public_api():
+    """Each exported function and class, and each public method that pgmiss gives those."""
+    for name in pgmiss.__all__:
+        yield name, (exported := getattr(pgmiss, name))
+        for part, member in vars(exported).items() if inspect.isclass(exported) else ():
+            if inspect.isfunction(member) and not part.startswith("_"):
+                yield f"{name}.{part}", member
 
 
 @pytest.fixture
@@ -45,6 +58,39 @@ def test_examples_print_what_the_page_shows(first, reader, tmp_path, capfd):
             outdated += page.run(capfd, REWRITE)
     if outdated:
         pytest.fail("\n".join([*outdated, "If that is right, run with PGMISS_REWRITE_MANUAL=1."]))
+
+
+def test_every_public_function_documents_its_parameters():
+    """Each is under Parameters or, in a short docstring, named in backticks."""
+    lacking = {}
+    for name, public in public_api():
+        text = inspect.cleandoc(public.__doc__ or "")
+        listed = re.findall(r"^(\*{0,2}\w[\w, *]*?)(?: : .*)?\n    \S", text, re.MULTILINE)
+        named = {"self", *re.findall(r"\w+", " ".join(listed + re.findall(r"`\w+`", text)))}
+        # Users construct no other class themselves.
+        called = inspect.isfunction(public) or public is pgmiss.Imputer
+        parameters = inspect.signature(public).parameters.keys() if called else set()
+        if missing := sorted(parameters - named) if text else ["a docstring"]:
+            lacking[name] = missing
+    assert lacking == {}
+
+
+def test_docstring_examples_print_what_they_show(reader, tmp_path):
+    """Each has `pgmiss`, a `db` of its own, the trained dataset `clinic` and public.visits."""
+    template = reader(tmp_path / "first")
+    db, visits = pgmiss.connect(), pgmiss.make_cohort(60, 6)
+    db.load("clinic", visits, kind="visits", subject="patient", time="seen_on").train("linear")
+    assert db.psql("-c", "create table public.visits as table pgmiss_data.clinic") == 0
+    runner, failures = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS), []
+    for name, public in public_api():
+        if ">>>" in (text := inspect.cleandoc(public.__doc__ or "")):
+            reader(tmp_path / name, template)
+            db = pgmiss.connect()
+            names = {"pgmiss": pgmiss, "db": db, "clinic": db.dataset("clinic")}
+            example = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+            runner.run(example, out=failures.append)
+    assert runner.tries
+    assert not failures, "".join(failures)
 
 
 def test_no_page_is_left_out():
