@@ -27,22 +27,31 @@ def sections(page):
     return re.findall(r'<section id="(\w+)"', page)
 
 
+@pytest.fixture(scope="module")
+def wear_template(template):
+    def build(db, sql):
+        rows = pgmiss.make_readings(6, 50).replace({"variable": {"heart_rate": ODD}})
+        rows.loc[(rows["person"] == 1) & (rows["device"] == "watch"), "device"] = (
+            "Patient_1's watch"
+        )
+        rows["person"] = "Patient_" + rows["person"].astype(str)
+        keys = {
+            "kind": "readings",
+            "subject": "person",
+            "time": "at",
+            "timezone": "UTC",
+            "amount": ["steps"],
+            "level": ["*"],
+        }
+        dataset = db.load("d", rows, **keys, outcome="steps", threshold=8000, horizon="1 day")
+        dataset.train("linear", predictor="logistic", force=True)
+
+    return template(build)
+
+
 @pytest.fixture
-def wear(db):
-    rows = pgmiss.make_readings(6, 50).replace({"variable": {"heart_rate": ODD}})
-    rows.loc[(rows["person"] == 1) & (rows["device"] == "watch"), "device"] = "Patient_1's watch"
-    rows["person"] = "Patient_" + rows["person"].astype(str)
-    keys = {
-        "kind": "readings",
-        "subject": "person",
-        "time": "at",
-        "timezone": "UTC",
-        "amount": ["steps"],
-        "level": ["*"],
-    }
-    dataset = db.load("d", rows, **keys, outcome="steps", threshold=8000, horizon="1 day")
-    dataset.train("linear", predictor="logistic", force=True)
-    return dataset
+def wear(wear_template, db):
+    return db.dataset("d")
 
 
 def test_evaluate_gives_train_s_scores_and_writes_nothing(db, cli, visits):

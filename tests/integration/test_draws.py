@@ -16,7 +16,7 @@ from scipy import stats
 
 import pgmiss
 from benchmarks import inference
-from tests.support.data import KEYS
+from tests.support.data import KEYS, make_visits
 
 POOLED = "select (pgmiss.pool(q, u, %s)).* from unnest(%s::float8[], %s::float8[]) t (q, u)"
 
@@ -27,11 +27,21 @@ def as_fits(estimates, variances):
     ]
 
 
+@pytest.fixture(scope="module")
+def drawn_template(template):
+    def build(db, sql):
+        visits = make_visits()
+        dataset = db.load(
+            "d", visits.assign(grade=visits["glucose"] // 20), **KEYS, ordinal=["grade"]
+        )
+        dataset.train("linear", draws=4)
+
+    return template(build)
+
+
 @pytest.fixture
-def drawn(db, visits):
-    dataset = db.load("d", visits.assign(grade=visits["glucose"] // 20), **KEYS, ordinal=["grade"])
-    dataset.train("linear", draws=4)
-    return dataset
+def drawn(drawn_template, db):
+    return db.dataset("d")
 
 
 def test_each_draw_is_a_whole_copy_with_possible_values(drawn, visits):

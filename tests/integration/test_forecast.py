@@ -12,16 +12,22 @@ KEYS = {"kind": "readings", "subject": "person", "time": "at"}
 QUICK = {"method": "multimodal_gru", "max_steps": 20}
 
 
-@pytest.fixture
-def feed():
+def make_feed():
     return pgmiss.make_readings(8, 60).query("variable != 'sleep_minutes'")
 
 
+@pytest.fixture(scope="module")
+def wear_template(template):
+    def build(db, sql):
+        dataset = db.load("wear", make_feed(), timezone=ZONE, amount=["steps"], level=["*"], **KEYS)
+        dataset.train(**QUICK)
+
+    return template(build)
+
+
 @pytest.fixture
-def wear(db, feed):
-    dataset = db.load("wear", feed, timezone=ZONE, amount=["steps"], level=["*"], **KEYS)
-    dataset.train(**QUICK)
-    return dataset
+def wear(wear_template, db):
+    return db.dataset("wear")
 
 
 def test_each_variable_is_forecast_three_of_its_own_steps_ahead(wear):
@@ -47,9 +53,9 @@ def test_a_variable_not_seen_lately_gets_no_forecast(wear, sql):
     assert set(wear.forecast().query("variable == 'steps'")["person"]) == set(range(3, 9))
 
 
-def test_a_new_device_needs_no_training_and_a_refresh_equals_a_rebuild(db, wear, feed):
+def test_a_new_device_needs_no_training_and_a_refresh_equals_a_rebuild(db, wear):
     model, before = wear.status()["model_id"], wear.forecast()
-    ring = feed.query("person == 1 and variable == 'heart_rate'")
+    ring = make_feed().query("person == 1 and variable == 'heart_rate'")
     ring = ring.assign(device="ring", at=ring["at"] + pd.Timedelta(days=3))
     db.load("wear", ring, append=True)
     outcome = wear.refresh()

@@ -19,8 +19,7 @@ GOOD = {"outcome": "condition", "threshold": 6}
 QUICK = {"method": "last", "predictor": "logistic"}
 
 
-@pytest.fixture
-def surveys():
+def make_diary():
     frame = pgmiss.make_surveys(40, 4, entries=20)
     frame.loc[::7, "condition"] = np.nan
     frame["athlete"] += 100  # So that ids sort as text as they do as numbers.
@@ -28,10 +27,22 @@ def surveys():
 
 
 @pytest.fixture
-def diary(db, surveys):
-    dataset = db.load("d", surveys, **KEYS, **GOOD, horizon="1 day")
-    dataset.train(**QUICK)
-    return dataset
+def surveys():
+    return make_diary()
+
+
+@pytest.fixture(scope="module")
+def diary_template(template):
+    def build(db, sql):
+        dataset = db.load("d", make_diary(), **KEYS, **GOOD, horizon="1 day")
+        dataset.train(**QUICK)
+
+    return template(build)
+
+
+@pytest.fixture
+def diary(diary_template, db):
+    return db.dataset("d")
 
 
 @pytest.fixture

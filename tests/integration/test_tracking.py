@@ -31,13 +31,22 @@ def load(db, kind):
     options = {"level": ["x"], "step": 1} if kind == "readings" else {}
     dataset = db.load("d", rows, **KEYS | {"kind": kind}, **options)
     dataset.train("linear")
-    dataset.names = {"table": "pgmiss_data.d", "value": "value" if kind == "readings" else "x"}
     return dataset
 
 
-@pytest.fixture(params=["visits", "readings"])
-def dataset(request, db):
-    return load(db, request.param)
+@pytest.fixture(scope="module", params=["visits", "readings"])
+def dataset_template(request, template):
+    return template(lambda db, sql: load(db, request.param))
+
+
+@pytest.fixture
+def dataset(dataset_template, db):
+    return db.dataset("d")
+
+
+def in_table(statements, dataset):
+    value = "value" if dataset.status()["kind"] == "readings" else "x"
+    return statements.format(table="pgmiss_data.d", value=value)
 
 
 def is_tracked(sql):
@@ -56,7 +65,7 @@ def check_edit_is_seen(dataset, sql):
 @pytest.mark.parametrize("write", UNSEEN_WRITES)
 def test_a_write_that_fires_no_trigger_is_seen(dataset, sql, write):
     assert is_tracked(sql)
-    sql(UNSEEN_WRITES[write].format(**dataset.names))
+    sql(in_table(UNSEEN_WRITES[write], dataset))
     assert sql.one("select pgmiss_private.keep_fresh('d')")
     sql("delete from pgmiss_private.job where status = 'queued'")
     check_edit_is_seen(dataset, sql)
@@ -99,7 +108,7 @@ def test_logical_replication_is_seen_and_publishing_everything_breaks_nothing(tm
             there("select pg_create_logical_replication_slot('feed', 'pgoutput')")
             here(f"""create subscription feed connection '{upstream}' publication one
                 with (create_slot = false, copy_data = false)""")
-            there(EDIT.format(**dataset.names))
+            there(in_table(EDIT, origin))
             until(lambda: not here("select from pgmiss_data.d where id = 2"))
             assert is_tracked(here)
             check_edit_is_seen(dataset, here)

@@ -8,16 +8,23 @@ import pgmiss
 from tests.support.data import KEYS
 
 
+@pytest.fixture(scope="module")
+def small_template(template):
+    def build(db, sql):
+        sql("""
+            create table t (id int, day int, x float8, never real);
+            insert into t (id, day, x)
+            values (1, 0, 10), (1, 1, null), (1, 4, 30), (2, 0, null), (3, 0, 50)
+        """)
+        dataset = db.attach("d", "t", **KEYS)
+        dataset.train("linear")
+
+    return template(build)
+
+
 @pytest.fixture
-def small(db, sql):
-    sql("""
-        create table t (id int, day int, x float8, never real);
-        insert into t (id, day, x)
-        values (1, 0, 10), (1, 1, null), (1, 4, 30), (2, 0, null), (3, 0, 50)
-    """)
-    dataset = db.attach("d", "t", **KEYS)
-    dataset.train("linear")
-    return dataset
+def small(small_template, db):
+    return db.dataset("d")
 
 
 def cell(sql, subject, day, variable="x"):
