@@ -18,6 +18,7 @@ from pgmiss.imputation.methods.regressions import solve_subsets
 from pgmiss.imputation.model import Model
 from pgmiss.ingest.frame import Roles
 from pgmiss.kernels import context, row_rng, smoother
+from tests.support.data import brief
 
 MODEL = np.array([0.4, 0.3, 0.2, 0.1, 9, 1.5])
 STARTS = np.array([0, 1, 30, 70])
@@ -261,7 +262,7 @@ def test_what_goes_missing_together_is_hidden_together():
 def test_every_method_s_intervals_cover_nine_in_ten(method):
     truth = cohort(300)
     hidden = holes(truth)
-    model = imputer_training.train(truth.without(hidden), method, FillPolicy(), {}).model
+    model = imputer_training.train(truth.without(hidden), method, FillPolicy(), brief(method)).model
     fills = Model.from_bytes(model.to_bytes()).fill(truth.without(hidden))
     lower, upper = fills.bounds
     assert_array_equal(~np.isnan(lower), hidden & (np.array(truth.level_counts) == 0)[:, None])

@@ -10,17 +10,19 @@ import pgmiss
 from pgmiss.imputation import model as models
 from pgmiss.imputation.methods import METHODS
 from pgmiss.imputation.model import Model
+from tests.support.data import brief
 
 pytestmark = pytest.mark.parametrize("method", METHODS)
 modes = pytest.mark.parametrize(("direction", "estimate"), [("both", "mean"), ("past", "median")])
 
 
 def impute(frame, method, **options):
+    options = brief(method) | options
     return pgmiss.impute(frame, subject="id", time="day", method=method, **options)
 
 
 def fitted(frame, method, **options):
-    return pgmiss.Imputer("id", "day", method=method, **options).fit(frame)
+    return pgmiss.Imputer("id", "day", method=method, options=brief(method), **options).fit(frame)
 
 
 @modes
@@ -115,7 +117,8 @@ def test_it_is_no_worse_than_the_column_mean(method):
         columns={"patient": "id", "seen_on": "day"}
     )
     hidden = np.random.default_rng(0).random(len(truth)) < 0.2
-    filled = impute(truth.assign(systolic=truth["systolic"].mask(hidden)), method)
+    holed = truth.assign(systolic=truth["systolic"].mask(hidden))
+    filled = impute(holed, method, **brief(method, 100))
     error = (filled["systolic"] - truth["systolic"])[hidden]
     ratio = np.sqrt((error**2).mean()) / truth["systolic"][hidden].std()
     assert ratio < (1.02 if method == "mean" else 0.9)

@@ -164,12 +164,16 @@ def test_a_new_variable_leaves_the_other_grus_as_they_were():
     assert again.model.summary()["inherited_grus"] == 0
 
 
+@pytest.fixture(scope="module")
+def forecaster():
+    return Model.fit(panel_of(diary(100, 120)), GRU, FillPolicy(forecast_step=1), {})
+
+
 @pytest.mark.parametrize("days", [1, 4, 60])
-def test_forecast_intervals_cover_new_subjects_with_short_or_long_histories(days):
-    model = Model.fit(panel_of(diary(100, 120)), GRU, FillPolicy(forecast_step=1), {})
+def test_forecast_intervals_cover_new_subjects_with_short_or_long_histories(forecaster, days):
     fresh = diary(800, days + 3, seed=5)
     history = panel_of(fresh[fresh["day"] < days])
-    for each in model.forecast(history):
+    for each in forecaster.forecast(history):
         then = fresh[fresh["day"] == days - 1 + each.periods_ahead]
         truth = then[each.variable].to_numpy()[history.subjects.astype(int)]
         assert 0.85 < ((each.lower <= truth) & (truth <= each.upper)).mean() < 0.97
