@@ -3,7 +3,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Tests run side by side, so a thread that spins while it waits takes a core from another.
 test stress: export OMP_WAIT_POLICY := passive
-test stress: export OPENBLAS_THREAD_TIMEOUT := 4
+test stress: export OPENBLAS_NUM_THREADS := 1
+# They start many Python processes, and without bytecode each would compile the package again.
+test stress: export PYTHONDONTWRITEBYTECODE :=
 
 .PHONY: demo test stress lint docs bench
 
@@ -11,11 +13,13 @@ demo: .venv/installed
 	$(BIN)/pgmiss demo
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-# The long forms of the tests of faults, load, random writes and fuzzing. The load runs alone.
+# The tests that have a long form, in that form. The load test runs alone.
 stress: .venv/installed
-	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 tests/acceptance/test_faults.py tests/integration/test_incremental.py tests/acceptance/test_fuzz.py tests/integration/test_access.py
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 $(patsubst %,tests/acceptance/test_%.py,cli faults fuzz) \
+	    $(patsubst %,tests/integration/test_%.py,access incremental) \
+	    $(patsubst %,tests/unit/test_%.py,auto contract)
 	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/acceptance/test_under_load.py
 
 lint: .venv/installed

@@ -19,7 +19,7 @@ from tests.support import datasets
 from tests.support.data import make_visits
 from tests.support.database import Sql, pgbouncer, with_login
 from tests.support.environment import PGMISS, PROGRAMS
-from tests.support.processes import until
+from tests.support.processes import InProcessChild, until
 
 _numbers = itertools.count()
 
@@ -63,9 +63,9 @@ def template(admin):
     So data that many tests need is loaded and trained once.
     """
 
-    def make(build):
+    def make(build, base="installed"):
         name = f"template_{next(_numbers)}"
-        admin(f"create database {name} template installed owner owner")
+        admin(f"create database {name} template {base} owner owner")
         sql = Sql(with_login(admin.url, "owner", name))
         with closing(sql.connection), Server(sql.url).session() as server:
             build(pgmiss.Database(server), sql)
@@ -198,7 +198,15 @@ def everything(everything_template, db):
 
 
 @pytest.fixture
+def drain(cli, monkeypatch):
+    """Runs the queued jobs with a worker inside this process. Nothing renews its long lease."""
+    monkeypatch.setattr("pgmiss.worker.loop.Child", InProcessChild)
+    return partial(cli, "worker", "--drain", "--lease", 600)
+
+
+@pytest.fixture
 def start(url, tmp_path):
+    """Starts a real worker process."""
     started = []
 
     def start_worker(*options, database=url):
@@ -220,7 +228,23 @@ def start(url, tmp_path):
         worker.wait()
 
 
+# `make test` hands out whole files in order. The first compiles most of the kernels, while the other
+# process runs those that need none, so that few kernels are compiled twice.
+_FIRST = (
+    "unit/test_contract.py",
+    "acceptance/test_real_files.py",
+    "acceptance/test_fuzz.py",
+    "integration/test_files.py",
+    "integration/test_dedup.py",
+    "unit/test_predictors.py",
+    "unit/test_gru.py",
+)
+# Then the longest come first, so that the processes finish together.
+_ORDER = (*_FIRST, "acceptance/", "unit/", "")
+
+
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: next(at for at, part in enumerate(_ORDER) if part in item.nodeid))
     for item in items:
         if "admin" in item.fixturenames:
             item.add_marker(pytest.mark.database)

@@ -1,15 +1,18 @@
 import shlex
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 import sqlalchemy
+from click.testing import CliRunner
 
 import pgmiss
 from pgmiss.cli import main
-from tests.support.environment import PGMISS, ROOT, shared
+from tests.support.environment import LONG, PGMISS, ROOT, shared
 
 KEYS = ("--kind", "visits", "--subject", "id", "--time", "day")
+SMALL_DEMO = {"make_cohort": (40, 5), "make_surveys": (12, 4), "make_readings": (4, 30)}
 
 
 def run(*arguments):
@@ -24,16 +27,17 @@ def test_help_imports_nothing_heavy():
     assert not modules & {"numpy", "pandas", "numba", "torch", "psycopg", "sqlalchemy", "pyarrow"}
 
 
-def test_a_second_process_compiles_nothing_and_loads_no_driver(monkeypatch):
+def test_a_second_process_compiles_nothing_and_imports_no_driver_or_torch(monkeypatch):
+    pgmiss.impute(pgmiss.make_cohort(20), subject="patient", time="seen_on")
     code = (
         "import sys, pgmiss;"
         "pgmiss.impute(pgmiss.make_cohort(20), subject='patient', time='seen_on');"
-        "assert 'psycopg' not in sys.modules"
+        "assert not {'psycopg', 'torch'} & set(sys.modules)"
     )
     monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
-    _, second = (subprocess.check_output([sys.executable, "-c", code], text=True) for _ in "12")
-    assert "data loaded" in second
-    assert "data saved" not in second
+    output = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "data loaded" in output
+    assert "data saved" not in output
 
 
 def test_a_datasets_whole_life(cli, url, visits, tmp_path):
@@ -68,8 +72,16 @@ def test_pbcseq_from_file_to_view(ordinary, new_database, monkeypatch):
     assert run("psql", "-Atc", query) == "1945|821\n"
 
 
-def test_the_demo_says_it_is_made_up_and_its_query_runs():
-    output = run("demo")
+def test_the_demo_says_it_is_made_up_and_its_query_runs(monkeypatch):
+    if LONG:
+        output = run("demo")
+    else:
+        for name, size in SMALL_DEMO.items():
+            make = getattr(pgmiss, name)
+            monkeypatch.setattr(f"{make.__module__}.{name}", partial(make, *size))
+        result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
+        assert result.exit_code == 0
+        output = result.stdout
     for expected in ("made up", "Filled", "baseline", "postgresql://"):
         assert expected in output
     query = next(line for line in output.splitlines() if line.startswith("Try: "))

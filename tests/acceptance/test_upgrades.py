@@ -2,6 +2,7 @@
 
 import gzip
 from collections import defaultdict
+from functools import cache
 
 import pytest
 
@@ -23,11 +24,28 @@ SCHEMA = """
 """
 
 
+@pytest.fixture(scope="module")
+def templates(template):
+    """Gives the name of a database that holds a dump, as it was or upgraded."""
+
+    @cache
+    def restored(dump, upgraded):
+        if upgraded:
+            return template(lambda db, sql: db.install(), restored(dump, False))
+        script = gzip.decompress((ROOT / "tests/released" / dump).read_bytes()).decode()
+        return template(lambda db, sql: sql(script), "template0")
+
+    return restored
+
+
 @pytest.fixture
-def old(dump, new_database, login):
-    url = new_database("template0")
-    login(database=url)(gzip.decompress((ROOT / "tests/released" / dump).read_bytes()).decode())
-    return login(database=url)
+def old(dump, templates, new_database, login):
+    return login(database=new_database(templates(dump, False)))
+
+
+@pytest.fixture
+def upgraded(dump, templates, new_database, login):
+    return login(database=new_database(templates(dump, True)))
 
 
 def upgrade(old):
@@ -91,9 +109,8 @@ def test_every_view_shows_what_it_did_unless_that_was_wrong(old, sql, dump):
 
 
 @every_release
-def test_stored_models_fill_as_they_did_and_training_goes_on(old):
-    db = pgmiss.connect(old.url)
-    db.install()
+def test_stored_models_fill_as_they_did_and_training_goes_on(upgraded):
+    db = pgmiss.connect(upgraded.url)
     for name in db.status().query("name != 'loaded_past'")["name"]:
         dataset = db.dataset(name)
         before = dataset.cells()["value"].tolist()
@@ -103,35 +120,33 @@ def test_stored_models_fill_as_they_did_and_training_goes_on(old):
 
 
 @every_release
-def test_every_stored_model_that_was_right_can_be_published_again(old):
+def test_every_stored_model_that_was_right_can_be_published_again(upgraded):
     """From schema 0006 on, the dump's `released_fills` has what each model filled in its release."""
-    db = pgmiss.connect(old.url)
-    db.install()
-    recorded = old.one("select to_regclass('released_fills') is not null")
+    db = pgmiss.connect(upgraded.url)
+    recorded = upgraded.one("select to_regclass('released_fills') is not null")
     cells = "select patient, seen_on::date, variable, value_text, coalesce(value, 0) from {} where model_id = %s order by 1, 2, 3"
     models = "select dataset, model_id from pgmiss.models where dataset <> 'loaded_past' order by 2"
-    for name, model in old(models):
+    for name, model in upgraded(models):
         outcome = db.dataset(name).rollback(model)
         assert model in (outcome.model_id, outcome.predictor_id)
         if recorded and name == "loaded":
             now, then = (
-                old(cells.format(v), model) for v in ("pgmiss.loaded_cells", "released_fills")
+                upgraded(cells.format(v), model) for v in ("pgmiss.loaded_cells", "released_fills")
             )
             assert [row[:4] for row in now] == [row[:4] for row in then]
             assert [row[4] for row in now] == pytest.approx([row[4] for row in then], rel=1e-3)
 
 
 @release_0_3
-def test_a_chance_of_the_likelier_level_becomes_that_of_yes(old):
-    upgrade(old)
+def test_a_chance_of_the_likelier_level_becomes_that_of_yes(upgraded):
     for view in ("predicted", "forecast", "issued"):
         right = (
             f"select probability = (probabilities ->> 'Yes')::real from pgmiss.loaded_ends_{view}"
         )
-        assert set(old(f"{right} where model_id is not null")) == {(True,)}
-    shown = old("table pgmiss.loaded_ends_predicted order by 1, 2")
-    pgmiss.connect(old.url).dataset("loaded_ends").rollback(27)
-    assert old("table pgmiss.loaded_ends_predicted order by 1, 2") == shown
+        assert set(upgraded(f"{right} where model_id is not null")) == {(True,)}
+    shown = upgraded("table pgmiss.loaded_ends_predicted order by 1, 2")
+    pgmiss.connect(upgraded.url).dataset("loaded_ends").rollback(27)
+    assert upgraded("table pgmiss.loaded_ends_predicted order by 1, 2") == shown
 
 
 @release_0_3

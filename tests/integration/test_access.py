@@ -112,7 +112,7 @@ ODD = [
 
 
 @pytest.mark.parametrize("odd", ODD)
-def test_no_name_value_or_option_becomes_sql(db, sql, start, odd):
+def test_no_name_value_or_option_becomes_sql(db, sql, drain, odd):
     def named(text):
         return f"{text}{odd}"
 
@@ -157,7 +157,7 @@ def test_no_name_value_or_option_becomes_sql(db, sql, start, odd):
         db.dataset(name).queue_train("mean", predictor="last" if name == "wide" else None)
         for name in ("wide", "feed", "long")
     ]
-    assert start("--drain").wait() == 0
+    drain()
     for job in jobs:
         db.wait(job)
     for name in ("wide", "feed", "long"):

@@ -112,7 +112,7 @@ def test_stored_rows_show_what_the_join_would(db, sql, visits):
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
-    """A scheduler and three workers, each a process of its own, on loopback."""
+    """A scheduler and two workers, each a process of its own, on loopback."""
     folder = tmp_path_factory.mktemp("dask")
     common = [
         "--host=127.0.0.1",
@@ -127,15 +127,16 @@ def cluster(tmp_path_factory):
                 [sys.executable, "-m", f"distributed.cli.dask_{role}", *common, *options],
                 stderr=log,
                 cwd=folder,
+                env=os.environ | {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False"},
             )
 
         processes = [
             start("scheduler", "--port=0"),
-            *(start("worker", "--nthreads=1", "--no-nanny") for _ in range(3)),
+            *(start("worker", "--nthreads=1", "--no-nanny") for _ in range(2)),
         ]
     try:
         with Client(scheduler_file=folder / "address", set_as_default=False) as client:
-            client.wait_for_workers(3, timeout=90)
+            client.wait_for_workers(2, timeout=90)
             client.address, client.log = client.scheduler.address, (folder / "log").read_text
             yield client
     finally:
@@ -190,7 +191,7 @@ def test_a_killed_worker_loses_nothing(db, sql, visits, cluster, small_batches, 
             os.kill(cluster.run(os.getpid)[busiest], signal.SIGKILL)
 
     assert dataset.rollback(1, cluster=cluster.address, on_stage=kill).subjects == 60
-    until(lambda: len(cluster.nthreads()) == 2)
+    until(lambda: len(cluster.nthreads()) == 1)
     assert results(sql, "d") == before
     job = dataset.queue_train("linear", force=True)
     assert start("--drain", "--cluster", cluster.address).wait() == 0

@@ -200,13 +200,13 @@ def test_a_rollback_restores_the_predictor(diary):
     assert_frame_equal(diary.predicted(), before)
 
 
-def test_a_worker_trains_the_named_predictor(diary, cli, sql):
+def test_a_worker_trains_the_named_predictor(diary, cli, sql, drain):
     options = '{"epochs": 1}'
     sql(
         "select pgmiss.train('d', predictor => 'lstm', predictor_options => %s, force => true)",
         options,
     )
-    cli("worker", "--drain")
+    drain()
     assert diary.models().query("published and is_predictor")[
         ["method", "options"]
     ].to_numpy().tolist() == [["lstm", '{"epochs": 1}']]

@@ -1,7 +1,12 @@
-"""Waiting for other processes."""
+"""Waiting for other processes, and doing without one."""
 
 import time
 from pathlib import Path
+from types import SimpleNamespace
+
+from pgmiss.db.server import Server
+from pgmiss.jobs import tasks
+from pgmiss.jobs.lease import Lease
 
 
 def until(condition, seconds=90):
@@ -17,3 +22,25 @@ def job_process(worker):
     return next(
         int(pid) for pid in children if "spawn_main" in Path(f"/proc/{pid}/cmdline").read_text()
     )
+
+
+class InProcessChild:
+    """Stands in for a worker's job process, whose imports take longer than a small job does."""
+
+    process = SimpleNamespace(is_alive=lambda: True)
+
+    def __init__(self, url, cluster):
+        self.url, self.cluster = url, cluster
+
+    def begin(self, job):
+        with Server(self.url).session() as server:
+            tasks.run(Lease(server, job), self.cluster)
+
+    def ended(self, seconds):
+        return True
+
+    def failure(self):
+        """Never any: an error in the job is raised in the test."""
+
+    def close(self):
+        pass

@@ -1,8 +1,5 @@
 """multimodal_gru's parts, each against a plain twin, and what is promised of the whole."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -201,13 +198,3 @@ def test_torchs_threads_and_random_state_are_left_alone():
     Model.fit(panel_of(diary(3, 20)), GRU, FillPolicy(), {"max_steps": 1})
     assert torch.get_num_threads() == threads
     assert torch.equal(torch.get_rng_state(), state)
-
-
-def test_other_methods_do_not_import_torch():
-    code = "import sys, pgmiss; pgmiss.impute(pgmiss.make_cohort(9), subject='patient', time='seen_on')"
-    assert (
-        subprocess.run(
-            [sys.executable, "-c", f"{code}; sys.exit('torch' in sys.modules)"]
-        ).returncode
-        == 0
-    )
