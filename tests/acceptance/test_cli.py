@@ -1,3 +1,5 @@
+"""The command line, from a file to a view."""
+
 import shlex
 import subprocess
 import sys
@@ -40,7 +42,7 @@ def test_a_second_process_compiles_nothing_and_imports_no_driver_or_torch(monkey
     assert "data saved" not in output
 
 
-def test_a_datasets_whole_life(cli, url, visits, tmp_path):
+def test_load_set_train_append_refresh_export_and_drop(cli, url, visits, tmp_path):
     visits[:200].to_csv(tmp_path / "a.csv", index=False)
     visits[200:].to_csv(tmp_path / "b.csv", index=False)
     assert "Loaded 200 rows" in cli("load", "d", tmp_path / "a.csv", *KEYS, "--carry", "sex")
@@ -111,7 +113,7 @@ def test_a_url_may_end_in_a_newline(url):
     assert pgmiss.connect(f"{url}\n").query("select 1 as x")["x"].tolist() == [1]
 
 
-def test_a_flags_name_is_no_option_of_a_method(clinic, cli):
+def test_a_flag_given_as_a_method_option_is_refused(clinic, cli):
     assert "Give it as --method." in cli("train", "clinic", "-O", "method=knn", status=2)
 
 

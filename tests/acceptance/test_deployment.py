@@ -44,7 +44,7 @@ def test_one_wrong_schedule_applies_none(db, visits, csv, second, message):
     assert db.schedules().empty
 
 
-def test_the_commands_in_the_units_are_ours(cli):
+def test_the_deployment_files_use_valid_commands(cli):
     services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"]
     pod = yaml.safe_load((ROOT / "jobs/cronjob.yaml").read_text())["spec"]["jobTemplate"]["spec"]
     commands = [services[name]["command"] for name in ("init", "worker")]
@@ -57,7 +57,7 @@ def test_the_commands_in_the_units_are_ours(cli):
         assert "Usage:" in cli(*command, "--help")
 
 
-def test_composes_owner_script_makes_a_database_that_init_accepts(admin):
+def test_the_docker_owner_script_makes_a_database_that_init_accepts(admin):
     psql = [(admin.server.programs or embedded.binaries()) / "psql", "-v", "ON_ERROR_STOP=1"]
     script = ["-f", ROOT / "docker/owner.sql", admin.url]
     subprocess.check_output([*psql, *script], env={"PGMISS_PASSWORD": "secret"})

@@ -1,3 +1,5 @@
+"""The embedded PostgreSQL server."""
+
 import os
 import socket
 import subprocess

@@ -215,7 +215,7 @@ OTHERS = [
 
 @pytest.mark.parametrize("seed", range(4 if LONG else 1))
 def test_faults_at_random_moments_lose_and_repeat_nothing(site, start, seed):
-    luck, trials, landings = random.Random(seed), Trials(site, start), Counter()
+    rng, trials, landings = random.Random(seed), Trials(site, start), Counter()
     plan = (
         (CRASHES * 7)[seed * 2 :][:50] + OTHERS * 2
         if LONG
@@ -225,7 +225,7 @@ def test_faults_at_random_moments_lose_and_repeat_nothing(site, start, seed):
         trials.run(task, None, 0)
     for task, fault in plan:
         # A fault that comes after the work is over does not count.
-        while (where := trials.run(task, fault, luck.random())) in ("done", "succeeded"):
+        while (where := trials.run(task, fault, rng.random())) in ("done", "succeeded"):
             trials.lengths[task] *= 0.8
         trials.lengths[task] *= 1.05
         landings[task, where] += 1
@@ -233,7 +233,7 @@ def test_faults_at_random_moments_lose_and_repeat_nothing(site, start, seed):
     assert landings.total() == len(plan)
 
 
-def test_a_run_that_freezes_while_it_publishes_holds_up_nobody(clinic, sql, monkeypatch):
+def test_a_job_that_freezes_while_publishing_blocks_no_other(clinic, sql, monkeypatch):
     frozen, wake, real = threading.Event(), threading.Event(), publish.publish
 
     def freeze(*arguments):

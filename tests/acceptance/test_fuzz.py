@@ -42,19 +42,19 @@ PIECES += [
 ]
 
 
-def mutated(text, luck):
+def mutated(text, rng):
     parts = re.findall(r"\w+|\W", text)
-    for _ in range(luck.randint(1, 3)):
-        at = luck.randrange(len(parts))
-        parts[at : at + luck.randint(0, 1)] = luck.choice(
-            [[""], [luck.choice(PIECES)], [luck.choice(parts)], [parts[at] * 2]]
+    for _ in range(rng.randint(1, 3)):
+        at = rng.randrange(len(parts))
+        parts[at : at + rng.randint(0, 1)] = rng.choice(
+            [[""], [rng.choice(PIECES)], [rng.choice(parts)], [parts[at] * 2]]
         )
     return "".join(parts)
 
 
 def mutations(text, quick):
-    luck = random.Random(text)
-    return (mutated(text, luck) for _ in range(quick * (40 if LONG else 1)))
+    rng = random.Random(text)
+    return (mutated(text, rng) for _ in range(quick * (40 if LONG else 1)))
 
 
 TABLE = 'id;day;x;kind\n1;13/01/2024 9:05 PM;1.234,5;"a;b"\n1;14/01/2024 10:00;<3;b\n2;15/01/2024 0:00;NA;\n'
@@ -86,7 +86,7 @@ FILES = {
 
 
 @pytest.mark.parametrize("name", FILES)
-def test_files(db, csv, name):
+def test_mutated_files_are_read_or_refused(db, csv, name):
     text, options = FILES[name]
     faults = {}
     for content in [text, *mutations(text, 15)]:
@@ -119,7 +119,7 @@ def test_files(db, csv, name):
         ("set_dataset('d', timezone => %s)", "Europe/Oslo"),
     ],
 )
-def test_conditions_cron_lines_and_rules(db, sql, csv, call, text):
+def test_mutated_sql_arguments_are_accepted_or_refused(db, sql, csv, call, text):
     db.load(
         "d", csv("id,day,x,y,kind\n1,2024-01-01 10:00,,1,a\n1,2024-01-03 10:00,2,3,b\n"), **KEYS
     )
@@ -143,7 +143,7 @@ def test_conditions_cron_lines_and_rules(db, sql, csv, call, text):
         (Target.parse, "steps@watch:count"),
     ],
 )
-def test_small_languages(parse, text):
+def test_mutated_branching_logic_units_and_mappings_are_parsed_or_refused(parse, text):
     parse(text)
     refused = 0
     for content in mutations(text, 300):

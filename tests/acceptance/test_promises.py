@@ -1,3 +1,5 @@
+"""The promises in docs/guarantees.md, each in its simplest case."""
+
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,7 +74,7 @@ def test_a_polling_reader_sees_only_whole_versions(clinic, sql, login):
     assert seen <= versions
 
 
-def test_a_run_overtaken_by_a_new_setting_publishes_nothing(clinic):
+def test_a_job_publishes_nothing_if_a_setting_changed_meanwhile(clinic):
     def interfere(stage):
         if stage == "Publishing":
             clinic.set(direction="past")
@@ -134,7 +136,7 @@ def test_a_damaged_model_is_refused(clinic, sql):
         clinic.refresh()
 
 
-def test_a_reader_gets_nothing_else(clinic, db, sql, visits, login):
+def test_a_reader_can_read_only_its_granted_dataset(clinic, db, sql, visits, login):
     db.load("other", visits, **KEYS).grant_read("reader")
     reader = login("reader")
     assert reader("select name from pgmiss.datasets") == [("other",)]

@@ -50,7 +50,7 @@ LOADS = {
 
 
 @pytest.mark.parametrize("name", LOADS)
-def test_it_loads(cli, sql, name):
+def test_a_published_file_loads(cli, sql, name):
     file, (options, query, expected) = shared(f"data/{name}"), LOADS[name]
     cli("load", "d", file, *shlex.split(options.format(file.parent)))
     assert sql(query) == [expected]
@@ -64,7 +64,7 @@ def test_it_loads(cli, sql, name):
         ("lifesnaps/daily_fitbit_sema_df_unprocessed.csv.gz", "--subject id --time date --categorical age", ["'<19'", "--censored"]),
     ],
 )  # fmt: skip
-def test_it_is_refused(cli, name, options, said):
+def test_a_flawed_published_file_is_refused(cli, name, options, said):
     output = cli(
         "load", "d", shared(f"data/{name}"), "--kind", "visits", *options.split(), status=1
     )

@@ -30,7 +30,9 @@ WRITES = """
 """
 
 
-def test_nobody_fails_waits_or_grows(everything, sql, admin, direct_url, start, tmp_path):
+def test_under_load_nothing_fails_or_blocks_and_storage_is_bounded(
+    everything, sql, admin, direct_url, start, tmp_path
+):
     reads = ["\\set id random(1, 5)"]
     for name, dataset in everything.items():
         sql(f"grant select on {dataset.table} to reader")
@@ -104,13 +106,3 @@ def test_nobody_fails_waits_or_grows(everything, sql, admin, direct_url, start, 
         print("Bytes:", max(sizes[:third]), max(sizes[third:-third]), max(sizes[-third:]))
         print("Jobs:", sql.one("select max(id) from pgmiss.jobs"))
         assert max(sizes[-third:]) < 1.2 * max(sizes[third:-third])
-
-
-def test_a_log_that_no_refresh_empties_is_cut_down(db, sql, visits):
-    dataset = db.load("d", visits, kind="visits", subject="id", time="day", keep_fresh=False)
-    dataset.train("last")
-    sql("do $$ begin for n in 1..200 loop update pgmiss_data.d set bmi = n; end loop; end $$")
-    sql("select pgmiss_private.keep_fresh('d')")
-    assert (
-        sql.one("select count(*) from pgmiss_private.changes_1") == dataset.refresh().subjects == 60
-    )

@@ -138,7 +138,7 @@ def test_every_stored_model_that_was_right_can_be_published_again(upgraded):
 
 
 @release_0_3
-def test_a_chance_of_the_likelier_level_becomes_that_of_yes(upgraded):
+def test_stored_probabilities_become_those_of_the_level_yes(upgraded):
     for view in ("predicted", "forecast", "issued"):
         right = (
             f"select probability = (probabilities ->> 'Yes')::real from pgmiss.loaded_ends_{view}"
@@ -187,7 +187,7 @@ def test_fills_that_read_the_outcome_are_withdrawn_and_their_model_is_kept(old):
     ],
     ids=["records end at death", "an id is misspelled"],
 )
-def test_a_predictor_that_was_misled_is_withdrawn_and_all_else_is_kept(old, change, why):
+def test_a_predictor_trained_on_faulty_outcomes_is_withdrawn_and_all_else_is_kept(old, change, why):
     old(change)
     changed = {name: what for name, what in upgrade(old).items() if "loaded_ends" in name}
     assert changed == {

@@ -1,8 +1,6 @@
 """What a reader can see, and what no name or value can do."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -11,7 +9,6 @@ import pytest
 
 import pgmiss
 from tests.support.database import contents, views_of
-from tests.support.environment import LONG, ROOT
 
 DENIED = psycopg.errors.InsufficientPrivilege
 
@@ -94,7 +91,7 @@ def test_a_reader_of_one_dataset_gets_nothing_of_another_and_runs_nothing(everyt
         reader("select pgmiss.missing_count('visits')")
 
 
-def test_the_owner_can_share_on_purpose(clinic, sql, login):
+def test_the_owner_can_share_through_a_materialized_view(clinic, sql, login):
     sql(
         "create materialized view shared as select avg(bmi) from pgmiss.clinic_imputed; grant select on shared to stranger"
     )
@@ -112,7 +109,7 @@ ODD = [
 
 
 @pytest.mark.parametrize("odd", ODD)
-def test_no_name_value_or_option_becomes_sql(db, sql, drain, odd):
+def test_no_name_value_or_option_can_inject_sql(db, sql, drain, odd):
     def named(text):
         return f"{text}{odd}"
 
@@ -202,14 +199,3 @@ def test_a_tampered_model_with_a_matching_checksum_is_an_error_and_runs_nothing(
             clinic.refresh()
     assert not (tmp_path / "hit").exists()
     assert clinic.train("linear").published
-
-
-def test_no_change_to_a_models_arrays_crashes_a_kernel():
-    """In a process of its own, since the failure would be a segmentation fault."""
-    done = subprocess.run(
-        [sys.executable, ROOT / "tests/support/tampering.py", "all" if LONG else "some"],
-        capture_output=True,
-        text=True,
-        timeout=600,
-    )
-    assert done.returncode == 0, done.stdout[-300:] + done.stderr[-2000:]

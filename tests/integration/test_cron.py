@@ -1,3 +1,5 @@
+"""Cron lines, across time zones and clock changes."""
+
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -26,7 +28,7 @@ def ticks(sql, cron, zone, after, count):
         ("@weekly", ["Sun 07 00:00"]),
     ],
 )
-def test_cron_means_what_cron_means(sql, cron, expected):
+def test_each_cron_line_gives_the_times_that_cron_would(sql, cron, expected):
     found = ticks(sql, cron, "Asia/Kolkata", "2024-01-01", len(expected))
     assert [f"{each:%a %d %H:%M}" for each in found] == expected
 
@@ -40,7 +42,7 @@ def test_cron_means_what_cron_means(sql, cron, expected):
         ("30 * * * *", "2024-10-27 02:00", ["27 02:30+0200", "27 02:30+0100", "27 03:30+0100"]),
     ],
 )
-def test_clock_changes(sql, cron, after, expected):
+def test_daylight_saving_changes_skip_and_repeat_no_run(sql, cron, after, expected):
     found = ticks(sql, cron, "Europe/Oslo", after, len(expected))
     assert [f"{each:%d %H:%M%z}" for each in found] == expected
 

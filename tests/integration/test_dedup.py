@@ -96,7 +96,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_right_values(make, sql, case):
+def test_readings_merge_to_the_expected_value(make, sql, case):
     rows, options, expected = CASES[case]
     make(rows, **options)
     assert [
@@ -313,7 +313,7 @@ def test_random_feeds_match_an_hour_by_hour_count(make, sql, rule):
         ("null::int", "mean", None),
     ],
 )
-def test_representative(sql, values, rule, expected):
+def test_representative_applies_each_merge_rule(sql, values, rule, expected):
     assert sql.one(f"select pgmiss.representative(array[{values}], '{rule}')") == expected
 
 

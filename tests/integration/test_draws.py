@@ -1,9 +1,8 @@
-"""Multiple imputation, and pooling in Python and in SQL."""
+"""The view of multiple imputations, and pooling in SQL and in R."""
 
 import io
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -12,19 +11,12 @@ import pytest
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from scipy import stats
 
 import pgmiss
-from benchmarks import inference
 from tests.support.data import KEYS, make_visits
+from tests.support.pooling import as_fits
 
 POOLED = "select (pgmiss.pool(q, u, %s)).* from unnest(%s::float8[], %s::float8[]) t (q, u)"
-
-
-def as_fits(estimates, variances):
-    return [
-        SimpleNamespace(params=[q], bse=[u**0.5]) for q, u in zip(estimates, variances, strict=True)
-    ]
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +66,7 @@ def test_a_refresh_draws_for_the_changed_and_a_retrain_keeps_drawing(drawn, sql,
     assert "has no draws" in cli("export", "d", "--view", "draws", status=1)
 
 
-def test_a_shift_moves_drawn_values_alone(drawn, cli):
+def test_a_shift_moves_only_drawn_values(drawn, cli):
     before, filled = drawn.draws(), drawn.imputed()
     cli("train", "d", "--shift", "glucose=-7.5")
     assert_frame_equal(
@@ -96,7 +88,7 @@ def test_draws_that_cannot_be_made_say_why(drawn, arguments, error):
         drawn.train(**arguments)
 
 
-def test_draws_never_break_direction_past(drawn):
+def test_draws_are_refused_with_direction_past(drawn):
     drawn.set(direction="past")
     with pytest.raises(pgmiss.InputError, match="direction is past"):
         drawn.train()
@@ -118,7 +110,7 @@ def test_a_source_may_have_its_own_draw_and_tiny_data_can_be_drawn(db):
     assert dataset.draws()[["draw", "c"]].notna().all(axis=None)
 
 
-def test_draws_keep_a_subject_s_outcome_in_the_data(db):
+def test_draws_keep_a_subjects_outcome_in_the_data(db):
     random = np.random.default_rng(0)
     died, ids = 1 * (random.random(300) < 0.4), np.arange(900) // 3
     rows = pd.DataFrame(
@@ -144,31 +136,6 @@ def test_draws_keep_a_subject_s_outcome_in_the_data(db):
     dataset.set(outcome=None)
     dataset.refresh()
     assert dataset.draws()["x"].notna().all()
-
-
-def test_draws_keep_the_spread_and_the_course_over_time():
-    frame = inference.study("outcome missing", 0, 1500)
-    truth = inference.study("covariate missing", 0, 1500)["y"].to_numpy().reshape(-1, 5)
-    [draw] = (each["y"].to_numpy().reshape(-1, 5) for each in inference.imputations(frame, 1, 0))
-    assert_allclose(np.cov(draw.T), np.cov(truth.T), atol=0.07)
-
-
-def test_pooled_intervals_cover_where_complete_rows_do_not():
-    bias, ours, theirs = np.mean(
-        [inference.run("covariate missing", seed, 5) for seed in range(40)], axis=0
-    ).T
-    assert (abs(bias) < 0.03).all()
-    assert (ours >= 0.85).all()
-    assert theirs[0] < 0.8
-
-
-def test_rubin_s_rules_by_hand():
-    row = pgmiss.pool(as_fits([1, 2, 3], [0.5, 1, 1.5]), df=10).iloc[0]
-    degrees = 1 / ((4 / 7) ** 2 / 2 + 13 / (11 * 10 * 3 / 7))
-    assert row[["estimate", "std_error", "df"]].tolist() == pytest.approx(
-        [2, (7 / 3) ** 0.5, degrees]
-    )
-    assert row["upper"] == pytest.approx(2 + stats.t.ppf(0.975, degrees) * (7 / 3) ** 0.5)
 
 
 @pytest.mark.parametrize("df", [1, 4.5, 200, 1e6, np.inf])
@@ -202,25 +169,6 @@ def test_a_reader_pools_its_own_subjects(drawn, sql, login):
     )
     query = f"select (pgmiss.pool(q, u)).* from ({means}) t"
     assert_allclose(login("reader")(query.format("")), sql(query.format("where id < 9")))
-
-
-def test_a_mixed_model_s_variances_are_pooled_in_their_own_unit():
-    random, ids = np.random.default_rng(0), np.repeat(np.arange(40), 6)
-    frame = pd.DataFrame({"id": ids, "t": np.tile(np.arange(6), 40)})
-    level, slope = random.normal(0, [[30], [10]], (2, 40))[:, ids]
-    copies = (frame.assign(y=level + slope * frame["t"] + random.normal(0, 20, 240)) for _ in "12")
-    fits = [smf.mixedlm("y ~ t", each, groups="id", re_formula="~t").fit() for each in copies]
-    before, pooled = fits[0].params.copy(), pgmiss.pool(fits)
-    shown = [[*each.fe_params, *each.cov_re.to_numpy()[np.tril_indices(2)]] for each in fits]
-    assert_allclose(pooled["estimate"], np.mean(shown, axis=0))
-    assert pooled[:2].notna().all(axis=None)
-    assert pooled[2:].drop(columns="estimate").isna().all(axis=None)
-    assert fits[0].params.equals(before)
-
-
-def test_a_fit_with_no_standard_errors_is_refused():
-    with pytest.raises(pgmiss.InputError, match="has no params and bse"):
-        pgmiss.pool([SimpleNamespace(params=[1.0])] * 2)
 
 
 def test_a_model_of_several_classes_is_pooled(drawn):

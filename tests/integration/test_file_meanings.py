@@ -1,6 +1,5 @@
-"""Values that read as numbers and are something else: dates, bands, and another person's result."""
+"""Values that look like numbers and are not: dates, lengths of time and bands."""
 
-import json
 from datetime import date, datetime, timedelta
 
 import numpy as np
@@ -13,7 +12,6 @@ import pgmiss
 from pgmiss.ingest.formats import statistical
 from tests.support.data import KEYS
 from tests.support.database import cells
-from tests.support.exports import bundle, loinc, observation, quantity
 
 DAY, MOMENT = date(2024, 1, 1), datetime(2024, 1, 1, 8, 30, 0, 500_000)
 DAYS, SECONDS = 23_376, 23_376 * 86_400 + 30_600.5
@@ -77,7 +75,7 @@ def test_a_length_of_time_runs_past_24_hours(db, sql, tmp_path):
     assert sql("select day from pgmiss_data.d") == [(timedelta(hours=n),) for n in (6, 30)]
 
 
-def test_a_missing_code_is_no_date(db, sql, tmp_path):
+def test_a_missing_code_is_not_read_as_a_date(db, sql, tmp_path):
     columns = {"day": [0, 1], "born": [SPSS_DAY, 99]}
     file = written(tmp_path, "sav", {"born": "ADATE10"}, columns, missing_ranges={"born": [99]})
     db.load("d", file, **KEYS)
@@ -151,74 +149,3 @@ def test_opposite_limits_of_one_reading_are_refused(db, csv):
     with pytest.raises(pgmiss.InputError, match="'a' has values both below and above 30"):
         db.load("d", csv(text.format("a")), **options)
     assert db.load("d", csv(text.format("b")), **options).loaded.rows_stored == 2
-
-
-MODIFIED = {"modifierExtension": [{"url": "http://example.org/target", "valueBoolean": True}]}
-PERIOD = {"effectivePeriod": {"start": "2024-01-01T10:00:00Z", "end": "2024-01-01T10:05:00Z"}}
-
-
-def pulse(id, value, **more):
-    return observation(id, "8867-4", quantity(value, "/min"), **more)
-
-
-def pulses(db, csv, text, **options):
-    dataset = db.load("d", csv(text, "d.json"), level=["*"], **options)
-    return dataset.dedup()["heart_rate"].tolist(), " ".join(dataset.loaded.remarks)
-
-
-@pytest.mark.parametrize(
-    ("change", "said"),
-    [
-        ({"focus": [{"display": "Fetus"}]}, "focus"),
-        ({"extension": [{"url": "http://hl7.org/fhir/StructureDefinition/observation-focusCode"}]}, "focus"),
-        (MODIFIED, "modifierExtension target"),
-        ({"implicitRules": "http://example.org/rules"}, "implicitRules"),
-    ],
-)  # fmt: skip
-def test_fhir_leaves_out_and_takes_back_what_is_not_the_subjects_value(db, csv, change, said):
-    own, other = pulse("a", 70, focus=[{"reference": "urn:uuid:u1"}]), pulse("b", 150)
-    found, remarks = pulses(db, csv, bundle(own, other | change))
-    assert (found, said in remarks) == ([70], True)
-    assert pulses(db, csv, bundle(other), append=True)[0] == [110]
-    assert pulses(db, csv, bundle(other | change), append=True)[0] == [70]
-    with pytest.raises(pgmiss.InputError, match=f"no reading.*{said}"):
-        pulses(db, csv, bundle(other | change), replace=True)
-
-
-def test_fhir_a_fetus_takes_back_nothing_of_its_mothers(db, csv):
-    period = PERIOD | {"effectiveDateTime": None}
-    text = bundle(pulse("a", 70, **period), pulse("b", 150, focus=[{"display": "Fetus"}], **period))
-    assert pulses(db, csv, text)[0] == pulses(db, csv, text, append=True)[0] == [70]
-
-
-def test_fhir_modifiers_of_components_and_entries_and_the_order_of_a_history(db, csv):
-    parts = [loinc("8867-4") | quantity(200, "/min") | MODIFIED]
-    found = json.loads(
-        bundle(pulse("c", 300), pulse("a", 70), pulse("a", 700), observation("b", "1-1", {"component": parts}))
-    )  # fmt: skip
-    found["entry"][0] |= MODIFIED
-    assert pulses(db, csv, json.dumps(found | {"type": "history"}))[0] == [70]
-
-
-def response(day, *answers, **more):
-    items = [{"linkId": f"q{at}", "answer": [answer]} for at, answer in enumerate(answers)]
-    keys = {"subject": {"reference": "Patient/p1"}, "authored": f"2024-01-0{day}"}
-    return {"resourceType": "QuestionnaireResponse", "item": items} | keys | more
-
-
-def test_fhir_surveys_leave_out_modified_answers_and_relatives(db, csv):
-    one, smokes = {"valueInteger": 1}, {"valueCodeableConcept": {"text": "Daily"}}
-    text = bundle(
-        response(1, one, one),
-        response(2, one, one | MODIFIED),
-        response(3, one, one, **MODIFIED),
-        observation("a", "72166-2", smokes, focus=[{"reference": "RelatedPerson/father"}]),
-    )
-    dataset = db.load("d", csv(text, "d.json"), kind="surveys")
-    assert cells(dataset) == {"q0": [1, 1], "q1": [1, "pending"]}
-
-
-def test_fhir_an_answer_that_cannot_be_converted_is_refused(db, csv):
-    text = bundle(response(1, quantity(6.5, "%")), response(2, quantity(48, "mmol/mol")))
-    with pytest.raises(pgmiss.InputError, match=r"Row 2 .*'mmol/mol' cannot be converted"):
-        db.load("d", csv(text, "d.json"))

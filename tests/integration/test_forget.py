@@ -1,3 +1,5 @@
+"""`forget` erases a subject from tables and models."""
+
 import numpy as np
 import pytest
 

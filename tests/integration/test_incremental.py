@@ -17,24 +17,24 @@ VALUES = {
 }
 
 
-def write(sql, luck, table, column):
+def write(sql, rng, table, column):
     def pick():
-        return f"(select ctid from {table} order by md5(ctid::text || '{luck.random()}') limit {luck.randint(1, 4)})"
+        return f"(select ctid from {table} order by md5(ctid::text || '{rng.random()}') limit {rng.randint(1, 4)})"
 
-    value, subject = luck.choice(["null", *range(1, 10)]), luck.randint(1, 40)
+    value, subject = rng.choice(["null", *range(1, 10)]), rng.randint(1, 40)
     keys = "id, day" + ", variable, device, entry" * (column == "value")
-    later = f"day + interval '{luck.randint(400, 4000) if 'visits' in table else luck.randint(1, 40)} days'"
-    fresh = f", variable, device, entry + {luck.randint(10**4, 10**9)}" * (column == "value")
+    later = f"day + interval '{rng.randint(400, 4000) if 'visits' in table else rng.randint(1, 40)} days'"
+    fresh = f", variable, device, entry + {rng.randint(10**4, 10**9)}" * (column == "value")
     unused = f"not exists (select from {table} other where other.id = {subject})"
     sql(
-        luck.choice(
+        rng.choice(
             [
                 f"update {table} set {column} = {value} where ctid in {pick()}",
                 f"delete from {table} where ctid in {pick()}",
                 f"delete from {table} where id = {subject}",
                 f"insert into {table} ({keys}, {column}) select id, {later}{fresh}, {value} from {table} "
                 f"where id = {subject % 5 + 1} order by day desc limit 1",
-                f"update {table} set id = {subject} where id = {luck.randint(1, 12)} and {unused}",
+                f"update {table} set id = {subject} where id = {rng.randint(1, 12)} and {unused}",
                 f"begin; delete from {table}; rollback",
             ]
         )
@@ -43,11 +43,11 @@ def write(sql, luck, table, column):
 
 @pytest.mark.parametrize("seed", range(20 if LONG else 1))
 def test_incremental_views_equal_a_rebuild(everything, sql, seed):
-    luck = random.Random(seed)
+    rng = random.Random(seed)
     for name, dataset in everything.items():
         for _ in range(25):
-            write(sql, luck, dataset.table, VALUES[name])
-            if luck.random() < 0.25:
+            write(sql, rng, dataset.table, VALUES[name])
+            if rng.random() < 0.25:
                 dataset.refresh()
         dataset.refresh()
         unfit = ("issued", "draws")[: 1 if name == "visits" else 2]

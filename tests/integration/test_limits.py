@@ -3,7 +3,6 @@
 import resource
 import subprocess
 
-import numpy as np
 import pandas as pd
 import pytest
 
@@ -51,7 +50,7 @@ def test_a_file_past_a_limit_is_refused(url, db, csv, text, options, message):
     [{"kind": "visits"}, {"kind": "readings", "level": ["x"]}],
     ids=["visits", "readings"],
 )
-def test_a_year_that_is_mistyped_later_takes_no_view_down(db, sql, csv, options):
+def test_a_mistyped_year_in_a_later_row_breaks_no_view(db, sql, csv, options):
     dataset = db.load("d", csv(TYPO), step="1 minute", **KEYS | options)
     dataset.train("last")
     with pytest.raises(pgmiss.InputError, match="wrong time"):
@@ -97,21 +96,12 @@ def test_levels_that_come_later_stop_training_and_leave_the_views(clinic, sql):
     assert sql.one("select count(*) from pgmiss.clinic_imputed where bmi_imputed") > 0
 
 
-def test_a_frame_past_a_limit_is_refused():
-    wide = pd.DataFrame(np.ones((20, 5000))).assign(id=1, day=range(20))
-    with pytest.raises(pgmiss.InputError, match="over 1,000 variables"):
-        pgmiss.impute(wide, subject="id", time="day")
-    long = pd.DataFrame({"id": range(10**6), "day": 0, "x": range(10**6)})
-    with pytest.raises(pgmiss.InputError, match="1,000,000 levels"):
-        pgmiss.impute(long, subject="id", time="day", categorical=["x"])
-
-
 @pytest.mark.parametrize(
     "options",
     [{"kind": "surveys"}, {"kind": "readings", "level": ["age", "mood"], "step": 1}],
     ids=["surveys", "readings"],
 )
-def test_a_code_for_all_variables_cannot_swallow_a_real_value(db, options):
+def test_a_shared_missing_code_that_may_be_a_real_value_is_refused(db, options):
     rows = pd.DataFrame({"id": range(4), "day": 0, "age": [75, 77, 78, 40], "mood": [1, 77, 3, 2]})
     with pytest.raises(pgmiss.InputError, match=r'code 77 .* "age"'):
         db.load("d", rows, missing_codes=[77], **KEYS | options)
@@ -119,6 +109,6 @@ def test_a_code_for_all_variables_cannot_swallow_a_real_value(db, options):
     assert dataset.imputed()[["age", "mood"]].count().tolist() == [4, 3]
 
 
-def test_none_among_numbers_may_be_a_zero_and_so_is_asked_about(db, csv):
+def test_the_word_none_among_numbers_is_refused_since_it_may_mean_zero(db, csv):
     with pytest.raises(pgmiss.InputError, match=r"'none' is not a number.*--missing-codes"):
         db.load("d", csv("id,day,cigarettes\n1,0,5\n1,1,7\n2,0,none\n"), **KEYS)

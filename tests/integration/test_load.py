@@ -1,3 +1,5 @@
+"""Loading, appending and replacing visits."""
+
 import gzip
 
 import pandas as pd

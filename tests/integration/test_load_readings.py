@@ -1,3 +1,5 @@
+"""Loading and appending device readings."""
+
 from datetime import date, timedelta
 from functools import partial
 
@@ -225,3 +227,13 @@ def test_physionet_with_elapsed_times(db, tmp_path):
     expected = pulse.groupby(["RecordID", pulse["Time"].str[:2]])["Value"].mean()
     assert dataset.dedup()["HR"].dropna().tolist() == pytest.approx(expected.tolist())
     assert dataset.dedup()["Height"].min() > 0
+
+
+def test_a_load_names_the_row_and_the_remedy(db, csv):
+    rows = "1,2024-01-01,a1c,6.5,%\n1,2024-01-02,a1c,48,mmol/mol\n1,2024-01-01,food,2000,cal\n"
+    file = csv(f"id,at,variable,value,unit\n{rows}")
+    options = {"kind": "readings", "subject": "id", "time": "at", "level": ["*"]}
+    with pytest.raises(pgmiss.InputError, match=r"row 3: 'mmol/mol'.*0\.09148"):
+        db.load("d", file, **options)
+    merged = db.load("d", file, skip_bad_rows=True, **options).dedup()
+    assert merged[["a1c", "food"]].to_numpy().tolist() == [[6.5, 2000]]

@@ -242,7 +242,7 @@ def test_a_number_gets_an_interval(db, surveys):
 
 
 @pytest.mark.parametrize("levels", [['b"ad', "fair", "good"], [10, 20, 30], ["no", "yes", "yes"]])
-def test_levels_get_their_chances(db, surveys, levels):
+def test_each_level_gets_a_probability(db, surveys, levels):
     surveys["condition"] = pd.cut(surveys["condition"], [0, 4, 6, 10], labels=False).map(
         dict(enumerate(levels))
     )
@@ -349,7 +349,7 @@ def test_readings_forecast_their_variables_and_the_outcome(db):
         ),
     ],
 )
-def test_an_input_from_the_future_stops_training_until_it_is_settled(db, surveys, make, said):
+def test_a_leaking_input_stops_training_until_it_is_confirmed_or_carried(db, surveys, make, said):
     dataset = db.load("d", surveys.assign(oracle=make(surveys)), **KEYS, **GOOD)
     with pytest.raises(pgmiss.InputError, match=f"'oracle' .*{said}.*\nIf"):
         dataset.train(**QUICK)
@@ -361,7 +361,7 @@ def test_an_input_from_the_future_stops_training_until_it_is_settled(db, surveys
     assert dataset.train(**QUICK).predicted
 
 
-def test_the_future_in_real_files(db):
+def test_leakage_in_real_files_is_found(db):
     keys = {"kind": "visits", "subject": "id", "time": "day", "outcome": "status", "threshold": 2}
     liver = db.load("liver", shared("data/pbcseq/pbcseq.csv"), **keys)
     with pytest.raises(pgmiss.InputError, match="never changes within a subject"):

@@ -1,4 +1,4 @@
-"""REDCap's branching logic, missing data codes, instances and identifiers."""
+"""REDCap's exports: events, instruments, branching logic, missing data codes and identifiers."""
 
 import re
 
@@ -7,9 +7,10 @@ import pytest
 
 import pgmiss
 from tests.support.database import NA, cells
+from tests.support.exports import DAYS, DICTIONARY, EVENTS, FIELDS
 
 HEADER = "field_name,form_name,field_type,select_choices,text_validation_type,text_validation_max,identifier,branching_logic"
-DAYS = {"events": {"base_arm_1": 0, "m6_arm_1": 182}}
+TWO_EVENTS = {"events": {"base_arm_1": 0, "m6_arm_1": 182}}
 GAP = "pending"
 
 
@@ -49,9 +50,9 @@ def test_an_age_is_compared_as_a_number(load, age, options):
 def test_an_age_from_another_event_even_if_the_first_file_has_none(load):
     fields = ["age,a,text,,integer,,,", drinks("[base_arm_1][age] >= '18'")]
     header = "id,redcap_event_name,age,drinks"
-    load(fields, [header, "0,m6_arm_1,,1"], **DAYS)
+    load(fields, [header, "0,m6_arm_1,,1"], **TWO_EVENTS)
     rows = [f"{at},base_arm_1,{age},\n{at},m6_arm_1,," for at, age in enumerate((9, 100, "UNK"), 1)]
-    dataset = load(fields, [header, *rows], append=True, **DAYS)
+    dataset = load(fields, [header, *rows], append=True, **TWO_EVENTS)
     assert cells(dataset)["drinks"] == [1, NA, NA, GAP, GAP, GAP, GAP]
 
 
@@ -81,7 +82,7 @@ def test_what_follows_a_hidden_question_in_another_event_does_not_apply(load):
     rows = [f"{at},base_arm_1,{each},\n{at},m6_arm_1,,," for at, each in enumerate(answers)]
     export = ["id,redcap_event_name,woman,pregnant,drinks", *rows]
     for name, options in (("d", {}), ("e", {"columns": ["drinks"]})):
-        found = cells(load(fields, export, name, **DAYS, **options))
+        found = cells(load(fields, export, name, **TWO_EVENTS, **options))
         assert found["drinks"][1::2] == [NA, GAP, GAP, NA]
 
 
@@ -129,7 +130,7 @@ def test_a_code_that_was_not_given_is_refused(load, row, why):
         load([*CODED, "age,a,text,,integer,120,,"], [f"{BOXES},age", row])
 
 
-def test_a_code_is_no_time(load):
+def test_a_missing_code_is_not_read_as_a_time(load):
     fields = ["seen,a,text,,date_ymd,,,", "sent,a,text,,date_ymd,,,", "kg,a,text,,number,,,"]
     dataset = load(fields, ["id,seen,sent,kg", "1,UNK,2024-01-02,70"], time="seen,sent")
     assert dataset.imputed()["seen"].tolist() == [pd.Timestamp("2024-01-02")]
@@ -158,9 +159,12 @@ def test_the_choice_na_is_an_answer(load, tmp_path, rows):
 
 @pytest.mark.parametrize(
     ("second", "remedy", "options"),
-    [("m6_arm_1,a,1,14,", "--event", DAYS), ("base_arm_1,b,1,,3", "--forms", {"forms": ["a"]})],
+    [
+        ("m6_arm_1,a,1,14,", "--event", TWO_EVENTS),
+        ("base_arm_1,b,1,,3", "--forms", {"forms": ["a"]}),
+    ],
 )
-def test_instances_of_two_series_are_no_times(load, second, remedy, options):
+def test_instance_numbers_of_two_series_are_refused_as_times(load, second, remedy, options):
     fields = ["hb,a,text,,number,,,", drinks("")]
     header = "id,redcap_event_name,redcap_repeat_instrument,redcap_repeat_instance,hb,drinks"
     export = [header, "1,base_arm_1,a,1,13,", f"1,{second}"]
@@ -220,10 +224,74 @@ def test_an_append_adds_to_stored_identifiers_only_if_a_condition_needs_them(
 def test_a_record_id_that_is_an_identifier(load):
     fields = ["study,a,text,,,,,", drinks("")]
     export = ["id,redcap_event_name,study,drinks", "MRN7,base_arm_1,S1,2", "MRN7,m6_arm_1,,3"]
-    options = DAYS | {"first": "id,a,text,,,,y,"}
+    options = TWO_EVENTS | {"first": "id,a,text,,,,y,"}
     with pytest.raises(pgmiss.InputError, match="--subject id"):
         load(fields, export, **options)
     rows = load(fields, export, subject="study", **options).imputed()
     assert (rows["study"].tolist(), "id" in rows) == (["S1", "S1"], False)
     assert load(fields, export, "e", subject="id", **options).imputed()["id"][0] == "MRN7"
     assert load(fields, export, "e", append=True, **options).loaded.rows_stored == 0
+
+
+def test_redcap_events_choices_checkboxes_and_branching(db, csv):
+    dictionary = csv(DICTIONARY.format("[base_arm_1][sex] = '0'"), "dictionary.csv")
+    dataset = db.load("d", csv(EVENTS), dictionary=dictionary, events=DAYS)
+    assert cells(dataset) == {
+        "sex": [1, NA, 0, NA],
+        "smoker": [1, 0, 1, "pending"],
+        "daily": [10, NA, "pending", "pending"],
+        "aches___a": [1, 0, 0, "pending"],
+        "aches____1": [0, 0, 0, "pending"],
+        "brand___1": [0, NA, 1, NA],
+        "pregnant": [NA, NA, "pending", "pending"],
+    }
+    variables = dataset.variables().set_index("variable")
+    assert variables.loc[["late", "sex"], "type"].tolist() == ["carried", "categorical"]
+    assert variables.loc[["sex", "aches____1"], "label"].tolist() == ["Sex", "Aches: None, really"]
+    assert variables.loc["daily", ["type", "lower", "upper"]].tolist() == ["integer", 0, 80]
+    assert any("'late' is carried" in remark for remark in dataset.loaded.remarks)
+    assert (
+        db.load(
+            "d", csv(EVENTS), dictionary=dictionary, events=DAYS, append=True
+        ).loaded.rows_stored
+        == 0
+    )
+    dataset.train("mean")
+    assert dataset.imputed()["pregnant"][:2].isna().all()
+    assert len(db.load("e", csv(EVENTS), dictionary=dictionary, time="seen").imputed()) == 3
+
+
+def test_redcap_repeating_instruments_take_in_the_undated_form(db, csv):
+    export = f"""record_id,redcap_repeat_instrument,redcap_repeat_instance,{FIELDS}
+        1,,,A,1,2,,,,,,,,,
+        1,visit,1,,,,2024-01-01,0,,0,1,0,,,2
+        1,visit,2,,,,2024-01-09,0,,1,0,0,,,2
+        2,,,B,0,2,,,,,,,,,
+        2,visit,1,,,,2024-01-03,0,,0,0,0,1,,2
+    """
+    options = {"dictionary": csv(DICTIONARY.format("[sex] = '0'"), "dictionary.csv")}
+    for name, time in (("d", "seen"), ("e", "redcap_repeat_instance")):
+        found = cells(db.load(name, csv(export), time=time, **options))
+        assert (found["sex"], found["pregnant"]) == ([1, 1, 0], [NA, NA, 1])
+    found = cells(db.load("f", csv(export), time="seen", forms=["visit"], **options))
+    assert "sex" not in found
+    assert found["pregnant"] == [NA, NA, 1]
+    with pytest.raises(pgmiss.InputError, match="row 7: the value is empty"):
+        db.load("g", csv(export + "3,,,C,0,2,,,,,,,,,"), time="seen", **options)
+
+
+@pytest.mark.parametrize(
+    ("export", "options", "message"),
+    [
+        (EVENTS, {}, "--time, of: seen.*base_arm_1, later_arm_1"),
+        (EVENTS, {"events": {"base_arm_1": 0}}, "'later_arm_1' has no time"),
+        (EVENTS, {"events": DAYS, "forms": ["vist"]}, "no instrument 'vist'"),
+        (EVENTS.replace("record_id", "Record"), {}, "raw data"),
+    ],
+    ids=range(4),
+)
+def test_redcap_says_what_it_needs(db, csv, export, options, message):
+    with pytest.raises(pgmiss.InputError, match=message):
+        db.load(
+            "d", csv(export), dictionary=csv(DICTIONARY.format(""), "dictionary.csv"), **options
+        )

@@ -1,11 +1,10 @@
+"""Stored models: their records, rollback and pruning."""
+
 import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.imputation.methods.base import FillPolicy
-from pgmiss.imputation.model import Model
-from tests.support import naive
 
 
 def test_a_model_records_how_it_was_made(clinic, sql):
@@ -20,7 +19,7 @@ def test_a_model_records_how_it_was_made(clinic, sql):
     assert rows[0][4] == rows[1][4] != rows[2][4]
 
 
-def test_a_retrain_repeats_the_last_published_recipe(clinic, sql):
+def test_a_retrain_repeats_the_published_method_and_options(clinic, sql):
     clinic.train("med_impute", half_life=np.inf, k=np.int64(5), seed=3, force=True)
     assert clinic.train().published
     assert sql("select options, seed from pgmiss.models where published") == [
@@ -35,16 +34,6 @@ def test_a_worse_model_is_not_published_but_new_rows_are_filled(db, clinic, sql)
     assert (clinic.status()["method"], clinic.status()["state"]) == ("med_impute", "fresh")
     assert "is worse than" in db.jobs()["message"].iloc[-1]
     assert clinic.rollback(outcome.trained_model_id).model_id == outcome.trained_model_id
-
-
-def test_withheld_cells_do_not_reach_the_method():
-    panel = naive.random_panel(0)
-    withheld = np.tile(np.arange(len(panel)) % 4 == 3, (3, 1))
-    poisoned = panel.with_values(np.where(withheld, 2, panel.values))
-    clean, other = (
-        Model.fit(each, "med_impute", FillPolicy(), {}, withheld) for each in (panel, poisoned)
-    )
-    np.testing.assert_equal(clean.method.state, other.method.state)
 
 
 def test_rollback_restores_the_earlier_fills(clinic):

@@ -64,7 +64,7 @@ def test_the_level_is_stated_and_shown(db, sql, rows, event, other, facts):
     assert [f'that y is "{event}"' in said for (said,) in sql(comments)] == [True] * 3
 
 
-def test_an_upgrade_mends_the_chances_of_the_likelier_level(db, sql, rows):
+def test_an_upgrade_corrects_probabilities_that_were_of_the_likelier_level(db, sql, rows):
     rows["y"] = np.where(rows["y"], "Died", "Survived")
     dataset = db.load("d", rows, **KEYS, outcome="y", until=1)
     dataset.train(**QUICK)

@@ -46,7 +46,7 @@ def test_a_question_that_does_not_apply_is_not_counted(diary):
     assert diary.drift().set_index("variable")["now"]["cigarettes"] == pytest.approx(2 / 6)
 
 
-def test_nor_is_it_filled_even_where_a_fill_says_so(diary):
+def test_a_question_that_does_not_apply_is_not_filled_even_if_its_condition_was_imputed(diary):
     assert diary.train("last").filled == {"last": 7, "mean": 2}
     filled = diary.imputed().query("id == 2")
     assert filled["smoker"].tolist() == [0, 0, 0]
@@ -80,12 +80,12 @@ def test_refusals_are_missing_and_keep_their_status(diary, csv, db):
     assert statuses(diary, "mood")[-1] == "refused"
 
 
-def test_codes_do_not_count_in_a_variable_s_type(db, csv):
+def test_codes_do_not_count_in_a_variables_type(db, csv):
     rows = csv("id,day,ill\n1,0,0\n1,1,1\n1,2,7\n")
     assert db.load("d", rows, **KEYS, refused_codes=[7]).variables()["type"][0] == "categorical"
 
 
-def test_the_summaries(diary):
+def test_summary_views_count_missing_answers(diary):
     mood = diary.view("by_question").set_index("variable")
     assert mood.loc["mood"].tolist() == [3, 3, 0.5, 1, 1, 0]
     assert mood.loc["cigarettes"].tolist() == [3, 2, 0.4, 0, 0, 1]
@@ -114,14 +114,14 @@ def test_the_summaries(diary):
         ("brand = 'a'", "depends on itself"),
     ],
 )
-def test_a_condition_never_becomes_sql(diary, condition, error):
+def test_a_condition_cannot_inject_sql(diary, condition, error):
     before = diary.missingness()
     with pytest.raises(pgmiss.InputError, match=error):
         diary.set("cigarettes", skip_if=condition)
     assert_frame_equal(diary.missingness(), before)
 
 
-def test_a_condition_s_names_and_values_stay_text(db):
+def test_a_conditions_names_and_values_stay_text(db):
     odd = "it's \\'); --"
     rows = pd.DataFrame({"id": 1, "day": [0, 1], 'a "b"': [odd, "x"], "in": [1.5, 2], "c": None})
     quoted = odd.replace("'", "''")
@@ -131,7 +131,7 @@ def test_a_condition_s_names_and_values_stay_text(db):
     assert dataset.missingness()["c_missing"].tolist() == [False, True]
 
 
-def test_rules_set_later_keep_the_user_s_own_views(db, csv, sql, cli):
+def test_rules_set_later_keep_the_users_own_views(db, csv, sql, cli):
     dataset = db.load("d", csv(DIARY.replace("Refused", "77")), **KEYS)
     sql(
         "create view mine as select * from pgmiss.d_missingness join pgmiss.d_imputed using (id, day)"
@@ -224,7 +224,7 @@ def test_long_answers_are_appended_and_errors_name_their_row(db, csv):
         db.load("d", csv(head + "1,2,x,1\n1,2,x,2\n"), append=True)
 
 
-def test_a_long_table_s_bad_answer_shows_as_a_conflict(db, sql):
+def test_a_long_tables_bad_answer_shows_as_a_conflict(db, sql):
     sql(
         "create table t (id, day, question, answer) as values (1, 0, 'x', '1'), (1, 1, 'x', '2'), (1, 2, 'x', '3')"
     )

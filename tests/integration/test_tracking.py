@@ -125,3 +125,13 @@ def test_an_emptied_source_is_a_problem(clinic, sql, cli):
     sql(f"insert into {clinic.table} table kept")
     clinic.refresh()
     cli("status")
+
+
+def test_the_change_log_is_compacted_without_a_refresh(db, sql, visits):
+    dataset = db.load("d", visits, kind="visits", subject="id", time="day", keep_fresh=False)
+    dataset.train("last")
+    sql("do $$ begin for n in 1..200 loop update pgmiss_data.d set bmi = n; end loop; end $$")
+    sql("select pgmiss_private.keep_fresh('d')")
+    assert (
+        sql.one("select count(*) from pgmiss_private.changes_1") == dataset.refresh().subjects == 60
+    )

@@ -1,11 +1,14 @@
+"""The views of a dataset of visits."""
+
 from datetime import timedelta
 from decimal import Decimal
 
+import numpy as np
 import pytest
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from tests.support.data import KEYS
+from tests.support.data import KEYS, related
 
 
 @pytest.fixture(scope="module")
@@ -170,3 +173,12 @@ def test_the_catalog_keeps_datasets_apart(small, db, sql, visits):
         ("e", "pgmiss_data.e", "needs training"),
         ("f", "pgmiss_data.f", "fresh"),
     ]
+
+
+@pytest.mark.parametrize("method", ["collaborative", "regression", "knn"])
+def test_an_empty_row_gets_the_mean_and_says_so(db, method):
+    frame = related(50)
+    frame.loc[0, ["a", "b", "y"]] = frame.loc[1, "y"] = np.nan
+    dataset = db.load("d", frame, kind="visits", subject="id", time="day")
+    assert dataset.train(method).filled == {"mean": 3, method: 1}
+    assert dataset.imputed()["a"][0] == pytest.approx(frame["a"].mean())

@@ -1,5 +1,8 @@
 """Test data has the subject in `id` and the time in `day`."""
 
+import numpy as np
+import pandas as pd
+
 import pgmiss
 from pgmiss.ingest.frame import Roles
 from tests.support.environment import LONG
@@ -19,6 +22,14 @@ def make_visits():
     return frame[["id", "day", "sex", "bmi", "systolic", "glucose", "smoking", "diabetes"]]
 
 
-def brief(method, steps=40):
-    """The method's options, for a test whose claim must hold however long a network trains."""
-    return {"max_steps": steps} if method == "multimodal_gru" and not LONG else {}
+def brief(method, steps=20):
+    """Options that make a slow method quick, for a claim that must hold with any options."""
+    if LONG:
+        return {}
+    return {"multimodal_gru": {"max_steps": steps}, "fcs": {"imputations": 2}}.get(method, {})
+
+
+def related(rows=2000):
+    random = np.random.default_rng(0)
+    a, b, noise = random.normal(size=(3, rows))
+    return pd.DataFrame({"id": range(rows), "day": 0, "a": a, "b": a + b, "y": 9 + a - b + noise})

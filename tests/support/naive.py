@@ -1,4 +1,4 @@
-"""Slow, obvious twins of the kernels: all pairs, straight from the formulas."""
+"""Slow, obvious versions of the kernels: all pairs, straight from the formulas."""
 
 import numpy as np
 

@@ -53,12 +53,12 @@ def test_a_subject_does_not_depend_on_its_batch(visits, method, direction, estim
     assert_frame_equal(imputer.transform(visits), together)
 
 
-def test_looking_back_later_rows_change_no_fill(visits, method):
+def test_with_direction_past_later_rows_change_no_fill(visits, method):
     imputer, early = fitted(visits, method, direction="past"), visits["day"] < 1200
     assert_frame_equal(imputer.transform(visits[early]), imputer.transform(visits)[early])
 
 
-def test_looking_back_a_later_extreme_widens_no_earlier_fill(method):
+def test_with_direction_past_a_later_extreme_changes_no_earlier_fill(method):
     frame = pd.DataFrame({"id": np.arange(200), "day": 0, "x": np.linspace(0, 1, 200)})
     imputer = fitted(frame.assign(y=frame["x"]), method, direction="past")
     later = pd.DataFrame({"id": 999, "day": [0, 1], "x": 5.0, "y": [np.nan, 9.0]})

@@ -83,7 +83,7 @@ def test_every_family_has_an_example():
 
 
 @every_example
-def test_labels_keep_the_outcome_s_order_and_its_gaps(example):
+def test_labels_keep_the_outcomes_order_and_its_gaps(example):
     (_, target, kind, _), panel = EXAMPLES[example], cohort(example)
     family = families.infer(target, panel)
     labels, known_at = family.labels(panel)
@@ -96,7 +96,7 @@ def test_labels_keep_the_outcome_s_order_and_its_gaps(example):
 
 
 @every_labelling
-def test_the_gradient_is_the_loss_s_and_keeps_within_the_curvature(labelling):
+def test_the_gradient_is_the_losss_and_keeps_within_the_curvature(labelling):
     family, labels, scores = labelling
     step = np.random.default_rng(2).normal(size=scores.shape) * 1e-5
     change = (family.loss(scores + step, labels) - family.loss(scores - step, labels)) / 2
@@ -166,7 +166,7 @@ def test_each_predictor_beats_the_mean_on_new_subjects(example, name):
 
 
 @every_example
-def test_a_stored_model_gives_the_family_s_columns(example):
+def test_a_stored_model_gives_the_familys_columns(example):
     model, new = trained(example, "logistic").model, cohort(example, seed=1)
     stored = OutcomeModel.from_bytes(model.to_bytes())
     assert stored.family == model.family
@@ -187,7 +187,7 @@ def test_a_stored_model_gives_the_family_s_columns(example):
             assert json.loads(row["probabilities"]) == pytest.approx(by_class)
 
 
-def test_the_stated_level_s_probability_is_shown_whichever_is_likelier():
+def test_the_stated_levels_probability_is_shown_whichever_is_likelier():
     made = trained("two words", "logistic").model.predict(cohort("two words"), "alive")
     assert_array_equal(made.columns["probability"], made.expected[:, 0])
     assert set(made.columns["value_text"].to_pylist()) == {"alive", "dead"}

@@ -1,3 +1,5 @@
+"""`impute` and `Imputer` on DataFrames."""
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -111,3 +113,12 @@ def test_imputer_gives_columns_in_the_order_of_fit_and_refuses_others(visits, ou
     if output == "pandas":
         with pytest.raises(pgmiss.InputError, match=r"New: \['site'\]"):
             imputer.transform(visits.assign(site=1))
+
+
+def test_a_frame_past_a_limit_is_refused():
+    wide = pd.DataFrame(np.ones((20, 5000))).assign(id=1, day=range(20))
+    with pytest.raises(pgmiss.InputError, match="over 1,000 variables"):
+        pgmiss.impute(wide, subject="id", time="day")
+    long = pd.DataFrame({"id": range(10**6), "day": 0, "x": range(10**6)})
+    with pytest.raises(pgmiss.InputError, match="1,000,000 levels"):
+        pgmiss.impute(long, subject="id", time="day", categorical=["x"])

@@ -108,14 +108,14 @@ def test_cuda_is_refused_where_it_cannot_be_used(stand_in, found, why):
 
 @pytest.mark.parametrize("trial", TRIALS)
 @pytest.mark.parametrize("wrong", [0.9, np.nan])
-def test_a_device_that_trains_otherwise_is_passed_over(stand_in, trial, wrong):
-    def spoilt(device):
+def test_a_device_that_trains_differently_is_not_used(stand_in, trial, wrong):
+    def faulty(device):
         for net, trainer, held_out in trial(device):
             trainer._rate *= wrong if device == SOUND else 1
             yield net, trainer, held_out
 
     stand_in(SOUND)
-    state = gpu.fit_on("auto", where, spoilt, True)
+    state = gpu.fit_on("auto", where, faulty, True)
     assert state["where"] == ["cpu"]
     assert "differed from the CPU's" in gpu.summary(state)["gpu_fault"]
 
@@ -189,7 +189,7 @@ def test_fits_take_turns_and_never_wait_for_the_pool(stand_in, monkeypatch):
         assert [*parallel_map(fold, range(4)), own.result()] == [True] * 5
 
 
-def test_train_says_why_the_gpu_was_passed_over(stand_in, db, visits, caplog):
+def test_train_says_why_the_gpu_was_not_used(stand_in, db, visits, caplog):
     stand_in(BROKEN)
     dataset = db.load("clinic", visits, **KEYS, outcome="glucose", horizon="next")
     outcome = dataset.train(GRU, max_steps=1, predictor="lstm", predictor_options={"epochs": 1})
@@ -286,7 +286,7 @@ assert torch.backends.cuda.matmul.{setting} == {fast!r}
 
 
 @needs_gpu
-def test_a_full_gpu_is_passed_over_and_later_used_again():
+def test_a_full_gpu_is_skipped_and_later_used_again():
     in_new_process("""
 pgmiss.imputation.methods.multimodal_gru._MIN_GPU_CELLS = 0
 assert small_gru().summary()["device"] == "cuda"

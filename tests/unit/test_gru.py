@@ -1,4 +1,4 @@
-"""multimodal_gru's parts, each against a plain twin, and what is promised of the whole."""
+"""multimodal_gru's parts, each against a naive version, and what is promised of the whole."""
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from tests.support.gru import GRU, diary, error, some, started, trained
 
 @pytest.mark.parametrize("backward", [False, True])
 @pytest.mark.parametrize("seed", range(4))
-def test_windows_match_their_twin(seed, backward):
+def test_windows_match_a_naive_version(seed, backward):
     random = np.random.default_rng(seed)
     frame = pd.DataFrame({"id": random.integers(0, 5, 150), "day": random.random(150) * 40})
     panel = panel_of(frame.assign(x=np.where(random.random(150) < 0.4, np.nan, frame["day"] % 3)))

@@ -1,3 +1,5 @@
+"""Each kernel against a slow, obvious implementation in tests/support/naive.py."""
+
 from dataclasses import replace
 
 import numpy as np

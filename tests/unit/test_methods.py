@@ -9,6 +9,8 @@ import pgmiss
 from pgmiss.evaluation.hiding import hide
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
+from pgmiss.imputation.model import Model
+from tests.support import naive
 from tests.support.data import panel_of
 from tests.support.environment import shared
 
@@ -95,7 +97,7 @@ def test_hidden_cells_are_whole_rows_where_the_gaps_are(visits):
     assert not (hidden & panel.gaps).any()
 
 
-def test_scores_do_not_flatter_on_noise():
+def test_scores_show_no_skill_on_noise():
     random = np.random.default_rng(0)
     frame = pd.DataFrame(random.normal(size=(3000, 3))).mask(random.random((3000, 3)) < 0.2)
     frame = frame.assign(id=np.arange(3000) // 6, day=np.arange(3000) % 6)
@@ -121,7 +123,7 @@ def test_med_impute_beats_straight_lines_on_real_data(name, pattern, monkeypatch
 
 @pytest.mark.parametrize("method", ["auto", "med_impute"])
 @pytest.mark.parametrize("visits", [1, 4], ids=["one visit", "constants"])
-def test_a_subject_with_no_series_is_filled_nearly_as_well_as_can_be(method, visits):
+def test_a_subject_with_no_series_is_filled_nearly_as_well_as_by_the_true_model(method, visits):
     """The limit is the conditional mean under the true covariance. All share their times."""
     random, covariance = np.random.default_rng(0), 0.85 + 0.15 * np.eye(4)
     truth = random.multivariate_normal(np.zeros(4), covariance, 600)
@@ -153,3 +155,13 @@ def test_med_impute_takes_fewer_neighbours_where_the_usual_are_most_of_the_rows(
     imputer = pgmiss.Imputer("id", "day", method="med_impute").fit(frame)
     assert imputer.model_.summary()["k"] < 24
     assert np.abs(imputer.transform(frame)["y"] - 2 * x)[::5].mean() < 0.4
+
+
+def test_withheld_cells_do_not_reach_the_method():
+    panel = naive.random_panel(0)
+    withheld = np.tile(np.arange(len(panel)) % 4 == 3, (3, 1))
+    poisoned = panel.with_values(np.where(withheld, 2, panel.values))
+    clean, other = (
+        Model.fit(each, "med_impute", FillPolicy(), {}, withheld) for each in (panel, poisoned)
+    )
+    np.testing.assert_equal(clean.method.state, other.method.state)

@@ -44,7 +44,7 @@ def series():
 
 
 @pytest.mark.parametrize("lagged", [False, True])
-def test_summaries_match_their_twin(series, lagged):
+def test_summaries_match_a_naive_version(series, lagged):
     column, starts, firsts, random = series
     time, rows = random.random(60).cumsum(), np.arange(0, 60, 2)
 
@@ -79,7 +79,7 @@ def test_summaries_match_their_twin(series, lagged):
         assert_allclose(found, list(expected.values()), atol=1e-5)
 
 
-def test_a_subject_s_own_models_match_their_twins(series):
+def test_a_subjects_own_models_match_a_naive_version(series):
     column, starts, firsts, random = series
     x, slots = (
         np.column_stack([np.ones(60), random.normal(size=(60, 2))]),
@@ -157,7 +157,7 @@ def test_the_fused_layer_and_its_gradient_match_plain_torch():
         assert_allclose(ours.detach(), theirs.detach(), atol=3e-3)
 
 
-def test_without_dropout_a_layer_is_torch_s_lstm():
+def test_without_dropout_a_layer_is_torchs_lstm():
     inputs, weight, kept, state = layer()
     theirs, order = (
         torch.nn.LSTM(20, 5, bias=False).double(),
@@ -196,7 +196,7 @@ def test_batches_hold_each_row_once_and_in_order(padding):
     assert len(stream.rows) == spans[padding]
 
 
-def test_the_lstm_s_inputs_are_the_paper_s():
+def test_the_lstms_inputs_are_the_papers():
     frame = pgmiss.make_surveys(30, 4, entries=20)
     frame["rare"] = np.where(np.arange(len(frame)) % 30 == 0, 1.5, np.nan)
     entries = prepare(as_panel(frame), GOOD, "lstm", {}).table.entries

@@ -1,4 +1,4 @@
-"""Collaborative filtering, regression and K-NN, each against a plain twin."""
+"""Collaborative filtering, regression and K-NN, each against a naive version."""
 
 import numpy as np
 import pandas as pd
@@ -8,12 +8,7 @@ from sklearn.impute import KNNImputer
 
 import pgmiss
 from pgmiss.kernels.donors import donor_means
-
-
-def related(rows=2000):
-    random = np.random.default_rng(0)
-    a, b, noise = random.normal(size=(3, rows))
-    return pd.DataFrame({"id": range(rows), "day": 0, "a": a, "b": a + b, "y": 9 + a - b + noise})
+from tests.support.data import related
 
 
 def filled_row(frame, method, **row):
@@ -30,7 +25,7 @@ def test_the_knn_kernel_is_scikit_learns(seed):
     assert_allclose(ours.T, KNNImputer(n_neighbors=4).fit_transform(values.T))
 
 
-def test_knn_looking_back_takes_no_later_donor():
+def test_knn_with_direction_past_takes_no_later_donor():
     frame = pd.DataFrame({"id": [1, 2, 3], "day": [0, 1, 2], "x": [0.5, 7, 7], "y": [1.5, None, 9]})
     for direction, expected in (("both", 9), ("past", 1.5)):
         filled = pgmiss.impute(
@@ -53,12 +48,3 @@ def test_collaborative_filtering_weighs_by_correlation():
     similarity = frame[["a", "b"]].corrwith(frame["y"])
     expected = frame["y"].mean() + frame["y"].std() * (scores @ similarity) / similarity.abs().sum()
     assert filled_row(frame, "collaborative", **row) == pytest.approx(expected, abs=1e-3)
-
-
-@pytest.mark.parametrize("method", ["collaborative", "regression", "knn"])
-def test_an_empty_row_gets_the_mean_and_says_so(db, method):
-    frame = related(50)
-    frame.loc[0, ["a", "b", "y"]] = frame.loc[1, "y"] = np.nan
-    dataset = db.load("d", frame, kind="visits", subject="id", time="day")
-    assert dataset.train(method).filled == {"mean": 3, method: 1}
-    assert dataset.imputed()["a"][0] == pytest.approx(frame["a"].mean())

@@ -71,13 +71,3 @@ def test_what_could_mean_something_else_is_refused(unit, to):
 def test_temperatures_that_may_be_differences_are_refused():
     with pytest.raises(pgmiss.InputError, match="may be differences"):
         units.convert(np.array([0.9, -1.2]), "°F", "°C")
-
-
-def test_a_load_names_the_row_and_the_remedy(db, csv):
-    rows = "1,2024-01-01,a1c,6.5,%\n1,2024-01-02,a1c,48,mmol/mol\n1,2024-01-01,food,2000,cal\n"
-    file = csv(f"id,at,variable,value,unit\n{rows}")
-    options = {"kind": "readings", "subject": "id", "time": "at", "level": ["*"]}
-    with pytest.raises(pgmiss.InputError, match=r"row 3: 'mmol/mol'.*0\.09148"):
-        db.load("d", file, **options)
-    merged = db.load("d", file, skip_bad_rows=True, **options).dedup()
-    assert merged[["a1c", "food"]].to_numpy().tolist() == [[6.5, 2000]]

@@ -1,8 +1,9 @@
-"""Apple Health's foods, doses and percentages."""
+"""Apple Health's export."""
 
 import pytest
 
 import pgmiss
+from pgmiss.ingest.formats import apple_health
 from tests.support.exports import export_zip, record
 
 ZONE = {"timezone": "America/Los_Angeles"}
@@ -69,3 +70,54 @@ def test_percentages_and_records_that_only_a_correlation_has(db, tmp_path):
         db.load("d", file, **ZONE)
     merged = db.load("d", file, skip_bad_rows=True, **ZONE).dedup()
     assert merged.iloc[0, 2:].to_dict() == {"oxygen_saturation": 97, "blood_pressure_systolic": 120}
+
+
+def test_apple_health(db, tmp_path, monkeypatch):
+    monkeypatch.setattr(apple_health, "_CHUNK", 500)
+    pressure = record("BloodPressureSystolic", 120, "mmHg", "01 09:00")
+    body = [
+        record("StepCount", 4000, "count", "01 08:00", "01 12:00"),
+        record("StepCount", 6000, "count", "01 20:00", "01 23:00", "Ph\x0bone"),
+        record("BodyMass", 70, "kg", "01 07:00"),
+        record("BodyMass", 154.3235835, "lb", "02 07:00"),
+        record("OxygenSaturation", 0.97, "%", "01 07:00"),
+        record("VO2Max", 41, "mL/min·kg", "01 07:00"),
+        *(record("DietaryEnergyConsumed", n, "Cal", "01 12:00") for n in (100, 100, 250)),
+        record(
+            "SleepAnalysis", "HKCategoryValueSleepAnalysisAsleepCore", "", "01 23:00", "02 03:00"
+        ),
+        record("SleepAnalysis", "HKCategoryValueSleepAnalysisAwake", "", "02 03:00", "02 04:00"),
+        record("SomethingNew", 1, "count", "01 07:00"),
+        f"<Correlation>{pressure}</Correlation>{pressure}",
+        '<Workout><WorkoutStatistics startDate="a" startDate="b"/></Workout>',
+    ]
+    file = export_zip(tmp_path, "".join(body))
+    with pytest.raises(pgmiss.InputError, match="--timezone"):
+        db.load("d", file)
+    dataset = db.load("d", file, timezone="America/Los_Angeles", rename={"step_count": "steps"})
+    first, second = (row.dropna().to_dict() for _, row in dataset.dedup().iloc[:, 2:].iterrows())
+    assert first == pytest.approx(
+        {"steps": 10_000, "body_mass": 70, "oxygen_saturation": 97, "vo2_max": 41, "dietary_energy_consumed": 450,
+         "sleep_minutes": 60, "blood_pressure_systolic": 120})  # fmt: skip
+    assert second == pytest.approx({"body_mass": 70, "sleep_minutes": 180})
+    assert "1 record left out: HKQuantityTypeIdentifierSomethingNew." in dataset.loaded.remarks
+    with pytest.raises(pgmiss.InputError, match="--subject-id"):
+        db.load("d", file, append=True)
+    again = {"append": True, "rename": {"step_count": "steps"}}
+    assert db.load("d", file, subject_id="me", **again).loaded.rows_stored == 0
+    assert db.load("d", file, subject_id="you", **again).dedup()["subject"].nunique() == 2
+
+
+@pytest.mark.parametrize(
+    ("body", "prolog", "message"),
+    [
+        ("&a;", '<!DOCTYPE HealthData [<!ENTITY a "aaaa">]>', "entities"),
+        ("&a;", '<!DOCTYPE HealthData SYSTEM "other.dtd">', "undefined entity"),
+        ("<a>" * 99, "", "nested"),
+        ("<Record", "", "damaged"),
+    ],
+    ids=range(4),
+)
+def test_apple_health_expands_no_entity(db, tmp_path, body, prolog, message):
+    with pytest.raises(pgmiss.InputError, match=message):
+        db.load("d", export_zip(tmp_path, body, prolog))
