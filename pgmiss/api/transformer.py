@@ -14,7 +14,7 @@ from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.ingest.frame import Bounds, Ordinals, Roles
 from pgmiss.settings import defaults
-from pgmiss.settings.definition import Duration
+from pgmiss.settings.table import Duration
 
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -15,7 +15,7 @@ from pgmiss.core.panel import Floats, Ints, Panel, Variable, arrange, check_fini
 from pgmiss.errors import InputError
 from pgmiss.ingest.parsing.lengths import in_days
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.settings.definition import Duration
+from pgmiss.settings.table import Duration
 
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]

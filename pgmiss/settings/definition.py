@@ -1,10 +1,7 @@
 """What the definition of a setting holds. table.py has the definitions themselves."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import timedelta
-from os import PathLike
-from typing import Annotated, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 KINDS = ("visits", "surveys", "readings")
 # What a change of a setting can invalidate.
@@ -57,28 +54,3 @@ def settings_of(keywords: type) -> dict[str, Setting]:
             sql_name=setting.sql_name or name,
         )
     return settings
-
-
-Duration = float | str | timedelta
-_Scalar = str | int | float | bool
-_LIST = Form(list[_Scalar], "a list", "text[]", "A,B")
-
-# In Python each may be None, which `load` and `attach` pass over, and `set` takes as a reset.
-Text = Annotated[str | None, Form(str, "text")]
-Column = Annotated[str | None, Form(str, "a column's name", metavar="COLUMN")]
-Table = Annotated[str | None, Form(str, "a table's name", "regclass", "TABLE")]
-File = Annotated[str | PathLike[str] | None, Form(str, "a file's path", metavar="FILE")]
-Value = Annotated[str | float | None, Form(str | int | float, "text or a number", metavar="VALUE")]
-Length = Annotated[Duration | None, Form(str | int | float, "a length of time", metavar="LENGTH")]
-Flag = Annotated[bool | None, Form(bool, "true or false", "boolean")]
-Whole = Annotated[int | None, Form(int, "a whole number", "integer")]
-Number = Annotated[float | None, Form(float, "a number", "float8")]
-Names = Annotated[Sequence[str] | None, _LIST]
-Values = Annotated[Sequence[str | float] | None, _LIST]
-Pairs = Annotated[
-    Mapping[str, str | float] | None, Form(dict[str, _Scalar], "a mapping of names", "jsonb")
-]
-Ordinals = Annotated[
-    Sequence[str] | Mapping[str, Sequence[str]] | None,
-    replace(_LIST, valid=list[_Scalar] | dict[str, list[_Scalar]]),
-]

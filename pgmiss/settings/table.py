@@ -5,31 +5,41 @@ a TOML file, the argument in SQL, the check of its value and the line in the ref
 that has a column of its name in the catalog is stored there, saved and reset with no more code.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import timedelta
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypedDict
 
-from pgmiss.settings.definition import (
-    Column,
-    File,
-    Flag,
-    Form,
-    Length,
-    Names,
-    Number,
-    Ordinals,
-    Pairs,
-    Setting,
-    Table,
-    Text,
-    Value,
-    Values,
-    Whole,
-)
+from pgmiss.settings.definition import Form, Setting
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Duration = float | str | timedelta
+_Scalar = str | int | float | bool
+_LIST = Form(list[_Scalar], "a list", "text[]", "A,B")
+
+# In Python each may be None, which `load` and `attach` pass over, and `set` takes as a reset.
+Text = Annotated[str | None, Form(str, "text")]
+Column = Annotated[str | None, Form(str, "a column's name", metavar="COLUMN")]
+Table = Annotated[str | None, Form(str, "a table's name", "regclass", "TABLE")]
+File = Annotated[str | PathLike[str] | None, Form(str, "a file's path", metavar="FILE")]
+Value = Annotated[str | float | None, Form(str | int | float, "text or a number", metavar="VALUE")]
+Length = Annotated[Duration | None, Form(str | int | float, "a length of time", metavar="LENGTH")]
+Flag = Annotated[bool | None, Form(bool, "true or false", "boolean")]
+Whole = Annotated[int | None, Form(int, "a whole number", "integer")]
+Number = Annotated[float | None, Form(float, "a number", "float8")]
+Names = Annotated[Sequence[str] | None, _LIST]
+Values = Annotated[Sequence[str | float] | None, _LIST]
+Pairs = Annotated[
+    Mapping[str, str | float] | None, Form(dict[str, _Scalar], "a mapping of names", "jsonb")
+]
+Ordinals = Annotated[
+    Sequence[str] | Mapping[str, Sequence[str]] | None,
+    replace(_LIST, valid=list[_Scalar] | dict[str, list[_Scalar]]),
+]
 
 _of_fills = partial(Setting, invalidates=("fills",))
 _of_outcome = partial(Setting, invalidates=("views", "predictions"))

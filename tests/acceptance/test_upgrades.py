@@ -206,3 +206,19 @@ def test_a_predictor_trained_on_faulty_outcomes_is_withdrawn_and_all_else_is_kep
     old("update pgmiss_data._outcomes_loaded_ends set patient = trim(patient)")
     dataset.train()
     assert (dataset.status()["state"], dataset.status()["predictor"]) == ("fresh", "logistic")
+
+
+@release_0_3
+def test_a_released_datasets_saved_settings_change_nothing_and_its_max_gap_follows_the_step(
+    old, tmp_path
+):
+    db = pgmiss.connect(old.url)
+    db.install()
+    before = db.status()
+    for name in before["name"]:
+        (saved := tmp_path / "saved.toml").write_text(db.dataset(name).settings())
+        db.dataset(name).apply_settings(saved)
+    assert db.status().equals(before)
+    stepped = db.dataset(before.query("step == '1 day' and max_gap == 14")["name"].iloc[0])
+    stepped.set(step="2 days")
+    assert stepped.status()["max_gap"] == 28

@@ -1,4 +1,4 @@
-"""What values that are valid one by one give away together: another unit, a code, or a date."""
+"""Checks of whole columns, for a change of unit, an undeclared missing code, or serial dates."""
 
 import re
 from collections.abc import Mapping
@@ -24,11 +24,14 @@ _STAND_INS = (-999999997, -999999998)
 
 
 class Sample(NamedTuple):
+    """Some of a variable's values, with the subject of each."""
+
     subjects: np.ndarray
     values: Floats
 
 
 def _usable(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> Sample:
+    """Without gaps and without the variable's codes."""
     row = request.stored.get(name)
     codes = [
         float(code)
@@ -43,6 +46,7 @@ def _usable(request: Request, name: str, sample: Sample, facts: Mapping[str, obj
 
 
 def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> None:
+    """Remark on a lowest or highest value that looks like a missing code, such as -99."""
     values = np.unique(_usable(request, name, sample, facts).values)
     if len(values) < 4:
         return
@@ -72,7 +76,7 @@ def check_serial_times(request: Request) -> None:
 def check_serial_column(
     request: Request, name: str, sample: Sample, facts: Mapping[str, object]
 ) -> None:
-    """Another column is suspect if its name says date, or the file's times are such numbers."""
+    """Refuse serial dates in a variable whose name says date, or whose file has such times."""
     values = _usable(request, name, sample, facts).values
     is_named = re.search(_DATE_NAME, name)
     if not len(values) or not (is_named or request.options.get("time_format") == SERIAL_FORMAT):
@@ -88,8 +92,10 @@ def check_serial_column(
 def check_scale(
     request: Request, name: str, new: Sample, stored: Sample, facts: Mapping[str, object]
 ) -> None:
-    """A sure change of scale stops the load. One that a few sick patients could make is
-    remarked."""
+    """Compare appended values with the stored ones, for a change of unit.
+
+    A certain change stops the load. One that a few very ill patients could explain gets a remark.
+    """
     new, stored = (_usable(request, name, each, facts) for each in (new, stored))
     if (
         not len(new.values)

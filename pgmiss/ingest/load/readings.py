@@ -32,7 +32,7 @@ _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role !
 
 def load(request: Request) -> Loaded:
     cursor, name, options = request.cursor, request.name, request.options | request.settings({})
-    settled = _settled(request, options)
+    settled = _stored_schema(request, options)
     reader = ReadingsParser(request.source, options, settled, request.report)
     while True:
         try:
@@ -83,7 +83,7 @@ def _check_scales(
             plausibility.check_scale(request, variable, new, stored[variable], {})
 
 
-def _settled(request: Request, options: dict[str, Any]) -> StoredSchema:
+def _stored_schema(request: Request, options: dict[str, Any]) -> StoredSchema:
     cursor, known, append = request.cursor, request.known, request.append
     if known is None:
         return StoredSchema()

@@ -52,8 +52,10 @@ class Request:
         return InputError(" ".join([problem, *self.report.messages]))
 
     def settings(self, described: Metadata) -> dict[str, Any]:
-        """The options for SQL, with what the file says of its variables. Of one that is stored
-        already, a file may add codes, labels and a rule, and if it replaces the rows, its skip_if.
+        """The settings for SQL: the user's, over what the file says of its variables.
+
+        To a stored variable, a file may add codes, value labels and a rule. If it replaces the
+        rows, it may also change the label, the levels and skip_if.
         """
         news = {}
         for name, facts in described.items():

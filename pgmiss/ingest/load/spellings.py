@@ -1,4 +1,4 @@
-"""Subject ids that look alike and are not: an accent is one character, or a mark after its letter.
+"""Subject ids that look the same but differ in Unicode normalization (NFC and NFD).
 
 An id is never rewritten, since it has to match the user's other tables.
 """

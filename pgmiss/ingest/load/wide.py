@@ -36,7 +36,7 @@ _ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
 def load(request: Request) -> Loaded:
     cursor, known, rows = request.cursor, request.known, _Rows(request)
     request.check_not_renamed(known.roles if known else ())
-    types = rows.study()
+    types = rows.infer_types()
     new = {
         name: kind
         for name, kind in types.items()
@@ -64,7 +64,7 @@ def load(request: Request) -> Loaded:
     request.report.on_stage("Storing")
     staging.close()
     _check_values(request, staging, stored_in, types, rows)
-    corrected, stored = _settle_conflicts(request, staging), staging.store()
+    corrected, stored = _resolve_conflicts(request, staging), staging.store()
     if not table:
         # After the rows, since building an index at once is faster than growing it.
         tables.add_key(cursor, stored_in, types)
@@ -127,7 +127,7 @@ class _Rows:
                 self._pivot = pivot.AnswerPivot(found[0], found[1], [*carried, *_ROW_NAMES])
         return table
 
-    def _words(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
+    def _word_codes(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
         """The column's codes that are no numbers, each with its setting."""
         row, stated = self._request.stored.get(name), self.settings["variables"].get(name, {})
         return {
@@ -143,7 +143,7 @@ class _Rows:
             if name not in self._keys
         }
 
-    def study(self) -> dict[str, str]:
+    def infer_types(self) -> dict[str, str]:
         """Each column's SQL type: the subject's, the time's, then the others'."""
         request, profile, described = self._request, self._profile, Metadata()
         quiet = LoadReport({"skip_bad_rows": request.report.skip_bad_rows}, request.report.dry_run)
@@ -152,7 +152,9 @@ class _Rows:
                 request.report.on_stage(f"Reading ({table.progress:.0%})")
                 check_storable(profile.columns.keys() | table.columns.keys())
                 described |= table.metadata
-                profile.add(table, {n: self._words(n, described.get(n, {})) for n in table.columns})
+                profile.add(
+                    table, {n: self._word_codes(n, described.get(n, {})) for n in table.columns}
+                )
         profile.complete, names = True, list(dict.fromkeys([*self._keys, *profile.columns]))
         questions = self._pivot.questions if self._pivot else set()
         names.sort(key=lambda name: name if name in questions else "")
@@ -161,10 +163,10 @@ class _Rows:
             for name in names
             if name in self._roles or name not in _ROW_NAMES or not profile.is_all_integers(name)
         ]
-        self._settle(names, described)
+        self._describe_columns(names, described)
         return {name: request.stored_types.get(name) or profile.sql_type(name) for name in names}
 
-    def _settle(self, names: list[str], described: Metadata) -> None:
+    def _describe_columns(self, names: list[str], described: Metadata) -> None:
         request, profile = self._request, self._profile
         facts = {name: described.get(name, {}) for name in names[2:]}
         for name in names[2:]:
@@ -198,7 +200,7 @@ class _Rows:
         for table in self._batches(report):
             for name in table.columns.keys() & types.keys() - set(self._keys):
                 if types[name] != TEXT:
-                    words = self._words(name, table.metadata.get(name, {})).items()
+                    words = self._word_codes(name, table.metadata.get(name, {})).items()
                     numeric = types[name] in NUMBER_TYPES
                     given = {
                         w: str(n) if numeric and (n := stand_ins[key]) else None for w, key in words
@@ -268,7 +270,7 @@ def _check_values(
             plausibility.check_scale(request, name, fresh, stored, facts)
 
 
-def _settle_conflicts(request: Request, staging: tables.Staging) -> int:
+def _resolve_conflicts(request: Request, staging: tables.Staging) -> int:
     """Gives the number of stored rows that were corrected."""
     if not (listed := staging.conflicts()):
         return 0
