@@ -11,7 +11,7 @@ import pytest
 import pgmiss
 from pgmiss.ingest.formats import columnar, delimited, statistical
 from pgmiss.ingest.formats.fhir import elements
-from pgmiss.ingest.parsing import units
+from pgmiss.ingest.parsing import dates, units
 from pgmiss.ingest.sources import Input
 from tests.support.exports import loinc, observation, quantity
 
@@ -147,3 +147,9 @@ def test_a_time_of_day_that_holds_lists_is_refused():
 def test_a_unit_with_a_factor_of_zero_is_refused():
     with pytest.raises(pgmiss.InputError, match="not a known unit"):
         units.parse("g/0.0h")
+
+
+def test_an_hour_over_12_is_not_wrapped_into_the_afternoon():
+    times = pa.array([f"13/01/2024 {hour}:05 PM" for hour in (1, 12, 13, 99)])
+    hours = [each[11:13] for each in dates.ParsedDates(times).to_iso("dmy").to_pylist()]
+    assert hours == ["13", "12", "13", "99"]

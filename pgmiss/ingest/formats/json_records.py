@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,13 +40,14 @@ def read(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
     """Each line of a .jsonl or .ndjson file, or else the whole document. Lists are unpacked."""
     with open_text(path, options) as file:
         if extension(path) in EXTENSIONS[1:]:
-            for number, line in enumerate(iter(lambda: file.text.readline(_MAX_DOCUMENT + 1), "")):
+            lines = iter(partial(file.text.readline, _MAX_DOCUMENT + 1), "")
+            for number, line in enumerate(lines, 1):
                 _check_size(len(line))
-                if number % 1000 == 0:
+                if number % 1000 == 1:
                     progress = file.progress
                 if text := line.strip("\ufeff\x1a \t\r\n"):
-                    for item in _decode(number + 1, text):
-                        yield Record(number + 1, item, progress)
+                    for item in _decode(number, text):
+                        yield Record(number, item, progress)
             return
         _check_size(file.size)
         _check_size(len(text := file.text.read(_MAX_DOCUMENT + 1)))
@@ -91,7 +93,7 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         if not (is_small := at * max(len(columns), 10) < _CACHED_CELLS):
             cached.clear()
     if not columns:
-        raise InputError(f"{path} has no JSON object. It needs one for each row.")
+        raise InputError(f"{path} has no JSON object. In .jsonl, write one on each line.")
     names = clean_names(list(columns))
     records = iter(cached) if is_small else _flat_records(path, options)
     while part := list(islice(records, BATCH_CELLS // max(len(names), 10))):
@@ -102,12 +104,16 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
 
 def _flat_records(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
     """Each record's content is a dict of strings and nulls, or a MalformedRow."""
-    for number, content, progress in read(path, options):
-        if not isinstance(content, (dict, MalformedRow)):
-            content = MalformedRow(number, json.dumps(content), "is not an object. Remove it.")
-        elif isinstance(content, dict) and not _FLAT_TYPES.issuperset(map(type, content.values())):
-            content = _flatten(content, number)
-        yield Record(number, content, progress)
+    for record in read(path, options):
+        number, content, progress = record
+        if isinstance(content, dict):
+            is_flat = _FLAT_TYPES.issuperset(map(type, content.values()))
+            yield record if is_flat else Record(number, _flatten(content, number), progress)
+        elif isinstance(content, MalformedRow):
+            yield record
+        else:
+            malformed = MalformedRow(number, json.dumps(content), "is not an object. Remove it.")
+            yield Record(number, malformed, progress)
 
 
 def _flatten(

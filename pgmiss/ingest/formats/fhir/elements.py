@@ -3,6 +3,7 @@
 import re
 import zlib
 from datetime import date, datetime, time, timedelta, tzinfo
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from pgmiss.ingest.column_names import MAX_NAME_BYTES
@@ -77,6 +78,7 @@ def name_and_label(concept: Element) -> tuple[str, str | None]:
     return column_name(chosen.get("system", "").rstrip("/").rpartition("/")[2], code), label
 
 
+@lru_cache(1024)
 def column_name(*parts: str) -> str:
     """The parts joined. A name too long for PostgreSQL is cut, and kept unique by a checksum."""
     name = "_".join(filter(None, (part.strip(" /") for part in parts)))

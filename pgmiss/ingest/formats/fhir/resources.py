@@ -1,6 +1,5 @@
 """Observations and QuestionnaireResponses as long rows: one for each reading, or each answer."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -101,10 +100,11 @@ class Answers(BatchBuilder):
         Questionnaires share linkIds such as 1, so a name starts with its `form`. A repeated group
         or answer adds a `suffix` such as _2 to the names under it.
         """
-        repeats = Counter[str]()
+        repeats: dict[str, int] = {}
         for item in parent.get("item", ()):
-            repeats[link := item["linkId"]] += 1
-            own, answers = _numbered(suffix, repeats[link]), item.get("answer", [])
+            link, answers = item["linkId"], item.get("answer", [])
+            repeats[link] = repeats.get(link, 0) + 1
+            own = _numbered(suffix, repeats[link])
             # The other answers alone would make a different level, so all are left out.
             if modifier := next(filter(None, map(elements.modifier, [item, *answers])), None):
                 self.leave_out(modifier)
@@ -189,7 +189,8 @@ def _values(observation: Element) -> list[tuple[str, str | None, Element]]:
     parts = observation.get("component", [])
     if not parts or any(key.startswith(schema.VALUE_PREFIXES) for key in observation):
         parts = [observation, *parts]
-    values, repeats = [], dict[str, int]()
+    values = []
+    repeats: dict[str, int] = {}
     for part in parts:
         name, label = elements.name_and_label(part.get("code", {}))
         repeats[name] = repeats.get(name, 0) + 1
