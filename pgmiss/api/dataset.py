@@ -290,7 +290,7 @@ class Dataset:
         task
             "train" or "refresh".
         cron
-            A cron line, such as "0 2 * * *" for two o'clock each night.
+            A cron line, such as ``"0 2 * * *"`` for two o'clock each night.
         timezone
             The time zone of the cron line.
         method, predictor, predictor_options, **options

@@ -1,4 +1,4 @@
--- The settings of readings: their columns and variables.
+-- Finding the columns and the variables of a source of readings, and checking its rows.
 
 -- An end, device or unit that went unread would change values with no sign of it. `roles` are those
 -- that are settled, and `unread` the columns that have none.
@@ -117,12 +117,11 @@ declare
     names text[] := array(select name from pgmiss_private.variables_of(d.id));
     problem text;
 begin
-    execute format($query$
-        select format('Variable "%%s", subject %%s, time %%s.', variable, coalesce(subject::text, 'NULL'),
-            coalesce("time"::text, 'NULL'))
-        from %s where variable is null or (variable::text = any ($1)
-            and (subject is null or (abs(%s) < 'infinity') is not true or %s = 'NaN')) limit 1 $query$,
-        source, pgmiss_private.as_number(d.id, 'time'), pgmiss_private.reading_value(d))
+    execute pgmiss_private.render($query$
+        select format('Variable "%s", subject %s, time %s.', variable, coalesce(subject::text, 'NULL'), coalesce("time"::text, 'NULL'))
+        from {source} where variable is null or (variable::text = any ($1)
+            and (subject is null or (abs({time}) < 'infinity') is not true or {value} = 'NaN')) limit 1 $query$,
+        'source', source, 'time', pgmiss_private.as_number(d.id, 'time'), 'value', pgmiss_private.reading_value(d))
     into problem using names;
     perform pgmiss_private.fail('bad rows',
         'A reading has an empty key, an infinite value, an end before its start, or another unit than its variable.',
@@ -134,12 +133,12 @@ begin
             '(select distinct zone::text from %s) zones where zone <> ''''', source);
     end if;
     if not d.keyed then
-        execute format($query$
-            select format('Variable "%%s", subject %%s, time %%s.', variable, subject, "time") from %1$s
-            where variable::text = any ($1) group by subject, variable, "time" %2$s
-            having min(%3$s) < max(%3$s) limit 1 $query$, source,
-            (select string_agg(', ' || alias, '') from unnest('{device,finish,version}'::text[]) alias
-                where d.reading_columns ? alias), pgmiss_private.reading_value(d))
+        execute pgmiss_private.render($query$
+            select format('Variable "%s", subject %s, time %s.', variable, subject, "time") from {source}
+            where variable::text = any ($1) group by subject, variable, "time"{other_keys?}
+            having min({value}) < max({value}) limit 1 $query$,
+            'source', source, 'value', pgmiss_private.reading_value(d), 'other_keys', (
+                select string_agg(', ' || alias, '') from unnest('{device,finish,version}'::text[]) alias where d.reading_columns ? alias))
         into problem using names;
         perform pgmiss_private.fail('bad rows', 'One device gave two values for one time.',
             'Name the column that says which came last in version_column, or attach a view that picks one.', problem)
@@ -163,10 +162,11 @@ begin
     join pgmiss_private.relation_columns(source) using (name)
     on conflict (dataset_id, position) do update set name = excluded.name, storage = excluded.storage;
     if not options ? 'present' then
-        execute format('select array_agg(variable), jsonb_object_agg(variable, unit) from ('
-            'select %1$I::text as variable, min(nullif(%2$s::text, '''')) as unit from %3$s where %1$I is not null '
-            'group by 1 limit 5000) seen',
-            roles ->> 'variable', coalesce(quote_ident(roles ->> 'unit'), 'null'), source)
+        execute pgmiss_private.render($query$
+            select array_agg(variable), jsonb_object_agg(variable, unit) from (
+                select {variable:ident}::text as variable, min(nullif({unit}::text, '')) as unit
+                from {source} where {variable:ident} is not null group by 1 limit 5000) seen $query$,
+            'variable', roles ->> 'variable', 'unit', coalesce(quote_ident(roles ->> 'unit'), 'null'), 'source', source::text)
         into present, units;
     end if;
     options := pgmiss_private.declare_variables(d.id, options, present, units);
