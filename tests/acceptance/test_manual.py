@@ -18,7 +18,7 @@ from tests.support.examples import Page, parse_only, same_output
 
 REWRITE = bool(os.environ.get("PGMISS_REWRITE_MANUAL"))
 PAGES = [Page(path) for path in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]]
-FIRST_PAGES = [page for page in PAGES if page.examples and not page.continues]
+FIRST_PAGES = [page for page in PAGES if page.has_code and not page.continues]
 
 
 def public_api():

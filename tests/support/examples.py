@@ -18,10 +18,11 @@ import pgmiss
 from pgmiss.cli import main
 
 _EXAMPLE = re.compile(
-    r"^(?P<notes>(?:<!-- [^\n]* -->\n)*)```(?P<language>\w*)\n(?P<code>.*?)^```\n"
+    r"^(?P<notes>(?:<!-- [^\n]* -->\n)*)```(?P<language>[^\n]*)\n(?P<code>.*?)^```\n"
     r"(?:\n```text\n(?P<shown>.*?)^```\n)?",
     re.MULTILINE | re.DOTALL,
 )
+_LANGUAGES = {"sh", "python", "sql"}
 _NOTES = {"not run", "fails", "file", "varies", "check"}
 _CONTINUES = re.compile(r"examples\s+continue\s+from\s+the\s+\[[^]]*]\(([^)#]+)")
 _IMAGE = re.compile(r"!\[[^]]*]\(([^)]+)\)")
@@ -121,6 +122,7 @@ class Page:
     def __init__(self, path):
         self.path, self.text = path, path.read_text("utf-8")
         self.examples = [Example(match) for match in _EXAMPLE.finditer(self.text)]
+        self.has_code = any(each.match["language"] in _LANGUAGES for each in self.examples)
         found = _CONTINUES.search(self.text)
         self.continues = (path.parent / found[1]).resolve() if found else None
 
