@@ -47,7 +47,7 @@ class Cluster:
         return max(len(self._client.nthreads()), 1)
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-        """If a worker dies, Dask runs its tasks again, and sends `function` anew."""
+        """If a worker dies, Dask runs its tasks again, and sends `function` again."""
         import cloudpickle
         from distributed import KilledWorker
 

@@ -15,7 +15,8 @@ VALUE_FEATURES = (
     *("line", "mean", "median", "low", "high"),
 )
 SERIES_FEATURES = (*VALUE_FEATURES, "since", "until", "count", "spread", "ties")
-_FEATURE_COUNT = len(SERIES_FEATURES)
+_BEFORE, _AFTER, _SECOND_BEFORE, _SECOND_AFTER, _LINE, _MEAN, _MEDIAN, _LOW, _HIGH = range(9)
+_SINCE, _UNTIL, _COUNT, _SPREAD, _TIES = range(9, 14)
 # How many values on each side go into the median, and into `similar_rows`.
 WINDOW, NEIGHBOURHOOD = 10, 48
 # An effect is shrunk as if it had this many more observations of 0.
@@ -30,7 +31,7 @@ def series_features(
 
     "line" interpolates, "low" and "high" are quartiles, and "ties" is the share at the median.
     """
-    result = np.full((_FEATURE_COUNT, len(rows)), np.nan, np.float32)
+    result = np.full((_TIES + 1, len(rows)), np.nan, np.float32)
     sides = np.full((2, len(rows)), -1)
     seen, window, wanted = np.empty(len(column), np.int64), np.empty(2 * WINDOW), 0
     for subject in range(len(starts) - 1):
@@ -55,9 +56,10 @@ def series_features(
             observed = not np.isnan(column[row])
             later = count if past else earlier + observed
             others, own = earlier + count - later, column[row] if observed and not past else 0.0
-            result[11, at] = others
+            result[_COUNT, at] = others
             if not others:
                 continue
+            # The rows of one run of gaps have the same window, so it is sorted only once.
             if sorted_for != earlier + later + observed * count * 4:
                 sorted_for, size = earlier + later + observed * count * 4, 0
                 for place in range(max(earlier - WINDOW, 0), min(later + WINDOW, count)):
@@ -71,24 +73,25 @@ def series_features(
                 for place in range(size):
                     ties += window[place] == window[size // 2]
             mean = (total - own) / others
-            result[5, at], result[6, at] = mean, (window[size // 2] + window[(size - 1) // 2]) / 2
-            result[7, at], result[8, at] = window[size // 4], window[size - 1 - size // 4]
-            result[12, at] = np.sqrt(max((squares - own**2) / others - mean**2, 0))
-            result[13, at] = ties / size
+            result[_MEAN, at] = mean
+            result[_MEDIAN, at] = (window[size // 2] + window[(size - 1) // 2]) / 2
+            result[_LOW, at], result[_HIGH, at] = window[size // 4], window[size - 1 - size // 4]
+            result[_SPREAD, at] = np.sqrt(max((squares - own**2) / others - mean**2, 0))
+            result[_TIES, at] = ties / size
             first = seen[earlier - 1] if earlier else seen[later]
             last = seen[later] if later < count else first
             if earlier:
-                sides[0, at], result[0, at] = first, column[first]
-                result[9, at] = time[row] - time[first]
+                sides[0, at], result[_BEFORE, at] = first, column[first]
+                result[_SINCE, at] = time[row] - time[first]
             if later < count:
-                sides[1, at], result[1, at] = last, column[last]
-                result[10, at] = time[last] - time[row]
+                sides[1, at], result[_AFTER, at] = last, column[last]
+                result[_UNTIL, at] = time[last] - time[row]
             if earlier > 1:
-                result[2, at] = column[seen[earlier - 2]]
+                result[_SECOND_BEFORE, at] = column[seen[earlier - 2]]
             if later + 1 < count:
-                result[3, at] = column[seen[later + 1]]
+                result[_SECOND_AFTER, at] = column[seen[later + 1]]
             share = (time[row] - time[first]) / (time[last] - time[first]) if last > first else 0.0
-            result[4, at] = column[first] + share * (column[last] - column[first])
+            result[_LINE, at] = column[first] + share * (column[last] - column[first])
     return result, sides
 
 
@@ -169,19 +172,19 @@ def slot_effects(column: Floats, slots: Ints, starts: Ints, past: bool) -> Float
     for subject in range(len(starts) - 1):
         sums[:] = 0
         for row in range(starts[subject], starts[subject] if past else starts[subject + 1]):
-            _count(sums, slots[row], column[row], 1)
+            _tally(sums, slots[row], column[row], 1)
         for row in range(starts[subject], starts[subject + 1]):
             slot = slots[row]
-            _count(sums, slot, column[row], 0 if past else -1)
+            _tally(sums, slot, column[row], 0 if past else -1)
             if sums[1, slot] > 0.5:
                 excess = sums[0, slot] - sums[1, slot] * sums[0, -1] / sums[1, -1]
                 result[row] = excess / (sums[1, slot] + PRIOR_COUNT)
-            _count(sums, slot, column[row], 1)
+            _tally(sums, slot, column[row], 1)
     return result
 
 
 @subroutine
-def _count(sums: Floats, slot: int, value: float, times: int) -> None:
+def _tally(sums: Floats, slot: int, value: float, times: int) -> None:
     if not np.isnan(value):
         sums[0, slot] += times * value
         sums[1, slot] += times

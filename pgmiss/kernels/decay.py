@@ -33,7 +33,7 @@ def decay_factors(steps: Floats, half_life: float) -> Floats:
     return factors
 
 
-@subroutine
+@kernel
 def sum_buffer(starts: Ints, levels: int) -> Floats:
     """Zeros of shape (rows of the longest subject, channels)."""
     longest = 0
@@ -42,7 +42,7 @@ def sum_buffer(starts: Ints, levels: int) -> Floats:
     return np.zeros((longest, max(levels, 1) + 1))
 
 
-@subroutine
+@kernel
 def _observed(values: Floats) -> Floats:
     """1 for each value, and 0 for each gap."""
     weights = np.zeros(len(values))
@@ -122,7 +122,8 @@ def leave_one_out_means(column: DecayedColumn, alpha: float) -> Floats:
     It is NaN where the subject's other rows have no weight.
     """
     observed, starts = _observed(column.values), column.starts
-    means, sums, behind = np.zeros(len(observed)), sum_buffer(starts, 0), np.zeros(2)
+    assert not column.levels
+    means, sums, behind = np.zeros(len(observed)), sum_buffer(starts, column.levels), np.zeros(2)
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]
         _sum_around(column, observed, first, end, sums, behind)
@@ -173,7 +174,7 @@ def time_cost(column: DecayedColumn, counted: Floats) -> float:
     for row in range(len(values)):
         squares[row] = values[row] * values[row]
     squared = DecayedColumn(squares, decay, starts, np.int64(0), past)  # type: ignore[arg-type]
-    sums, square_sums = sum_buffer(starts, levels), sum_buffer(starts, 0)
+    sums, square_sums = sum_buffer(starts, levels), sum_buffer(starts, squared.levels)
     behind, squares_behind, mass = np.zeros(sums.shape[1]), np.zeros(2), sums.shape[1] - 1
     for subject in range(len(starts) - 1):
         first, end = starts[subject], starts[subject + 1]

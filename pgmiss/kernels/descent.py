@@ -106,8 +106,8 @@ def sweep(
                     value = (votes[0] + each * total) / whole
                     moved += abs(value - values[row])
                     values[row] = value
-            value = values[row]
-            behind[int(value) if levels else 0] += weight[row] * (1 if levels else value)
+            channel = int(values[row]) if levels else 0
+            behind[channel] += weight[row] * (1 if levels else values[row])
             behind[mass] += weight[row]
     return moved
 

@@ -36,7 +36,7 @@ def _copy_lane(source: Reals, target: Reals, lane: int) -> None:
         target[unit, lane] = source[unit, lane]
 
 
-@subroutine
+@kernel
 def _begin(state: Reals, marks: Reals, fresh: Reals) -> None:
     """`fresh` becomes `state`, with zeros where a subject begins."""
     source, target = state.ravel(), fresh.ravel()

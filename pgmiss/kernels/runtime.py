@@ -25,6 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _SERIAL: ContextVar[bool] = ContextVar("serial", default=False)
 
 
@@ -33,7 +34,7 @@ def kernel(function: Function) -> Function:
 
     Indices are not checked, so a kernel must assert the shapes of arrays from a stored model.
     """
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:
@@ -48,9 +49,12 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """Mark a function that only kernels call. It compiles faster than a kernel, since it needs no
-    Python entry point, and is not compiled again for each constant argument."""
-    return cast(Function, register_jitable(error_model="numpy", no_cfunc_wrapper=True)(function))
+    """Mark a function that only kernels call, and that neither allocates nor reshapes an array.
+
+    It compiles faster than a kernel, since it has no Python entry point, and is not compiled again
+    for each constant argument. Calls to it do not count references to their arrays.
+    """
+    return cast(Function, register_jitable(**_OPTIONS, _nrt=False)(function))
 
 
 @cache

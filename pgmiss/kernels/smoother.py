@@ -7,12 +7,12 @@ time since the row before, and infinite on a subject's first.
 import numpy as np
 
 from pgmiss.core.panel import Floats
-from pgmiss.kernels.runtime import kernel, subroutine
+from pgmiss.kernels.runtime import kernel
 
 _MIN_VARIANCE = 1e-6
 
 
-@subroutine
+@kernel
 def _filter(column: Floats, steps: Floats, model: Floats) -> Floats:
     """The Kalman filter, as (rows, 7). For each row, given the earlier ones: its mean, its
     variance, its covariance with each of the three states, and the two drifts' decay factors."""
@@ -72,9 +72,10 @@ def smooth(column: Floats, steps: Floats, model: Floats, past: bool) -> tuple[Fl
         n11, n22 = k1 * k1 * n11, k2 * k2 * n22
         if steps[row] == np.inf:
             r0 = n00 = 0.0
+    deviations = variances  # in place
     for row in range(len(column)):
-        variances[row] = np.sqrt(np.maximum(variances[row], _MIN_VARIANCE))
-    return means, variances  # as standard deviations
+        deviations[row] = np.sqrt(np.maximum(variances[row], _MIN_VARIANCE))
+    return means, deviations
 
 
 @kernel

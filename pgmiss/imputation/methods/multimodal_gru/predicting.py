@@ -51,10 +51,10 @@ def outputs(
     found = [series.windows(everything, rows, bool(way)) for way in range(directions)]
     for windows in tensor(np.stack(found), device).split(chunk, dim=-1):  # type: ignore[no-untyped-call]
         predictions = torch.empty_like(windows[:, : grus.AHEAD])
-        for bank in stacks:
-            channels = torch.from_numpy(bank.channels).to(device)
+        for each in stacks:
+            channels = torch.from_numpy(each.channels).to(device)
             own = windows[:, :, channels].transpose(1, 2).flatten(0, 1)
-            predicted = grus.predict(bank.weights, *grus.prepare(own))
+            predicted = grus.predict(each.weights, *grus.prepare(own))
             predictions[:, :, channels] = predicted.unflatten(0, (directions, -1)).transpose(1, 2)  # type: ignore[no-untyped-call]
         yield torch.cat([predictions, windows[:, [MEAN, SUPPORT, COUNT]]], 1)
 
