@@ -198,6 +198,11 @@ def everything(everything_template, db):
 
 
 @pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr("pgmiss.jobs.filling._MOST_CELLS", 100)
+
+
+@pytest.fixture
 def drain(cli, monkeypatch):
     """Runs the queued jobs with a worker inside this process. Nothing renews its long lease."""
     monkeypatch.setattr("pgmiss.worker.loop.Child", InProcessChild)

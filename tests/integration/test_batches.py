@@ -8,25 +8,16 @@ import pytest
 import pgmiss
 from pgmiss.db import publish
 from pgmiss.db.server import Server
-from pgmiss.jobs import drift, filling, training
+from pgmiss.jobs import drift, training
 from tests.support.data import KEYS
-from tests.support.database import contents, views_of
+from tests.support.database import contents, results
 from tests.support.processes import until
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(filling, "_MOST_CELLS", 100)
 
 
 @pytest.fixture
 def read_in_batches(small_batches, monkeypatch):
     """As with a large dataset, the check for drift reads a sample, and each batch its own rows."""
     monkeypatch.setattr(drift, "_CHECKED_CELLS", 1500)
-
-
-def results(sql, name):
-    return [contents(sql, view) for view in views_of(sql, name) if "issued" not in view]
 
 
 def test_batches_and_a_spool_on_disk_give_the_same_views(

@@ -12,17 +12,8 @@ from distributed import Client
 import pgmiss
 from pgmiss.jobs import filling
 from tests.support.data import KEYS
-from tests.support.database import contents, views_of
+from tests.support.database import results
 from tests.support.processes import until
-
-
-@pytest.fixture
-def small_batches(monkeypatch):
-    monkeypatch.setattr(filling, "_MOST_CELLS", 100)
-
-
-def results(sql, name):
-    return [contents(sql, view) for view in views_of(sql, name) if "issued" not in view]
 
 
 @pytest.fixture(scope="module")

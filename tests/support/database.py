@@ -95,3 +95,8 @@ def cells(dataset):
         .agg(list)
         .to_dict()
     )
+
+
+def results(sql, name):
+    """The contents of each view that filling again must leave as it is."""
+    return [contents(sql, view) for view in views_of(sql, name) if "issued" not in view]
