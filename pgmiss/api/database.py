@@ -63,7 +63,13 @@ class Database:
         return self.server.url
 
     def install(self) -> bool:
-        """Install or upgrade the schema. Returns False if it was up to date."""
+        """Install or upgrade the schema. Returns False if it was up to date.
+
+        Examples
+        --------
+        >>> db.install()
+        False
+        """
         with self.server.connection() as connection, connection.transaction():
             connection.execute("set transaction isolation level read committed")
             return install.install(connection)
@@ -181,24 +187,58 @@ class Database:
         return Dataset(self.server, name)
 
     def dataset(self, name: str) -> Dataset:
-        """The existing dataset `name`. Raises InputError if there is none."""
+        """The existing dataset `name`. Raises InputError if there is none.
+
+        Examples
+        --------
+        >>> db.dataset("clinic")
+        <pgmiss.Dataset clinic>
+        """
         self.server.run(catalog.require, name)
         return Dataset(self.server, name)
 
     def status(self) -> "pd.DataFrame":
-        """The view pgmiss.datasets: each dataset's settings, published model and state."""
+        """The view pgmiss.datasets: each dataset's settings, published model and state.
+
+        Examples
+        --------
+        >>> db.status()[["name", "state"]]
+             name  state
+        0  clinic  fresh
+        """
         return self.query("select * from pgmiss.datasets order by name")
 
     def problems(self) -> "pd.DataFrame":
-        """The view pgmiss.problems: what is stale or has failed, with the remedy."""
+        """The view pgmiss.problems: what is stale or has failed, with the remedy.
+
+        Examples
+        --------
+        >>> clinic.set(direction="past")
+        >>> db.problems()["remedy"].tolist()
+        ['pgmiss train clinic']
+        """
         return self.query("select * from pgmiss.problems order by dataset")
 
     def jobs(self) -> "pd.DataFrame":
-        """The view pgmiss.jobs: queued, running and ended jobs, oldest first."""
+        """The view pgmiss.jobs: queued, running and ended jobs, oldest first.
+
+        Examples
+        --------
+        >>> db.jobs()[["task", "status"]]
+            task     status
+        0  train  succeeded
+        """
         return self.query("select * from pgmiss.jobs order by id")
 
     def schedules(self) -> "pd.DataFrame":
-        """The view pgmiss.schedules, with each one's next run."""
+        """The view pgmiss.schedules, with each one's next run.
+
+        Examples
+        --------
+        >>> next_run = clinic.schedule("refresh", "0 * * * *")
+        >>> db.schedules()["task"].tolist()
+        ['refresh']
+        """
         return self.query("select * from pgmiss.schedules order by dataset, task")
 
     def wait(self, job: int, timeout: float | None = None) -> str:
@@ -220,6 +260,12 @@ class Database:
         ------
         DatabaseError
             If the job failed or was cancelled, if no worker runs, or after `timeout`.
+
+        Examples
+        --------
+        >>> last = int(db.jobs()["id"].max())
+        >>> print(db.wait(last, timeout=60))
+        Published model 1...
         """
         patience = None if timeout is None else timedelta(seconds=timeout)
         try:
@@ -235,13 +281,26 @@ class Database:
         return str(message)
 
     def cancel(self, job: int) -> bool:
-        """Stop the queued or running job whose id is `job`. Returns False if it had ended."""
+        """Stop the queued or running job whose id is `job`. Returns False if it had ended.
+
+        Examples
+        --------
+        >>> db.cancel(clinic.queue_refresh())
+        True
+        """
         return bool(self.server.run(call, "pgmiss.cancel", job))
 
     def apply_schedules(self, path: str | PathLike[str]) -> None:
         """Set every schedule in the TOML file at `path`, or none if one of them is wrong.
 
         The dataset "*" stands for each that exists now.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> text = 'schedule = [{dataset = "*", task = "train", cron = "0 2 * * *"}]'
+        >>> written = Path("nightly.toml").write_text(text)
+        >>> db.apply_schedules("nightly.toml")
         """
         entries = schedules.read(Path(path))
         with self.server.transaction() as cursor:
@@ -285,6 +344,11 @@ class Database:
         -------
         list of int
             With `drain`, the ids of the jobs that failed.
+
+        Examples
+        --------
+        >>> db.work(drain=True)
+        []
         """
         from pgmiss.worker.loop import Worker, WorkerOptions
 
@@ -316,7 +380,13 @@ class Database:
         return read_query(self.server, query)
 
     def psql(self, *arguments: str) -> int:
-        """Run psql on this database with `arguments`, and return its exit status."""
+        """Run psql on this database with `arguments`, and return its exit status.
+
+        Examples
+        --------
+        >>> db.psql("--quiet", "-c", "analyze pgmiss_data.clinic")
+        0
+        """
         command, environment = self.psql_command(*arguments)
         return subprocess.run(command, env=environment).returncode
 
@@ -324,6 +394,12 @@ class Database:
         """The command that runs psql with `arguments`, and its environment.
 
         The password is in the environment, out of sight of `ps`.
+
+        Examples
+        --------
+        >>> command, environment = db.psql_command("-c", "select 1")
+        >>> command[-2:]
+        ['-c', 'select 1']
         """
         parts = conninfo_to_dict(self.url)
         password = {"PGPASSWORD": str(parts.pop("password"))} if "password" in parts else {}
@@ -333,7 +409,13 @@ class Database:
         return [*command, *arguments], {**os.environ, **password}
 
     def stop(self) -> bool:
-        """Stop the embedded server. Returns False if it was not running."""
+        """Stop the embedded server. Returns False if it was not running.
+
+        Examples
+        --------
+        >>> pgmiss.connect().stop()  # doctest: +SKIP
+        True
+        """
         if self.server.embedded is None:
             raise InputError(
                 "Only the embedded server can be stopped. Leave out --db and PGMISS_DATABASE_URL."

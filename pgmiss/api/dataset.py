@@ -96,7 +96,13 @@ class Dataset:
 
     def unmatched_outcomes(self) -> str | None:
         """How many outcomes of a file or table have no subject, and how many subjects no outcome.
-        None if all match."""
+        None if all match.
+
+        Examples
+        --------
+        >>> print(clinic.unmatched_outcomes())
+        None
+        """
         return self.server.run(datasets.match_outcomes, self.name, required=False)
 
     def settings(self) -> str:
@@ -123,6 +129,14 @@ class Dataset:
         """Apply all the settings in the TOML file at `path`, or none if one of them is wrong.
 
         Those that the file leaves out stay as they are.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> written = Path("clinic.toml").write_text("keep_models = 9")
+        >>> clinic.apply_settings("clinic.toml")
+        >>> clinic.status()["keep_models"]
+        9
         """
         given = with_variables(from_file(Path(path), SOURCE), {})
         # Which columns are the keys is settled by load or attach.
@@ -269,7 +283,14 @@ class Dataset:
         return expect(int, self._call("train", *given, draws, _json(shift)))
 
     def queue_refresh(self) -> int:
-        """Leave `refresh` to a worker, and return the job's id."""
+        """Leave `refresh` to a worker, and return the job's id.
+
+        Examples
+        --------
+        >>> job = clinic.queue_refresh()
+        >>> db.jobs()["status"].iloc[-1]
+        'queued'
+        """
         return expect(int, self._call("refresh"))
 
     def schedule(
@@ -313,7 +334,13 @@ class Dataset:
         )
 
     def unschedule(self, task: Task | None = None) -> bool:
-        """Remove the schedule of `task`, or all of them. Returns False if there was none."""
+        """Remove the schedule of `task`, or all of them. Returns False if there was none.
+
+        Examples
+        --------
+        >>> clinic.unschedule("train")
+        False
+        """
         return bool(self._call("unschedule", task))
 
     def evaluate(self, methods: Sequence[str] | None = None, *, seed: int = 0) -> "Evaluation":
@@ -370,7 +397,13 @@ class Dataset:
         return path
 
     def drift(self) -> "pd.DataFrame":
-        """Each variable's missing share at training, now, and in the rows added since."""
+        """Each variable's missing share at training, now, and in the rows added since.
+
+        Examples
+        --------
+        >>> "bmi" in clinic.drift()["variable"].tolist()
+        True
+        """
         return read_query(self.server, sql.SQL("select * from pgmiss.drift({})").format(self.name))
 
     def view(self, view: str) -> "pd.DataFrame":
@@ -397,31 +430,82 @@ class Dataset:
             return transfer.read_frame(cursor, export.view_query(cursor, self.name, view))
 
     def imputed(self) -> "pd.DataFrame":
-        """The view NAME_imputed: the rows with their gaps filled, and a flag for each fill."""
+        """The view NAME_imputed: the rows with their gaps filled, and a flag for each fill.
+
+        Examples
+        --------
+        >>> int(clinic.imputed()["bmi"].isna().sum())
+        0
+        """
         return self.view("imputed")
 
     def cells(self) -> "pd.DataFrame":
-        """The view NAME_cells: each cell's value, status, method and interval."""
+        """The view NAME_cells: each cell's value, status, method and interval.
+
+        Examples
+        --------
+        >>> sorted(set(clinic.cells()["status"]))
+        ['imputed', 'observed']
+        """
         return self.view("cells")
 
     def missingness(self) -> "pd.DataFrame":
-        """The view NAME_missingness: what is missing in each row."""
+        """The view NAME_missingness: what is missing in each row.
+
+        Examples
+        --------
+        >>> gaps = clinic.missingness()
+        >>> int(gaps["bmi_missing"].sum()) == int(clinic.imputed()["bmi_imputed"].sum())
+        True
+        """
         return self.view("missingness")
 
     def dedup(self) -> "pd.DataFrame":
-        """The view NAME_dedup: readings merged to one value for each variable and period."""
+        """The view NAME_dedup: readings merged to one value for each variable and period.
+
+        Examples
+        --------
+        >>> feed = pgmiss.make_readings(3, 5)
+        >>> keys = {"subject": "person", "time": "at", "timezone": "Europe/Oslo"}
+        >>> wear = db.load("wear", feed, kind="readings", **keys, amount=["steps"], carry=["*"])
+        >>> wear.dedup().columns.tolist()
+        ['person', 'at', 'steps'...]
+        """
         return self.view("dedup")
 
     def draws(self) -> "pd.DataFrame":
-        """The view NAME_draws: the multiple imputations, each a whole copy of the rows."""
+        """The view NAME_draws: the multiple imputations, each a whole copy of the rows.
+
+        Examples
+        --------
+        >>> result = clinic.train(draws=2, force=True)
+        >>> clinic.draws()["draw"].unique().tolist()
+        [1, 2]
+        """
         return self.view("draws")
 
     def predicted(self) -> "pd.DataFrame":
-        """The view NAME_predicted: the outcome as predicted from each row."""
+        """The view NAME_predicted: the outcome as predicted from each row.
+
+        Examples
+        --------
+        >>> clinic.set(outcome="systolic", horizon="next")
+        >>> result = clinic.train(predictor="last")
+        >>> len(clinic.predicted()) == len(clinic.imputed())
+        True
+        """
         return self.view("predicted")
 
     def forecast(self) -> "pd.DataFrame":
-        """The view NAME_forecast: what is predicted from each subject's latest row."""
+        """The view NAME_forecast: what is predicted from each subject's latest row.
+
+        Examples
+        --------
+        >>> clinic.set(outcome="systolic", horizon="next")
+        >>> result = clinic.train(predictor="last")
+        >>> len(clinic.forecast())
+        60
+        """
         return self.view("forecast")
 
     def export(self, output: str | PathLike[str] | IO[bytes], view: str = "imputed") -> None:
@@ -448,44 +532,99 @@ class Dataset:
                 export.write_csv(cursor, query, output)
 
     def status(self) -> dict[str, Any]:
-        """This dataset's row of pgmiss.datasets."""
+        """This dataset's row of pgmiss.datasets.
+
+        Examples
+        --------
+        >>> clinic.status()["state"]
+        'fresh'
+        """
         with self.server.transaction(snapshot=True) as cursor:
             catalog.require(cursor, self.name)
             return records(cursor, "select * from pgmiss.datasets where name = %s", [self.name])[0]
 
     def variables(self) -> "pd.DataFrame":
-        """This dataset's rows of pgmiss.variables: types, settings and what was learned."""
+        """This dataset's rows of pgmiss.variables: types, settings and what was learned.
+
+        Examples
+        --------
+        >>> clinic.variables().set_index("variable").loc["bmi", "type"]
+        'continuous'
+        """
         return self._catalog("variables", "position")
 
     def models(self) -> "pd.DataFrame":
-        """This dataset's rows of pgmiss.models: the stored models, published or not."""
+        """This dataset's rows of pgmiss.models: the stored models, published or not.
+
+        Examples
+        --------
+        >>> clinic.models()[["method", "published"]]
+           method  published
+        0  linear       True
+        """
         return self._catalog("models", "model_id")
 
     def scores(self) -> "pd.DataFrame":
-        """This dataset's rows of pgmiss.scores: each model's errors, beside the baselines'."""
+        """This dataset's rows of pgmiss.scores: each model's errors, beside the baselines'.
+
+        Examples
+        --------
+        >>> sorted(set(clinic.scores()["method"]))
+        ['last', 'linear', 'mean', 'subject_mean']
+        """
         return self._catalog("scores", "model_id, variable nulls first, metric, value")
 
     def grant_read(self, role: str) -> None:
-        """Let `role` read the views, as far as it may read the source."""
+        """Let `role` read the views, as far as it may read the source.
+
+        Examples
+        --------
+        >>> clinic.grant_read("reader")
+        """
         self._call("grant_read", role)
 
     def revoke_read(self, role: str) -> None:
-        """Undo `grant_read` for `role`."""
+        """Undo `grant_read` for `role`.
+
+        Examples
+        --------
+        >>> clinic.revoke_read("reader")
+        """
         self._call("revoke_read", role)
 
     def forget(self, subject: object) -> str:
         """Remove `subject` from all that pgmiss stores, models included.
 
         Returns a message that says what is left for you to do.
+
+        Examples
+        --------
+        >>> message = clinic.forget(7)
+        >>> 7 in clinic.imputed()["patient"].tolist()
+        False
         """
         return str(self._call("forget", str(subject)))
 
     def detach(self) -> None:
-        """Drop the views and fills, so that the source can be altered. `attach` undoes it."""
+        """Drop the views and fills, so that the source can be altered. `attach` undoes it.
+
+        Examples
+        --------
+        >>> clinic.detach()
+        >>> clinic.status()["state"]
+        'detached'
+        """
         self._call("detach")
 
     def drop(self) -> None:
-        """Remove the dataset and its models, and its table if `load` made it."""
+        """Remove the dataset and its models, and its table if `load` made it.
+
+        Examples
+        --------
+        >>> clinic.drop()
+        >>> len(db.status())
+        0
+        """
         self._call("drop_dataset")
 
     def _call(self, function: str, *arguments: object) -> object:

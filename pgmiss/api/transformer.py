@@ -69,7 +69,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         self.estimate, self.direction, self.max_gap = estimate, direction, max_gap
 
     def fit(self, X: pd.DataFrame, y: object = None) -> Self:  # noqa: N803
-        """Learn from the rows of `X`, and return this imputer. `y` is ignored."""
+        """Learn from the rows of `X`, and return this imputer. `y` is ignored.
+
+        Examples
+        --------
+        >>> imputer = pgmiss.Imputer("patient", "seen_on", method="last")
+        >>> imputer.fit(pgmiss.make_cohort(20, 4)).variables_.loc["bmi", "type"]
+        'continuous'
+        """
         roles = Roles(
             self.subject,
             self.time,
@@ -91,7 +98,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:  # noqa: N803
-        """`X` with its gaps filled. Columns are matched by name, and put in the order of `fit`."""
+        """`X` with its gaps filled. Columns are matched by name, and put in the order of `fit`.
+
+        Examples
+        --------
+        >>> visits = pgmiss.make_cohort(20, 4)
+        >>> imputer = pgmiss.Imputer("patient", "seen_on", method="last").fit(visits)
+        >>> imputer.transform(visits).shape == visits.shape
+        True
+        """
         check_is_fitted(self, "model_")
         panel, places = self.layout_.read(_as_frame(X))
         ordered = self._in_fitted_order(X)

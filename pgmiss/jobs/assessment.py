@@ -33,6 +33,8 @@ class Signal:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `evaluate` found: each method's errors, and whether gaps predict the outcome."""
+
     scores: pd.DataFrame  # method, variable (empty for all together), metric, value, cells, seconds
     outcome: str | None
     signal: Signal | None  # None with no outcome, or too few

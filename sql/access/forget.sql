@@ -86,7 +86,7 @@ begin
     if not d.loaded and pgmiss_private.source_of(d.id) is not null then
         execute format('select exists (select from %s where subject = %L)', pgmiss_private.object('source', d.id), subject) into remains;
     end if;
-    return concat_ws(' ', format('Deleted %s stored rows, and erased %s models.', removed, erased),
+    return concat_ws(' ', format('Deleted %s stored row%s, and erased %s model%s.', removed, case when removed <> 1 then 's' end, erased, case when erased <> 1 then 's' end),
         case when erased > 0 then format('The other subjects keep their fills. For new ones, run: pgmiss train %s.', dataset) end,
         case when not d.loaded then format('The source, %s, is yours to clean.', coalesce(pgmiss_private.source_of(d.id)::text, d.source_name)) end,
         case when remains then 'It still has this subject, whom the views show and a train would learn again: delete those rows, and forget once more.' end,

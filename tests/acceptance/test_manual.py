@@ -60,7 +60,7 @@ def test_examples_print_what_the_page_shows(first, reader, tmp_path, capfd):
         pytest.fail("\n".join([*outdated, "If that is right, run with PGMISS_REWRITE_MANUAL=1."]))
 
 
-def test_every_public_function_documents_its_parameters():
+def test_every_public_function_documents_its_parameters_and_has_an_example():
     """Each is under Parameters or, in a short docstring, named in backticks."""
     lacking = {}
     for name, public in public_api():
@@ -72,6 +72,8 @@ def test_every_public_function_documents_its_parameters():
         parameters = inspect.signature(public).parameters.keys() if called else set()
         if missing := sorted(parameters - named) if text else ["a docstring"]:
             lacking[name] = missing
+        elif called and ">>>" not in text:
+            lacking[name] = ["an example"]
     assert lacking == {}
 
 

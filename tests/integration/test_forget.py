@@ -80,7 +80,7 @@ def test_only_models_that_learned_from_the_subject_are_erased(clinic, sql):
     sql(f"delete from {clinic.table} where id = 3")
     clinic.train("linear", force=True)
     assert "erased 0 models" in clinic.forget(123456)
-    assert "erased 1 models" in clinic.forget("3")
+    assert "erased 1 model." in clinic.forget("3")
     assert sql("select method, state from pgmiss.datasets") == [("linear", "fresh")]
     assert clinic.models()["method"].tolist() == ["linear"]
     with pytest.raises(pgmiss.InputError, match="does not fit"):
