@@ -145,7 +145,7 @@ def test_a_rare_level_is_filled_from_its_own_subject():
 
 
 def test_a_new_variable_leaves_the_other_grus_as_they_were():
-    frame, config = diary(), (GRU, FillPolicy(), {})
+    frame, config = diary(), (GRU, FillPolicy(), {"max_steps": 20})
     old = Model.from_bytes(Model.fit(panel_of(frame.drop(columns="fast")), *config).to_bytes())
     panel = panel_of(frame)
     new = imputer_training.train(panel, *config, earlier=old)
