@@ -323,8 +323,4 @@ def show_training(dataset: Dataset, outcome: JobResult) -> None:
     if outcome.published:
         show_columns(dataset)
         show_scores(dataset)
-    else:
-        click.echo(
-            f"To publish it anyway: pgmiss rollback {dataset.name} {outcome.trained_model_id}"
-        )
     show_outcome_scores(dataset)

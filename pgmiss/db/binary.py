@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _NULL = pa.scalar(b"\xff" * 4, pa.large_binary())
+_NO_SEPARATOR = pa.scalar(b"", pa.large_binary())
 # PostgreSQL counts microseconds and days from the year 2000, and Arrow from 1970.
 _YEAR_2000 = 946_684_800_000_000
 _DAYS_TO_2000 = 10_957
@@ -29,10 +30,9 @@ _TYPES = {
 
 def cast(rows: pa.Table, types: Mapping[str, str]) -> pa.Table | None:
     """The rows in the Arrow types that match their SQL `types`. None if a column has no match."""
-    kinds = {name: _TYPES.get(types[name]) for name in rows.column_names}
     try:
-        return rows.cast(pa.schema(kinds)) if _TYPES.keys() >= {types[n] for n in kinds} else None
-    except pa.ArrowException:
+        return rows.cast(pa.schema({name: _TYPES[types[name]] for name in rows.column_names}))
+    except (KeyError, pa.ArrowException):
         return None
 
 
@@ -42,7 +42,7 @@ def stream(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
     for batch in filter(len, batches):
         count = pa.scalar(batch.num_columns.to_bytes(2, "big"), pa.large_binary())
         fields = [_fields(column.combine_chunks()) for column in batch.columns]
-        rows = pc.binary_join_element_wise(count, *fields, pa.scalar(b"", pa.large_binary()))
+        rows = pc.binary_join_element_wise(count, *fields, _NO_SEPARATOR)
         _, ends, data = rows.buffers()
         yield memoryview(data)[: np.frombuffer(ends, np.int64)[len(rows)]]
     yield _TRAILER
@@ -55,12 +55,9 @@ def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
     if pa.types.is_string(column.type):
         coded = column.dictionary_encode()
         lengths = _packed(pc.binary_length(coded.dictionary).to_numpy().astype(">i4"))
-        parts = (
-            lengths,
-            coded.dictionary.cast(pa.large_binary()),
-            pa.scalar(b"", pa.large_binary()),
-        )
-        return pc.binary_join_element_wise(*parts).take(coded.indices).fill_null(_NULL)
+        texts = coded.dictionary.cast(pa.large_binary())
+        distinct = pc.binary_join_element_wise(lengths, texts, _NO_SEPARATOR)
+        return distinct.take(coded.indices).fill_null(_NULL)
     # An interval is its microseconds, then eight bytes for days and months, which stay zero.
     kind, padding = column.type, 8 * pa.types.is_duration(column.type)
     if pa.types.is_temporal(kind):
@@ -75,11 +72,8 @@ def _fields(column: pa.Array) -> pa.Array | pa.Scalar:
     ]
     fields = np.zeros(len(column), layout)
     fields["length"], fields["value"] = numbers.itemsize + padding, numbers
-    return (
-        pc.if_else(column.is_valid(), _packed(fields), _NULL)
-        if column.null_count
-        else _packed(fields)
-    )
+    packed = _packed(fields)
+    return pc.if_else(column.is_valid(), packed, _NULL) if column.null_count else packed
 
 
 def _packed(items: np.ndarray) -> pa.Array:

@@ -61,8 +61,6 @@ class ColumnRow:
     skip_if: str | None
     measure: str | None
     rule: str | None
-    not_worn: bool | None
-    min_coverage: float | None
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,6 @@ class Outcome:
     type: str
     storage: str
     levels: list[str] | None
-    value_type: Literal["float8", "text"]  # of its predictions
     dated: bool  # the time column holds dates or timestamps
     ahead: bool  # a later value is predicted: at the horizon or, with none, in the next row
     horizon: float | None

@@ -79,11 +79,6 @@ def retire_replaced(cursor: Cursor, name: str) -> int:
     return optional(int, call(cursor, "pgmiss_private.retire_replaced", name)) or 0
 
 
-def has_loaded_outcomes(cursor: Cursor, name: str) -> bool:
-    query = "select pgmiss_private.loaded_outcomes(d) from pgmiss_private.find(%s) d"
-    return scalar(cursor, query, [name]) is not None
-
-
 def match_outcomes(
     cursor: Cursor, name: str, required: bool, file_ids: list[str] | None = None
 ) -> str | None:

@@ -71,10 +71,10 @@ class EmbeddedServer:
         with FileLock(self.folder / "lock"):
             if not self._data.exists():
                 self._create()
-            connection = self._try_to_connect(options)
-            if connection is None:
-                self._start()
-        return connection or self._connect(options)
+            if connection := self._try_to_connect(options):
+                return connection
+            self._start()
+        return self._connect(options)
 
     def stop(self) -> bool:
         """Stop the server. False if it was not running."""

@@ -1,12 +1,12 @@
 """Publishing a job's results, all in the caller's one transaction."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from tempfile import SpooledTemporaryFile
 
 from psycopg.types.json import Jsonb
 
 from pgmiss.db.catalog import AttachedDataset
-from pgmiss.db.plan import Plan
+from pgmiss.db.plans import Plan
 from pgmiss.db.query import Cursor, call, expect, optional
 from pgmiss.db.transfer import Payload, write
 
@@ -25,11 +25,15 @@ class ResultBuffer:
 
     def add(self, payloads: Iterable[Payload]) -> None:
         for each in payloads:
-            self._index.append((each._replace(data=b""), self._file.write(each.data)))
+            size = sum(map(self._file.write, each.pieces))
+            self._index.append((each._replace(pieces=[]), size))
 
-    def __iter__(self) -> Iterator[Payload]:
+    def copy_in(self, cursor: Cursor) -> set[str]:
+        """Write the results to their tables. Gives those tables' names."""
         self._file.seek(0)
-        return (each._replace(data=self._file.read(size)) for each, size in self._index)
+        for payload, size in self._index:
+            write(cursor, payload._replace(pieces=[self._file.read(size)]))
+        return {payload.table for payload, _ in self._index}
 
     def close(self) -> None:
         self._file.close()
@@ -71,10 +75,7 @@ def publish(
         "%b::bigint[], %s)",
         [layout.dataset.name, *ids, subjects, plan.log_entries, whole],
     )
-    tables = set()
-    for payload in results:
-        write(cursor, payload)
-        tables.add(payload.table)
+    tables = results.copy_in(cursor)
     if plan.everyone:
         # Until autovacuum comes by, the planner would take a new table for an empty one.
         for table in tables - {layout.table("subjects")}:

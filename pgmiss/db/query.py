@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeVar, cast, get_origin
 
 import psycopg
 from psycopg import sql
+from psycopg.rows import dict_row
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
@@ -50,8 +51,7 @@ def scalar(cursor: Cursor, query: Query, parameters: Parameters = None) -> objec
 
 
 def call(cursor: Cursor, function: str, /, *arguments: object, **named: object) -> object:
-    """The result of an SQL function. A named argument that is None keeps its default."""
-    named = {name: value for name, value in named.items() if value is not None}
+    """The result of an SQL function."""
     slots = ["%s"] * len(arguments) + [f"{quoted(name)} => %s" for name in named]
     query = f"select {qualified_name(*function.split('.'))}({', '.join(slots)})"
     return scalar(cursor, query, [*arguments, *named.values()])
@@ -59,9 +59,7 @@ def call(cursor: Cursor, function: str, /, *arguments: object, **named: object) 
 
 def records(cursor: Cursor, query: Query, parameters: Parameters = None) -> list[dict[str, object]]:
     """Each row as a dict. Of two columns with one name, the later wins."""
-    rows = cursor.execute(query, parameters).fetchall()
-    names = [column.name for column in cursor.description or ()]
-    return [dict(zip(names, row, strict=True)) for row in rows]
+    return cursor.connection.cursor(row_factory=dict_row).execute(query, parameters).fetchall()
 
 
 def build(kind: type[Row], record: Mapping[str, object]) -> Row:

@@ -8,19 +8,22 @@ import pyarrow as pa
 from pgmiss.db import binary, datasets, load
 from pgmiss.db.catalog import StoredDataset
 from pgmiss.db.query import Cursor, call, expect, quoted
-from pgmiss.db.transfer import stream_in
+from pgmiss.db.transfer import Payload, write
 from pgmiss.errors import InputError
 
-# Each role's column, unless the first file has another name for it.
+# Each role's column, unless the first file has another name for it. With None, it has no default.
 _USUAL = {
+    "subject": None,
+    "time": None,
     "finish": "end_time",
     "variable": "variable",
     "device": "device",
     "value": "value",
-    "zone": "timezone",
+    "zone": None,
     "original": "original_value",
     "original_unit": "original_unit",
-    "version": "version",
+    "version": None,
+    "entry": "entry",
 }
 _KEY = ("subject", "time", "finish", "variable", "device")
 
@@ -30,12 +33,8 @@ def column_names(given: Mapping[str, str]) -> dict[str, str]:
 
     `entry` numbers the rows, and serves as the version unless the files have their own.
     """
-    names = {role: given[role] for role in ("subject", "time")}
-    names |= {role: given.get(role, usual) for role, usual in _USUAL.items()} | {"entry": "entry"}
     names = {
-        role: name
-        for role, name in names.items()
-        if role in given or role not in ("zone", "version")
+        role: name for role, usual in _USUAL.items() if (name := given.get(role, usual)) is not None
     }
     for name in names.values():
         if list(names.values()).count(name) > 1:
@@ -94,7 +93,7 @@ def copy(cursor: Cursor, table: str, names: Mapping[str, str], batches: Iterable
             yield batch.append_column("entry", entries).select(list(names))
             entry += len(batch)
 
-    return stream_in(cursor, table, list(names.values()), "binary", binary.stream(numbered()))
+    return write(cursor, Payload(table, list(names.values()), "binary", binary.stream(numbered())))
 
 
 def append(

@@ -102,7 +102,9 @@ class Server:
         if isinstance(self._target, EmbeddedServer):
             with self.transaction():
                 return self._target.url()
-        return self._target if isinstance(self._target, str) else _engine_url(self._target)
+        if isinstance(self._target, str):
+            return self._target
+        return _plain_url(self._target.url.render_as_string(hide_password=False))
 
     def session(self) -> AbstractContextManager["Server"]:
         """A copy that reuses its connections, for a `with` block of many transactions.
@@ -220,10 +222,6 @@ def as_json(values: Mapping[str, Any]) -> dict[str, Any]:
         values, default=lambda each: each.item() if hasattr(each, "item") else str(each)
     )
     return dict(json.loads(text, parse_constant=str))
-
-
-def _engine_url(engine: "Engine") -> str:
-    return _plain_url(engine.url.render_as_string(hide_password=False))
 
 
 def _plain_url(url: str) -> str:

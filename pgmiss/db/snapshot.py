@@ -12,7 +12,7 @@ from psycopg import sql
 
 from pgmiss.core.panel import Floats, Panel, Variable, VariableType, arrange, check_finite, encode
 from pgmiss.db.catalog import AttachedColumn, Outcome
-from pgmiss.db.plan import Plan, SqlLayout
+from pgmiss.db.plans import Plan, SqlLayout
 from pgmiss.db.query import Cursor, optional, quoted
 from pgmiss.db.transfer import copy_out
 from pgmiss.errors import InputError
@@ -57,12 +57,12 @@ def read(
 ) -> Snapshot:
     """Read those subjects, or with None all. Raises InputError for a value that cannot be used."""
     cursor.execute("set local row_security = off")
-    dataset, variables = layout.dataset, list(layout.columns.values())
+    dataset, variables = layout.dataset, layout.columns.values()
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
     types |= {f"n{each.position}": pa.bool_() for each in variables if each.skip_if}
     table = _select(cursor, layout, layout.input_query, types, subjects)
-    panel, times = _to_panel(table, layout.keys, variables, dataset.hindsight)
+    panel, times = _to_panel(table, layout)
     if dataset.period:
         _check_gaps(panel, times, dataset.period)
     with_outcome = panel
@@ -169,12 +169,9 @@ def _has_levels(column: AttachedColumn | Outcome) -> bool:
     return column.type == "categorical" or column.storage != "number"
 
 
-def _to_panel(
-    table: pa.Table,
-    keys: dict[str, AttachedColumn],
-    columns: list[AttachedColumn],
-    hindsight: str | None,
-) -> tuple[Panel, pa.Array]:
+def _to_panel(table: pa.Table, layout: SqlLayout) -> tuple[Panel, pa.Array]:
+    keys, columns = layout.keys, layout.columns.values()
+
     def where(row: int) -> str:
         subject, time = (table[key][row].as_py() for key in ("subject", "time_key"))
         return f"subject {'NULL' if subject is None else subject} at time {time or 'NULL'}"
@@ -191,7 +188,7 @@ def _to_panel(
     variables, values = [], np.empty((len(columns), len(table)))
     for line, c in zip(values, columns, strict=True):
         variable = replace(_variable(c), constant=c.constant, lower=c.lower, upper=c.upper)
-        if c.name == hindsight:
+        if c.name == layout.dataset.hindsight:
             variable = replace(variable, constant=True, hindsight=True)
         variable, line[:] = _column(variable, table[c.alias], where)
         variables.append(variable)
@@ -201,7 +198,8 @@ def _to_panel(
     if any(each.skip_if for each in columns):
         skipped = np.zeros(panel.values.shape, bool)
         for line, gaps, c in zip(skipped, panel.gaps, columns, strict=True):
-            line[:] = gaps & table[f"n{c.position}"].to_numpy()[rows] if c.skip_if else False
+            if c.skip_if:
+                line[:] = gaps & table[f"n{c.position}"].to_numpy()[rows]
         panel = replace(panel, skipped=skipped)
     return panel, table["time_key"].combine_chunks().take(rows)
 

@@ -1,7 +1,7 @@
 """Rows in bulk: COPY to and from Arrow tables and DataFrames."""
 
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from typing import IO, Any, NamedTuple
@@ -24,7 +24,8 @@ _ARROW_TYPES = {
     "float8": pa.float64(),
     "interval": pa.int64(),
 }
-_DATE_TYPES = {
+_TIME_TYPES = {
+    "interval": pa.duration("us"),
     "date": pa.date32(),
     "timestamp": pa.timestamp("us"),
     "timestamptz": pa.timestamp("us", "UTC"),
@@ -37,36 +38,27 @@ class Payload(NamedTuple):
     table: str
     columns: list[str]
     format: str
-    data: bytes | memoryview
+    pieces: Iterable[bytes | memoryview]
 
 
 def encode(table: str, rows: pa.Table, types: Mapping[str, str] | None = None) -> Payload:
     """As binary if the columns' SQL `types` allow, which loads several times faster; else CSV."""
     if types and (typed := binary.cast(rows, types)) is not None:
-        return Payload(table, rows.column_names, "binary", b"".join(binary.stream([typed])))
+        return Payload(table, rows.column_names, "binary", [b"".join(binary.stream([typed]))])
     for at, column in enumerate(rows.columns):
         if pa.types.is_duration(column.type):
             text = pc.binary_join_element_wise(column.cast(pa.int64()).cast(pa.string()), "us", " ")
             rows = rows.set_column(at, rows.column_names[at], text)
     sink = pa.BufferOutputStream()
     csv.write_csv(rows, sink, csv.WriteOptions(include_header=False))
-    return Payload(table, rows.column_names, "csv", sink.getvalue().to_pybytes())
+    return Payload(table, rows.column_names, "csv", [sink.getvalue().to_pybytes()])
 
 
-def write(cursor: Cursor, payload: Payload) -> None:
-    stream_in(cursor, payload.table, payload.columns, payload.format, [payload.data])
-
-
-def stream_in(
-    cursor: Cursor,
-    table: str,
-    columns: Sequence[str],
-    form: str,
-    data: Iterable[bytes | memoryview],
-) -> int:
-    """Run one COPY of `data`, in the format `form`. Gives the number of rows."""
+def write(cursor: Cursor, payload: Payload) -> int:
+    """Run one COPY. Gives the number of rows."""
+    table, columns, form, pieces = payload
     with cursor.copy(f"copy {table} ({quoted(*columns)}) from stdin (format {form})") as copy:
-        for piece in data:
+        for piece in pieces:
             copy.write(memoryview(piece))
     return cursor.rowcount
 
@@ -130,15 +122,7 @@ def read_table(cursor: Cursor, query: str) -> pa.Table:
     )
     arrow_types = {name: _ARROW_TYPES.get(kind, pa.string()) for name, kind in types.items()}
     table = copy_out(cursor, f"select {columns} from ({query}) q", arrow_types)
-    for position, (name, kind) in enumerate(types.items()):
-        if kind == "interval":
-            table = table.set_column(position, name, table[name].cast(pa.duration("us")))
-        elif kind == "numeric":
-            table = table.set_column(position, name, _numbers(table[name]))
-        elif kind in _DATE_TYPES:
-            with suppress(pa.ArrowInvalid):
-                table = table.set_column(position, name, table[name].cast(_DATE_TYPES[kind]))
-    return table
+    return pa.table({name: _converted(table[name], kind) for name, kind in types.items()})
 
 
 def read_frame(cursor: Cursor, query: str | sql.Composable) -> pd.DataFrame:
@@ -151,9 +135,15 @@ def read_frame(cursor: Cursor, query: str | sql.Composable) -> pd.DataFrame:
     return frame
 
 
-def _numbers(text: pa.ChunkedArray) -> Any:
-    """A numeric column as floats, or as decimals if a float would round a large whole number."""
-    floats = text.cast(pa.float64())
-    if (pc.max(pc.abs(floats)).as_py() or 0) < 2**53:
-        return floats
-    return pa.array([None if each is None else Decimal(each) for each in text.to_pylist()])
+def _converted(column: pa.ChunkedArray, kind: str) -> Any:
+    """A column of the SQL type `kind` that was read as text or, if an interval, as microseconds."""
+    if kind == "numeric":
+        floats = column.cast(pa.float64())
+        if (pc.max(pc.abs(floats)).as_py() or 0) < 2**53:
+            return floats
+        # A float would round a large whole number.
+        return pa.array([None if each is None else Decimal(each) for each in column.to_pylist()])
+    if kind in _TIME_TYPES:
+        with suppress(pa.ArrowInvalid):
+            return column.cast(_TIME_TYPES[kind])
+    return column

@@ -7,7 +7,7 @@ from functools import cached_property
 from importlib.metadata import version
 
 from pgmiss import __version__
-from pgmiss.db import models
+from pgmiss.db import registry
 from pgmiss.db.query import Cursor
 from pgmiss.db.server import as_json
 from pgmiss.db.snapshot import Snapshot
@@ -52,22 +52,19 @@ class Candidate:
             # Drift is measured from this share, so it is of all rows and not of the sample.
             for name, learned in row.parameters.items():
                 learned["missing_share"] = missing[name] / max(rows, 1)
-        models.store(cursor, row, self.state, sample, map(asdict, self.scores))
+        registry.store(cursor, row, self.state, sample, map(asdict, self.scores))
         if self.copy_of:
-            models.copy_history(cursor, self.id, self.copy_of)
+            registry.copy_history(cursor, self.id, self.copy_of)
 
-    def _row(self, rows: int, subjects: int) -> models.ModelRow:
+    def _row(self, rows: int, subjects: int) -> registry.ModelRow:
         if isinstance(model := self.model, Model):
-            name, seed, libraries = (
-                model.method.name,
-                model.method.policy.seed,
-                model.method.libraries,
-            )
+            method = model.method
+            name, seed, libraries = method.name, method.policy.seed, method.libraries
             parameters, sampler = model.parameters(), model.sampler
         else:
             name, seed, parameters, sampler = model.name, model.seed, {}, None
             libraries = tuple(library for each in model.members for library in each.libraries)
-        return models.ModelRow(
+        return registry.ModelRow(
             id=self.id,
             is_predictor=isinstance(model, OutcomeModel),
             method=name,

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pgmiss.db import models
+from pgmiss.db import registry
 from pgmiss.db.catalog import AttachedDataset, Outcome
 from pgmiss.db.query import Cursor, build
 from pgmiss.db.snapshot import Snapshot
@@ -39,7 +39,7 @@ class TrainConfig:
                 f"Dataset {dataset.name!r} has no outcome to predict. "
                 f"Run: pgmiss set {dataset.name} --outcome COLUMN"
             )
-        given = models.train_arguments(cursor, dataset, arguments)
+        given = registry.train_arguments(cursor, dataset, arguments)
         seed, step = given.get("seed", 0), dataset.period if dataset.kind == "readings" else None
         policy = FillPolicy(dataset.direction, dataset.estimate, dataset.max_gap, seed, step)
         # jsonb has no infinite number, so an infinite half-life was stored as text.

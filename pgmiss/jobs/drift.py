@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 
-from pgmiss.db import models as registry
-from pgmiss.db import snapshot
-from pgmiss.db.plan import Plan
+from pgmiss.db import registry, snapshot
+from pgmiss.db.plans import Plan
 from pgmiss.db.query import Cursor
 from pgmiss.db.snapshot import Snapshot
 from pgmiss.imputation.model import Model

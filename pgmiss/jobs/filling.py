@@ -13,9 +13,8 @@ from threadpoolctl import threadpool_limits
 from pgmiss.core import executors
 from pgmiss.core.fills import Fills
 from pgmiss.core.results import JobResult
-from pgmiss.db import models as registry
-from pgmiss.db import publish, results, snapshot
-from pgmiss.db.plan import Plan, SqlLayout
+from pgmiss.db import publish, registry, results, snapshot
+from pgmiss.db.plans import Plan, SqlLayout
 from pgmiss.db.query import Cursor, expect, scalar
 from pgmiss.db.server import Server
 from pgmiss.db.snapshot import Snapshot
@@ -114,8 +113,8 @@ class Filler:
         )
         for sources in fills.sources:
             counts.cells.update(dict(enumerate(np.bincount(sources).tolist())))
-        for variable, missing in zip(batch.panel.variables, batch.panel.missing, strict=True):
-            counts.missing[variable.name] = int(missing.sum())
+        for name, missing in zip(batch.panel.names, batch.panel.missing, strict=True):
+            counts.missing[name] = int(missing.sum())
         return payloads, counts
 
 

@@ -6,11 +6,9 @@ from typing import Any
 
 from pgmiss.core import executors
 from pgmiss.core.results import JobResult
-from pgmiss.db import catalog, publish, snapshot
-from pgmiss.db import models as registry
-from pgmiss.db import plan as plans
+from pgmiss.db import catalog, plans, publish, registry, snapshot
 from pgmiss.db.catalog import AttachedDataset
-from pgmiss.db.plan import Plan
+from pgmiss.db.plans import Plan
 from pgmiss.db.query import Cursor
 from pgmiss.db.server import Server
 from pgmiss.db.snapshot import Snapshot

@@ -5,9 +5,7 @@ from typing import Any, Generic, TypeVar
 
 from pgmiss.core.panel import Panel
 from pgmiss.core.results import JobResult, describe_landmark
-from pgmiss.db import catalog, datasets, snapshot
-from pgmiss.db import models as registry
-from pgmiss.db import plan as plans
+from pgmiss.db import catalog, datasets, plans, registry, snapshot
 from pgmiss.db.catalog import AttachedDataset
 from pgmiss.db.query import Cursor
 from pgmiss.errors import PgmissError

@@ -70,16 +70,14 @@ def gaps(data: ReportData) -> Figure | None:
 def methods(data: ReportData) -> Figure | None:
     """The published method's errors on hidden cells, beside the baselines'."""
     overall = data.scores[data.scores["variable"].isna()]
-    return _bars(
-        overall, ["metric"], {"mae": "Mean absolute error", "rmse": "Root mean squared error"}
-    )
+    titles = {"mae": "Mean absolute error", "rmse": "Root mean squared error"}
+    return _bars(overall, overall["metric"].replace(titles))
 
 
 def predictors(data: ReportData) -> Figure | None:
     """The published predictor's scores, beside the others'."""
     scores = data.scores.query("validation != 'hidden cells' and metric in ('auroc', 'mae')")
-    scores = scores.assign(metric=scores["metric"].str.upper())
-    return _bars(scores, ["metric", "validation"], {})
+    return _bars(scores, scores["metric"].str.upper() + ", " + scores["validation"])
 
 
 def distributions(data: ReportData) -> Figure | None:
@@ -194,22 +192,19 @@ def calibration(data: ReportData) -> Figure | None:
     return figure
 
 
-def _bars(scores: pd.DataFrame, by: list[str], titles: dict[str, str]) -> Figure | None:
+def _bars(scores: pd.DataFrame, titles: "pd.Series[str]") -> Figure | None:
+    """A panel for each of the scores' titles, with the best method on top."""
     if scores.empty:
         return None
-    groups = scores.groupby(by)
+    groups = scores.groupby(titles)
     figure, panels = _figure(len(groups), 2, 0.6 + 0.25 * scores["method"].nunique())
-    for (key, rows), axes in zip(groups, panels, strict=True):
-        rows = rows.sort_values("value", ascending=key[0] == "AUROC")
+    for (title, rows), axes in zip(groups, panels, strict=True):
+        rows = rows.sort_values("value", ascending="AUROC" in title)
         bars = axes.barh(
             rows["method"], rows["value"], color=np.where(rows["baseline"], MUTED, FILLED)
         )
         axes.bar_label(bars, fmt="{:.3f}", padding=3)
-        axes.set(
-            title=", ".join(titles.get(str(each), str(each)) for each in key),
-            xticks=[],
-            xmargin=0.15,
-        )
+        axes.set(title=title, xticks=[], xmargin=0.15)
         axes.spines.bottom.set_visible(False)
     return figure
 

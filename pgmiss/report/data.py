@@ -39,51 +39,25 @@ class DatasetStatus:
 
 
 class ReportData:
-    """Each part is read when it is first used. `subject` is the one to chart, or None for any."""
+    """`subject` is the one to chart, or None for any."""
 
     def __init__(self, cursor: Cursor, name: str, subject: object) -> None:
         self._cursor, self._name, self.subject = cursor, name, subject
         catalog.attached(cursor, name)
         query = "select *, now() from pgmiss.datasets where name = %s"
         [self.dataset] = fetch(cursor, DatasetStatus, query, [name])
-
-    @cached_property
-    def totals(self) -> dict[str, object]:
         query = "select count(*) as subjects, coalesce(sum(row_count), 0)::bigint as rows from "
-        return records(self._cursor, query + self._view("by_subject"))[0]
-
-    @cached_property
-    def variables(self) -> pd.DataFrame:
-        """With the most missing first."""
-        order = "missing_share desc nulls last, variable"
-        return read_frame(
-            self._cursor, f"select * from {self._view('by_question')} order by {order}"
+        [self.totals] = records(cursor, query + self._view("by_subject"))
+        self.variables = self._read(
+            "by_question", "order by missing_share desc nulls last, variable"
         )
-
-    @cached_property
-    def patterns(self) -> pd.DataFrame:
-        """The commonest sets of variables that are missing together."""
-        query = f"select * from {self._view('patterns')} order by row_count desc limit 5"
-        return read_frame(self._cursor, query)
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        query = f"select * from pgmiss.scores where dataset = {sql.quote(self._name)} and published"
-        return read_frame(self._cursor, query)
-
-    @cached_property
-    def parameters(self) -> dict[str, Any]:
-        """What the published imputer learned of each variable. Empty if there is none."""
-        return self._of_published("parameters", is_predictor=False)
-
-    @cached_property
-    def predictor_summary(self) -> dict[str, Any]:
-        """Empty if no predictor is published."""
-        return self._of_published("summary", is_predictor=True)
-
-    @property
-    def landmark(self) -> str | None:
-        return describe_landmark(self.predictor_summary)
+        # The commonest sets of variables that are missing together.
+        self.patterns = self._read("patterns", "order by row_count desc limit 5")
+        query = f"select * from pgmiss.scores where dataset = {sql.quote(name)} and published"
+        self.scores = read_frame(cursor, query)
+        self.parameters = self._of_published("parameters", is_predictor=False)
+        self.predictor_summary = self._of_published("summary", is_predictor=True)
+        self.landmark = describe_landmark(self.predictor_summary)
 
     @cached_property
     def cells(self) -> pd.DataFrame:
@@ -131,8 +105,9 @@ class ReportData:
         """Pairs of devices. One that few subjects have gets a number in place of its name."""
         if self.dataset.kind != "readings":
             return pd.DataFrame()
-        query = f"select * from {self._view('agreement')} where lower_limit is not null "
-        pairs = read_frame(self._cursor, query + "order by periods desc, 1, 2, 3 limit 24")
+        pairs = self._read(
+            "agreement", "where lower_limit is not null order by periods desc, 1, 2, 3 limit 24"
+        )
         devices = pairs[["device", "other_device"]]
         common = set(devices[pairs["subjects"] >= _FEWEST_SHARING].to_numpy().ravel())
         rare = sorted(set(devices.to_numpy().ravel()) - common) if self.subject is None else []
@@ -159,9 +134,13 @@ class ReportData:
         return cells.assign(elapsed=days.astype(float)).drop(columns="moment")
 
     def _of_published(self, column: str, is_predictor: bool) -> dict[str, Any]:
+        """That column of the published imputer or predictor. Empty if there is none."""
         query = f"select {column} from pgmiss.models "
         query += "where dataset = %s and published and is_predictor = %s"
         return expect(dict[str, Any], scalar(self._cursor, query, [self._name, is_predictor]) or {})
+
+    def _read(self, view: str, clauses: str) -> pd.DataFrame:
+        return read_frame(self._cursor, f"select * from {self._view(view)} {clauses}")
 
     def _view(self, view: str) -> str:
         return qualified_name("pgmiss", f"{self._name}_{view}")

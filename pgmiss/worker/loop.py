@@ -33,13 +33,13 @@ select array(select id from pgmiss.jobs where status = 'failed' and finished_at 
 class WorkerOptions:
     """As `pgmiss worker --help` describes them. Lengths of time are in seconds."""
 
-    drain: bool = False
-    lease: float = lease.LENGTH.total_seconds()
-    grace: float = 20
-    check_every: float = 5
-    metrics_host: str = "127.0.0.1"
-    metrics_port: int | None = None
-    cluster: str | None = None
+    drain: bool
+    lease: float
+    grace: float
+    check_every: float
+    metrics_host: str
+    metrics_port: int | None
+    cluster: str | None
 
 
 class Worker:

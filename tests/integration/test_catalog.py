@@ -9,8 +9,8 @@ import pytest
 
 import pgmiss
 from pgmiss.db import catalog, queue
-from pgmiss.db.models import ModelRow
 from pgmiss.db.query import expect, scalar
+from pgmiss.db.registry import ModelRow
 from pgmiss.db.server import Server
 from tests.support.data import KEYS
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import pgmiss
-from pgmiss.db import catalog, plan, snapshot
+from pgmiss.db import catalog, plans, snapshot
 from pgmiss.jobs.config import TrainConfig
 from pgmiss.settings import defaults
 from tests.support.environment import shared
@@ -59,7 +59,7 @@ def stays():
 def model_s_entries(db):
     with db.server.transaction(snapshot=True) as cursor:
         dataset = catalog.attached(cursor, "d")
-        data = snapshot.read(cursor, plan.make(cursor, dataset, True).layout)
+        data = snapshot.read(cursor, plans.make(cursor, dataset, True).layout)
         return TrainConfig.read(cursor, dataset, {}).training_set(data).table.entries
 
 

@@ -90,7 +90,7 @@ def _retire_reused_ids(request: Request, has_outcomes: bool) -> None:
     if not (reused := datasets.retire_replaced(cursor, name)):
         return
     said = f"This file lacks the earlier rows of {count(reused, 'subject')}, who may be others"
-    if not has_outcomes and datasets.has_loaded_outcomes(cursor, name):
+    if not has_outcomes and catalog.stored_settings(cursor, name)["loaded_outcomes"]:
         request.report.fail(f"{said} under the same ids. Give their outcomes in --outcome-file.")
     request.report.remark(f"{said}, so {name}_issued no longer shows their forecasts.")
 

@@ -13,6 +13,8 @@ from pgmiss.db.snapshot import Snapshot
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import DatabaseError
 
+_IMPUTERS = "from pgmiss_private.model where dataset_id = %s and not is_predictor"
+
 
 @dataclass(frozen=True)
 class ModelRow:
@@ -95,15 +97,13 @@ def load(cursor: Cursor, model_id: int) -> bytes:
 
 def last_published(cursor: Cursor, dataset: AttachedDataset) -> int | None:
     """The imputer that was published last, though a change of settings may have withdrawn it."""
-    query = "select id from pgmiss_private.model where dataset_id = %s and not is_predictor "
-    query += "and published_at is not null order by published_at desc limit 1"
+    query = f"select id {_IMPUTERS} and published_at is not null order by published_at desc limit 1"
     return optional(int, scalar(cursor, query, [dataset.id]))
 
 
 def last_rejected(cursor: Cursor, dataset: AttachedDataset) -> int | None:
     """The newest imputer that was trained after the published one, and lost to it."""
-    query = "select max(id) from pgmiss_private.model where dataset_id = %s and not is_predictor "
-    query += "and published_at is null and id > %s"
+    query = f"select max(id) {_IMPUTERS} and published_at is null and id > %s"
     return optional(int, scalar(cursor, query, [dataset.id, dataset.model_id]))
 
 
