@@ -99,6 +99,8 @@ class Site:
 
 @pytest.fixture
 def site(tmp_path):
+    # A shell's background job ignores SIGINT, and so would the commands that must be interrupted.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     made = Site(tmp_path)
     yield made
     made.server.stop()
