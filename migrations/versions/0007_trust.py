@@ -13,8 +13,8 @@ alter table pgmiss_private.dataset
     add identifiers text[] not null default '{}',
     -- False while max_gap follows the step.
     add max_gap_stated boolean not null default false,
-    -- The missing, refused and don't-know codes that were given for all variables, by setting.
-    add shared_codes jsonb not null default '{}';
+    -- The codes and the rule that were given for all variables, by setting.
+    add shared jsonb not null default '{}';
 
 update pgmiss_private.dataset d
 set max_gap_stated = max_gap is distinct from 14 * case storage
@@ -28,7 +28,17 @@ alter table pgmiss_private.model
 alter table pgmiss_private.dataset_column
     -- It held the unlabelled numbers 0 and 1 when it was first seen. False for a column from before
     -- this was kept, whose type in the views must stay, since users' own views depend on it.
-    add zero_or_one boolean not null default false;
+    add zero_or_one boolean not null default false,
+    -- The codes and the rule that it has only because the dataset shares them, by setting.
+    add inherited jsonb not null default '{}';
+
+-- Where every variable has a rule, the commonest was most likely given for the whole dataset.
+update pgmiss_private.dataset d set shared = jsonb_strip_nulls(jsonb_build_object('rule', (
+    select mode() within group (order by rule) filter (where rule !~ '^(sum|learned|priority)')
+    from pgmiss_private.dataset_column
+    where dataset_id = d.id and type in ('continuous', 'integer') having every(rule is not null))));
+update pgmiss_private.dataset_column c set inherited = shared from pgmiss_private.dataset d
+where d.id = dataset_id and type in ('continuous', 'integer') and rule = shared ->> 'rule';
 
 -- With no primary key, nothing could be deleted from them under a publication of all tables.
 alter table pgmiss_private.score replica identity full;

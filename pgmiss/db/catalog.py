@@ -37,7 +37,7 @@ class DatasetRow:
     answer_columns: list[str] | None
     file_options: dict[str, object]
     identifiers: list[str]
-    shared_codes: dict[str, list[str]]
+    shared: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class ColumnRow:
     missing_codes: list[str] | None
     refused_codes: list[str] | None
     dont_know_codes: list[str] | None
+    inherited: dict[str, Any]
     skip_if: str | None
     measure: str | None
     rule: str | None

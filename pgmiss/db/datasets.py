@@ -17,13 +17,14 @@ def attach(
     table: str,
     settings: Mapping[str, object],
     loaded: bool = False,
-    if_changed: bool = False,
+    appended: bool = False,
 ) -> None:
     """Make or change a dataset, and build its views. `loaded` says that pgmiss made the table.
 
-    With `if_changed`, the views are left alone unless a setting that they depend on changes.
+    After `appended` rows, codes add to the stored ones, and views are rebuilt only if they change.
     """
-    call(cursor, "pgmiss_private.attach", name, table, loaded, Jsonb(settings), if_changed)
+    given = {**settings, "appended": True} if appended else settings
+    call(cursor, "pgmiss_private.attach", name, table, loaded, Jsonb(given), appended)
 
 
 def reattach(cursor: Cursor, name: str, settings: Mapping[str, object]) -> None:

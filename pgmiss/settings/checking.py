@@ -45,9 +45,8 @@ def _converted(setting: Setting, value: object, where: str) -> Any:
     try:
         valid = msgspec.convert(_plain(value), form.valid, strict=False)
     except msgspec.ValidationError:
-        example = f", such as [{value!r:.60}]" if form.sql == "text[]" else ""
         raise InputError(
-            f"{where}{setting.name} cannot be {value!r:.60}. Give {form.described}{example}."
+            f"{where}{setting.name} cannot be {value!r:.60}. Give {form.described}."
         ) from None
     is_typed = form.sql in ("boolean", "integer", "float8") and math.isfinite(valid)
     return valid if is_typed or setting.name == "variables" else _as_text(valid)

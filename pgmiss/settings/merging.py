@@ -52,6 +52,15 @@ def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     return variables
 
 
+def own_settings(stored: Mapping[str, Any], inherited: Mapping[str, Any]) -> dict[str, Any]:
+    """A variable's `stored` settings, without what it has `inherited` from its dataset."""
+    own = {name: value for name, value in stored.items() if name not in inherited}
+    for name in set(CODES) & stored.keys() & inherited.keys():
+        if codes := [code for code in stored[name] if code not in inherited[name]]:
+            own[name] = codes
+    return own
+
+
 def with_variables(options: Mapping[str, Any], described: Mapping[str, Any]) -> dict[str, Any]:
     """`options`, with each variable's type and measure also in the shorthands, which readers go by.
 

@@ -6,6 +6,7 @@ from typing import Any
 import tomli_w
 
 from pgmiss.settings import DATASET, FILE, VARIABLE
+from pgmiss.settings.merging import own_settings
 
 # The catalog's words for two of the columns of readings.
 _ROLES = {"finish": "end", "zone": "timezone"}
@@ -16,11 +17,11 @@ def as_toml(stored: Mapping[str, Any]) -> str:
     keys = {c["type"]: c for c in stored["columns"] if c["type"] in ("subject", "time")}
     given = {"kind": stored["kind"], "subject": keys["subject"]["name"]}
     given |= {"time_column": keys["time"]["name"]} | _columns(stored) | stored["file_options"]
-    given |= {name: stored.get(name) for name in DATASET} | stored["shared_codes"]
+    given |= {name: stored.get(name) for name in DATASET} | stored["shared"]
     given["max_gap"] = _max_gap(stored, dated=keys["time"]["storage"] == "time")
     given |= _outcome(stored)
     given["variables"] = {
-        c["name"]: {name: c[name] for name in VARIABLE if c[name] is not None}
+        c["name"]: own_settings({n: c[n] for n in VARIABLE if c[n] is not None}, c["inherited"])
         for c in stored["columns"]
         if c["type"] not in keys
     }

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Duration = float | str | timedelta
 _Scalar = str | int | float | bool
-_LIST = Form(list[_Scalar], "a list", "text[]", "A,B")
+_LIST = Form(list[_Scalar], "a list, such as ['a', 'b']", "text[]", "A,B")
 
 # In Python each may be None, which `load` and `attach` pass over, and `set` takes as a reset.
 Text = Annotated[str | None, Form(str, "text")]
@@ -96,7 +96,7 @@ class DatasetSettings(TypedDict, total=False):
         "mean")]
     max_gap: Annotated[Length, _of_fills(
         "Leave a cell empty if it is farther than this from all of its subject's observations, "
-        "such as '90 days'. 'none' sets no limit.", "none; with a step, 14 steps")]
+        "such as '90 days'. 'none', or a reset, lifts the limit.", "none; with a step, 14 steps")]
     keep_fresh: Annotated[Flag, _harmless(
         "Whether workers refresh the fills whenever rows change.", "yes",
         flag="--keep-fresh/--no-keep-fresh")]
@@ -121,7 +121,7 @@ class DatasetSettings(TypedDict, total=False):
     refused_codes: Annotated[Values, Setting("Values that mean a refusal, in every variable.")]
     dont_know_codes: Annotated[Values, Setting("Values that mean don't know, in every variable.")]
     rule: Annotated[Text, _of_readings(
-        "How the values of several devices become one, such as median.", "mean")]
+        "How several devices' values become one, unless a variable has its own rule.", "mean")]
 
 
 class Keys(TypedDict, total=False):

@@ -58,6 +58,7 @@ begin
     if before = pgmiss_private.view_definition(d.id)
         and (not options ? 'outcome_table' or to_regclass(pgmiss_private.object('outcomes', d.id)) is not null) then
         perform pgmiss_private.withdraw_if_outdated(d.id);
+        perform pgmiss_private.check_codes(d, true) where options ? 'appended';
         return;
     end if;
     perform pgmiss_private.rebuild(d, options, alias_query);

@@ -10,7 +10,7 @@ declare
     settled jsonb := case when not options ? 'outcome' or options ->> 'outcome' = d.outcome ->> 'column' then d.outcome
         when options ->> 'outcome' is not null then jsonb_build_object('column', options ->> 'outcome') end;
     answers regclass := coalesce((options ->> 'outcome_table')::regclass,
-        case when settled ? 'table' and codes <> d.shared_codes then pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) end);
+        case when settled ? 'table' and codes <> d.shared then pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) end);
     answer record;
     setting text;
     no_outcome text[];
@@ -28,7 +28,7 @@ begin
         select * into answer from pgmiss_private.relation_columns(answers) where name = settled ->> 'column';
         perform pgmiss_private.fail('invalid', format('%s has no column "%s".', answers, settled ->> 'column'),
             'Name the column of outcomes in outcome.') where not found;
-        no_outcome := array((select unnest(pgmiss_private.text_array(settled, 'codes')) except select unnest(pgmiss_private.codes_in(d.shared_codes)))
+        no_outcome := array((select unnest(pgmiss_private.text_array(settled, 'codes')) except select unnest(pgmiss_private.codes_in(d.shared)))
             union select unnest(pgmiss_private.codes_in(codes)) order by 1);
         settled := settled || jsonb_build_object('table', answers::text, 'storage', answer.storage, 'codes', no_outcome,
             'type', case when settled ->> 'type' = 'categorical' or options ? 'categorical_outcome' then 'categorical'

@@ -24,24 +24,25 @@ create or replace function pgmiss_private.store_settings(name text, options json
 returns pgmiss_private.dataset language plpgsql set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
-    codes jsonb := jsonb_strip_nulls(d.shared_codes
-        || coalesce((select jsonb_object_agg(key, value) from jsonb_each(options) where key like '%\_codes'), '{}'));
+    changed pgmiss_private.dataset := d;
     c pgmiss_private.dataset_column;
     variable text;
     given jsonb;
     broken text;
 begin
-    for variable, given in select * from pgmiss_private.per_variable(d.id, options) loop
-        perform pgmiss_private.store_variable(d, variable, given, source);
-    end loop;
-    for c in select * from pgmiss_private.variables_of(d.id) where d.shared_codes || codes <> '{}' or options ? 'rule' loop
-        variable := c.name;
-        given := coalesce(options -> 'variables' -> c.name, '{}');
-        perform pgmiss_private.store_variable(d, c.name,
-            coalesce(pgmiss_private.shared_settings(c, d.shared_codes, codes, given), '{}')
-            -- A rule for all leaves sum alone, which says what a variable's readings are.
-            || case when options ? 'rule' and not given ? 'rule' and c.type not in ('categorical', 'ordinal')
-                and c.rule is distinct from 'sum' then jsonb_build_object('rule', options -> 'rule') else '{}' end, source);
+    select coalesce(jsonb_object_agg(setting, value) filter (where value <> 'null'), '{}') into changed.shared
+    from unnest('{missing_codes,refused_codes,dont_know_codes,rule}'::text[]) setting, coalesce(case
+        -- Stored rows still need their codes.
+        when options ? 'appended' and setting <> 'rule' then (
+            select jsonb_agg(code order by place) from (
+                select code, min(place) as place from jsonb_array_elements(coalesce(d.shared -> setting, '[]') || coalesce(options -> setting, '[]'))
+                with ordinality listed (code, place) group by 1) codes)
+        else options -> setting end, d.shared -> setting) value;
+    for variable, given in
+        select coalesce(own.variable, other.name), coalesce(own.given, '{}') from pgmiss_private.per_variable(d.id, options) own
+        full join (select v.name from pgmiss_private.variables_of(d.id) v where d.shared || changed.shared <> '{}') other on other.name = own.variable
+    loop
+        perform pgmiss_private.store_variable(changed, variable, given, source, options ? 'appended');
     end loop;
     variable := null;
 
@@ -49,7 +50,7 @@ begin
     given := coalesce((select jsonb_object_agg(key, value) from jsonb_each(options) join pgmiss_private.settings() s
             on (s.scope, s.name) = ('dataset', key) where to_jsonb(d) ? key), '{}')
         || pgmiss_private.time_settings(d, pgmiss_private.column_type(c, source), options)
-        || jsonb_build_object('shared_codes', codes, 'outcome', pgmiss_private.outcome_settings(d, options, codes));
+        || jsonb_build_object('shared', changed.shared, 'outcome', pgmiss_private.outcome_settings(d, options, changed.shared));
     select jsonb_object_agg(key, value) into given from jsonb_each(given) where value <> to_jsonb(d) -> key;
     if given is not null then
         execute format('update pgmiss_private.dataset set %s, revision = revision + $2 where id = $3 returning *', (
@@ -76,8 +77,8 @@ begin
     perform pgmiss_private.build(d.id, alias_query);
     d := pgmiss_private.find(d.name);
     perform pgmiss_private.check_levels(d, array(select name from pgmiss_private.variables_of(d.id)
-        where alias_query is not null or options -> 'variables' -> name ? 'type'));
-    perform pgmiss_private.check_codes(d, d.shared_codes) where has_codes;
+        where has_codes or options -> 'variables' -> name ?| '{type,levels,missing_codes,refused_codes,dont_know_codes}'));
+    perform pgmiss_private.check_codes(d) where has_codes;
     perform pgmiss_private.check_outcome_table(d.name, options);
 end $$;
 
@@ -89,6 +90,7 @@ declare
     d pgmiss_private.dataset := pgmiss_private.lock(name);
     scope text := case when variable is null then 'dataset' else 'variable' end;
     options jsonb;
+    exempt text[];
 begin
     perform pgmiss_private.check_attached(d);
     perform pgmiss_private.check_choice('reset', each, array(select s.name from pgmiss_private.settings() s where s.scope = scope))
@@ -96,11 +98,11 @@ begin
     given := coalesce((select jsonb_object_agg(each, null) from unnest(reset) each), '{}') || given;
     options := case when variable is null then given else jsonb_build_object('variables', jsonb_build_object(variable, given)) end;
     perform pgmiss_private.check_settings(d.kind, '{dataset}', options);
-    -- A code that this variable gives up is no longer shared. The others keep it as their own.
-    update pgmiss_private.dataset known set shared_codes = shared_codes || (
-        select jsonb_object_agg(key, array(select code from jsonb_array_elements_text(value) code where given -> key ? code or not given ? key))
-        from jsonb_each(shared_codes))
-    where known.id = d.id and variable is not null and shared_codes <> '{}';
+    -- To reset what a variable only inherits is to exempt it. The other variables keep that as their own.
+    exempt := array(select setting from pgmiss_private.variables_of(d.id) c, unnest(reset) setting
+        where c.name = variable and c.inherited -> setting @> (to_jsonb(c) -> setting));
+    update pgmiss_private.dataset set shared = shared - exempt where id = d.id and exempt <> '{}';
+    update pgmiss_private.dataset_column set inherited = inherited - exempt where dataset_id = d.id and exempt <> '{}';
     d := pgmiss_private.store_settings(name, options, null);
     perform pgmiss_private.rebuild(d, options, null) where given ?| pgmiss_private.invalidating(scope, 'views');
     perform pgmiss_private.check_spans(name) where options ?| '{step,timezone}';

@@ -20,14 +20,42 @@ returns table (variable text, given jsonb) language sql stable set search_path =
     full join jsonb_each(options -> 'variables') own (name, stated) using (name)
 $$;
 
+-- The variable's codes and rule: its own, after `given`, and those that it inherits from what the dataset has
+-- `shared`. Stored rows still need their codes, so codes that come with `appended` rows add to its own.
+create or replace function pgmiss_private.inherit(c pgmiss_private.dataset_column, given jsonb, shared jsonb, appended boolean)
+returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
+    with codes as (
+        select setting, code, bool_or(is_own) as is_own, min(origin * 1e6 + place) as place
+        from unnest('{missing_codes,refused_codes,dont_know_codes}'::text[]) setting,
+            (values (1, to_jsonb(c)), (2, given), (3, shared)) origins (origin, settings),
+            unnest(pgmiss_private.text_array(jsonb_strip_nulls(settings), setting)) with ordinality listed (code, place),
+            lateral (select origin = 2 or (origin = 1 and (appended or not given ? setting)
+                and (c.inherited -> setting ? code) is not true)) judged (is_own)
+        -- A word is kept with a column of numbers too, for the next file.
+        where origin < 3 or (c.type <> 'carried' and (setting <> 'missing_codes' or c.storage = 'number' or not pgmiss_private.is_number(code)))
+        group by 1, 2 having bool_or(is_own or origin = 3)
+    ), settled (setting, value, inherited) as (
+        select setting, jsonb_agg(code order by place), jsonb_agg(code order by code) filter (where not is_own) from codes group by 1
+        union all
+        select 'rule', coalesce(own, common), case when own is null then common end
+        from (select nullif(case when given ? 'rule' then given -> 'rule' when not c.inherited ? 'rule' then to_jsonb(c.rule) end, 'null'),
+            case when c.type in ('continuous', 'integer') then shared -> 'rule' end) rules (own, common))
+    select '{"missing_codes": null, "refused_codes": null, "dont_know_codes": null}' || jsonb_object_agg(setting, value)
+        || jsonb_build_object('inherited', jsonb_strip_nulls(jsonb_object_agg(setting, inherited)))
+    from settled
+$$;
+
 -- `given` has a variable's settings, with null for one to clear. `source` is NULL if it has not changed.
-create or replace function pgmiss_private.store_variable(d pgmiss_private.dataset, variable text, given jsonb, source regclass)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+create or replace function pgmiss_private.store_variable(
+    d pgmiss_private.dataset, variable text, given jsonb, source regclass, appended boolean
+) returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     before pgmiss_private.dataset_column;
     c pgmiss_private.dataset_column;
 begin
-    perform pgmiss_private.check_settings(d.kind, '{variable}', given);
+    perform pgmiss_private.check_choice('a variable''s setting', key, array(select name from pgmiss_private.settings() where scope = 'variable'))
+    from jsonb_object_keys(given) key;
+    perform pgmiss_private.check_settings(d.kind, '{variable}', given) where given <> '{}';
     perform pgmiss_private.add_variable(d.id, variable) where d.kind = 'readings' and given ? 'measure';
     select * into before from pgmiss_private.dataset_column
     where dataset_id = d.id and name = variable and type not in ('subject', 'time');
@@ -36,7 +64,8 @@ begin
     c := before;
     c.type := case when given ->> 'levels' is not null then 'ordinal'
         when given ? 'measure' and c.type = 'carried' then 'continuous' else c.type end;
-    c := jsonb_populate_record(c, given);
+    c.type := coalesce(given ->> 'type', c.type);
+    c := jsonb_populate_record(c, given || pgmiss_private.inherit(c, given, d.shared, appended));
     perform pgmiss_private.fail('invalid', format('The readings of "%s" were converted to %s.', variable, before.unit),
         'To store them in another unit, load them again with --replace.')
     where d.kind = 'readings' and d.loaded and before.unit is not null and c.unit is distinct from before.unit;
@@ -50,7 +79,6 @@ begin
     c.measure := coalesce(c.measure, case when d.kind = 'readings' and c.type in ('categorical', 'ordinal') then 'level' end);
     c.not_worn := nullif(c.not_worn, false);
     c.skip_if := nullif(trim(c.skip_if), '');
-    c.missing_codes := nullif(c.missing_codes, '{}');
     c.refused_codes := pgmiss_private.changed_codes(c.storage, before.refused_codes, c.refused_codes);
     c.dont_know_codes := pgmiss_private.changed_codes(c.storage, before.dont_know_codes, c.dont_know_codes);
     if c is distinct from before then
@@ -58,19 +86,3 @@ begin
         insert into pgmiss_private.dataset_column values (c.*);
     end if;
 end $$;
-
--- A variable's settings as far as the dataset's codes and rule change them. Its codes lose those that
--- were shared and are no longer, and gain those that are.
-create or replace function pgmiss_private.shared_settings(c pgmiss_private.dataset_column, before jsonb, shared jsonb, given jsonb)
-returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
-    select jsonb_object_agg(setting, array(
-        select code from unnest(array(
-            select code from unnest(pgmiss_private.text_array(jsonb_strip_nulls(to_jsonb(c)), setting)) code
-            where (before -> setting ? code) is not true or shared -> setting ? code or given -> setting ? code
-            union all
-            -- A word is kept with a column of numbers too, for the next file.
-            select code from unnest(pgmiss_private.text_array(shared, setting)) code
-            where setting <> 'missing_codes' or c.storage = 'number' or not pgmiss_private.is_number(code)
-        )) with ordinality each (code, place) group by code order by min(place)))
-    from jsonb_object_keys(before || shared) setting
-$$;

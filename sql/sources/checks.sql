@@ -71,6 +71,7 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     c record;
     levels bigint;
+    unlisted text;
 begin
     for c in select name, position from pgmiss_private.variables_of(d.id) where name = any (names) and type = 'categorical' loop
         -- The first rows are enough to catch a column of free text. Training counts them all.
@@ -81,14 +82,21 @@ begin
         perform pgmiss_private.fail('invalid', format('Column "%s" has over 1,000 levels, which is the limit.', c.name),
             'Carry it, or group its levels.') where levels > 1000;
     end loop;
+    for c in select v.name, position, v.levels from pgmiss_private.variables_of(d.id) v where name = any (names) and v.levels is not null loop
+        execute pgmiss_private.render('select c{n}::text from pgmiss_private.rows_{id} where c{n}::text <> all ($1) limit 1',
+            'n', c.position::text, 'id', d.id::text) into unlisted using c.levels;
+        perform pgmiss_private.fail('invalid', format('Column "%s" has the value %L, which is not one of its levels.', c.name, left(unlisted, 80)),
+            'Add it to the levels, or if it means missing, to the missing codes.') where unlisted is not null;
+    end loop;
 end $$;
 
 -- A code that is given for the whole dataset, such as 77, may be a real value of one variable, such as
--- an age. It is refused if a variable has other values close to it on both sides.
-create or replace function pgmiss_private.check_codes(d pgmiss_private.dataset, options jsonb)
+-- an age. It is refused if a variable has other values close to it on both sides. After an append, only
+-- the subjects that changed are read.
+create or replace function pgmiss_private.check_codes(d pgmiss_private.dataset, appended boolean default false)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
-    codes float8[] := array(select code::float8 from unnest(pgmiss_private.codes_in(options)) code where pgmiss_private.is_number(code));
+    codes float8[] := array(select code::float8 from unnest(pgmiss_private.codes_in(d.shared)) code where pgmiss_private.is_number(code));
     cells text := case when d.kind = 'readings' then format('(select variable::text, %s::float8) cell (name, x)',
             case when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end)
         else (select format('(values %s) cell (name, x)', string_agg(format('(%L, c%s::float8)', name, position), ', '))
@@ -99,13 +107,14 @@ begin
         return;
     end if;
     execute pgmiss_private.render($query$
-        select name, code from pgmiss_private.source_{id}, lateral {cells}, unnest($1) code
+        select name, code from (select * from pgmiss_private.source_{id} {only_changed?}) r, lateral {cells}, unnest($1) code
         where x between (select min(c - 3 - 0.03 * abs(c)) from unnest($1) c) and (select max(c + 3 + 0.03 * abs(c)) from unnest($1) c)
             and abs(x - code) <= 3 + 0.03 * abs(code) and name = any ($2) group by 1, 2
         having bool_or(x = code) and bool_or(x < code and x <> all ($1)) and bool_or(x > code and x <> all ($1))
-        order by 1, 2 limit 1 $query$, 'id', d.id::text, 'cells', cells)
+        order by 1, 2 limit 1 $query$, 'id', d.id::text, 'cells', cells, 'only_changed', 'where subject in (select subject from '
+            || pgmiss_private.relation(case when appended then case d.kind when 'readings' then 'unmerged' else 'changes' end end, d.id)::text || ')')
     into clash using codes, array(select name from pgmiss_private.variables_of(d.id));
     perform pgmiss_private.fail('invalid', format('The code %s is given for every variable, but lies among the values of "%s".', clash.code, clash.name),
-        'Give it only for those that have it as a code: with pgmiss set NAME VARIABLE, or under variables in a file of settings.')
+        'Take it from the dataset''s codes, and give it only for those that have it as a code: with pgmiss set NAME VARIABLE, or under variables in a file of settings.')
     where clash.name is not null;
 end $$;

@@ -56,7 +56,7 @@ begin
     loop
         place := place + 1;
         inferred := case when c.role is null or (c.role, c.storage) = ('categorical', 'number')
-            then pgmiss_private.infer_type(source, c.name, c.storage, pgmiss_private.codes_in(d.shared_codes || options)
+            then pgmiss_private.infer_type(source, c.name, c.storage, pgmiss_private.codes_in(d.shared || options)
                 || pgmiss_private.codes_in(options -> 'variables' -> c.name)) end;
         insert into pgmiss_private.dataset_column (dataset_id, position, name, storage, type, zero_or_one)
         values (d.id, place, c.name, c.storage, case when c.role in ('subject', 'time') then c.role else coalesce(inferred, 'carried') end,

@@ -138,9 +138,7 @@ def state(sql, name):
         where dataset_id = d.id) from pgmiss_private.dataset d where name = %s""",
         name,
     )[0]
-    kept = {
-        key: dataset[key] for key in (*DATASET, "max_gap_stated", "shared_codes") if key in dataset
-    }
+    kept = {key: dataset[key] for key in (*DATASET, "max_gap_stated", "shared") if key in dataset}
     return kept, [
         {
             key: sorted(value) if key.endswith("_codes") and value else value
@@ -213,11 +211,6 @@ def test_any_settings_give_one_state_through_every_interface_and_when_saved(
     for name, own in variables.items():
         cli("set", "flags", name, *as_flags(own, VARIABLE))
         call_in_sql(sql, "set_variable", ["in_sql", name], own, VARIABLE)
-    # A rule for all replaces a variable's own, unless both are given at once.
-    for own in variables.values():
-        if "rule" in own and "rule" in dataset:
-            dataset = dataset | {"rule": own["rule"]}
-            first.set(rule=own["rule"])
     cli("set", "flags", *as_flags(dataset, DATASET))
     call_in_sql(sql, "set_dataset", ["in_sql"], dataset, DATASET)
     assert by_name("flags") == by_name("in_sql") == by_name("python")
@@ -321,10 +314,10 @@ def test_a_step_of_seconds_is_saved_without_withdrawing_the_model(db, sql, tmp_p
 
 
 def codes(dataset):
-    return {
-        name: own.get("missing_codes")
-        for name, own in tomllib.loads(dataset.settings())["variables"].items()
-    }
+    rows = dataset.server.rows(
+        "select variable, missing_codes from pgmiss.variables where dataset = %s", dataset.name
+    )
+    return {name: found and sorted(found) for name, found in rows}
 
 
 def test_codes_for_all_variables_replace_each_other_and_leave_a_variables_own(db, cli):
@@ -347,6 +340,81 @@ def test_codes_for_all_variables_replace_each_other_and_leave_a_variables_own(db
     dataset.set("y", missing_codes=None)
     db.load("d", rows, append=True)
     assert codes(dataset) == {"x": ["0", "999"], "y": None, "note": None, "z": ["999"]}
+
+
+def test_a_variables_codes_add_to_the_datasets_and_an_appends_to_the_stored_ones(db, tmp_path):
+    rows = pd.DataFrame({"id": [1, 2, 3], "day": 1, "x": [-9, -1, 50.5], "y": [-9, 20.5, -99]})
+    dataset = db.load("d", rows, **KEYS, missing_codes=[-9])
+    dataset.set("x", missing_codes=[-1])
+    assert codes(dataset) == {"x": ["-1", "-9"], "y": ["-9"]}
+    (saved := tmp_path / "saved.toml").write_text(dataset.settings())
+    assert codes(db.load("e", rows, settings=saved, missing_codes=[-99])) == {
+        "x": ["-1", "-99"],
+        "y": ["-99"],
+    }
+    db.load(
+        "d",
+        rows.assign(day=2),
+        append=True,
+        missing_codes=[-99],
+        variables={"x": {"missing_codes": [-5]}},
+    )
+    assert dataset.imputed()[["x", "y"]].mean().tolist() == [50.5, 20.5]
+    dataset.set("y", missing_codes=[-9])
+    dataset.set(missing_codes=None)
+    assert codes(dataset) == {"x": ["-1", "-5"], "y": ["-9"]}
+
+
+def test_an_append_is_refused_if_a_shared_code_lies_among_its_values(db):
+    young, old = (
+        pd.DataFrame({"id": ages, "day": 1, "age": ages}) for ages in (range(50, 61), range(61, 90))
+    )
+    db.load("d", young, **KEYS, refused_codes=[77])
+    with pytest.raises(InputError, match='lies among the values of "age"'):
+        db.load("d", old, append=True)
+
+
+def test_a_datasets_rule_reaches_new_variables_and_leaves_a_variables_own(db, tmp_path):
+    rows = pd.DataFrame(
+        {
+            "id": 1,
+            "day": pd.Timestamp("2024-01-01"),
+            "device": list("abc"),
+            "variable": "hr",
+            "value": [60, 62, 130],
+        }
+    )
+    dataset = db.load("d", rows, **KEYS | {"kind": "readings"}, level=["*"], rule="median")
+    db.load("d", rows.assign(variable="pulse"), append=True, level=["pulse"])
+    assert dataset.dedup()[["hr", "pulse"]].iloc[0].tolist() == [62, 62]
+    dataset.set("hr", rule="priority:c")
+    (saved := tmp_path / "saved.toml").write_text(dataset.settings())
+    other = db.load(
+        "e", pd.concat([rows, rows.assign(variable="pulse")]), settings=saved, rule="mean"
+    )
+    assert other.dedup()[["hr", "pulse"]].iloc[0].tolist() == [130, 84]
+
+
+def test_sql_refuses_a_misspelled_setting_of_a_variable(db, sql):
+    db.load("d", made_up("visits", False), **KEYS)
+    with pytest.raises(psycopg.Error, match="cannot be 'uper'"):
+        sql(
+            """select pgmiss.attach('d', 'pgmiss_data.d', variables => '{"weight": {"uper": 9}}')"""
+        )
+
+
+def test_a_word_code_reaches_a_file_of_outcomes(db, sql, csv):
+    outcomes = csv("id,score\n0,Refused\n" + "".join(f"{id},{id + 20}\n" for id in range(1, 12)))
+    db.load(
+        "d",
+        made_up("visits", False),
+        **KEYS,
+        outcome="score",
+        outcome_file=outcomes,
+        until=20,
+        missing_codes=["Refused"],
+    )
+    assert sql.one("select count(score) from pgmiss_data._outcomes_d") == 11
 
 
 def test_codes_for_all_variables_reach_a_file_of_outcomes(db, sql):
@@ -381,7 +449,7 @@ def test_a_reset_brings_back_the_default(db, cli):
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"carry": "arm"}, r"carry cannot be 'arm'. Give a list, such as \['arm'\]"),
+        ({"carry": "arm"}, r"carry cannot be 'arm'. Give a list, such as"),
         ({"direction": "future"}, "direction cannot be 'future'. Give one of: both past"),
         ({"keep_models": 0}, "would keep no model"),
         ({"maxgap": 3}, "no setting 'maxgap'"),
@@ -390,6 +458,7 @@ def test_a_reset_brings_back_the_default(db, cli):
         ({"variables": {"weight": {"upper": "high"}}}, "variable 'weight': upper cannot be 'high'"),
         ({"variables": {"weight": {"upper": float("nan")}}}, "has impossible bounds"),
         ({"variables": {"weight": {"rule": "max"}}}, "rule is not a setting of visits"),
+        ({"ordinal": {"pain": PAIN[:2]}}, "has the value 'severe', which is not one of its levels"),
         ({"ordinal": ["pain"]}, 'Variable "pain" is ordinal but its levels have no order'),
     ],
 )

@@ -131,7 +131,7 @@ def _request(
         datasets.check_timezone(cursor, options["timezone"])
     stored = catalog.variables(cursor, known)
     # So that a new column is read with them too.
-    options = (known.shared_codes if known else {}) | options
+    options = (known.shared if known else {}) | options
     context: dict[str, Any] = {"kind": known.kind, "timezone": known.timezone} if known else {}
     context = {key: value for key, value in context.items() if value} | options
     context |= {"stored": stored, "appending": append}

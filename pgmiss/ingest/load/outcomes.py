@@ -10,8 +10,10 @@ from pgmiss.db import load as tables
 from pgmiss.db.query import Cursor
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
+from pgmiss.ingest.arrays import is_text
 from pgmiss.ingest.load import spellings
 from pgmiss.ingest.parsing.conversion import convert
+from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import Profile
 from pgmiss.ingest.parsing.sql_types import TEXT
 from pgmiss.ingest.sources import Input
@@ -41,6 +43,11 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
             raise InputError(f"Row {part.malformed[0].number} {part.malformed[0].problem}")
         facts = part.metadata.get(outcome, {})
         part = part.without_codes(outcome, [code for key in CODES for code in facts.get(key, ())])
+        if is_text(part.columns[outcome].type):
+            # A column of numbers cannot store them.
+            shared = (known.shared if known else {}) | options
+            words = [code for key in CODES for code in shared.get(key, ()) if is_word(code)]
+            part = part.without_codes(outcome, words)
         parts.append(part.select([subject, outcome]))
         profile.add(parts[-1])
     profile.complete = True

@@ -1,6 +1,7 @@
 """Checks of whole columns, for a change of unit, an undeclared missing code, or serial dates."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from pgmiss.core.panel import Floats
 from pgmiss.db.catalog import source_view
-from pgmiss.db.query import scalar
+from pgmiss.db.query import optional, scalar
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
@@ -52,9 +53,16 @@ def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, 
         return
     low = values[0] in _LOW_CODES and values[1] >= 0 and -values[0] + values[1] > 1
     high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
+    stored = getattr(request.stored.get(name), "missing_codes", None)
+    codes = list(optional(list[str], facts.get("missing_codes", stored)) or ())
     for code in values[[0, -1]][[low, high]]:
         said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
-        request.report.remark(f"{said}pgmiss set {request.name} {name!r} --missing-codes {code:g}")
+        # The command replaces the variable's own codes, so it has to repeat them.
+        codes.append(f"{code:g}")
+        command = (
+            f"pgmiss set {request.name} {name!r} --missing-codes {shlex.quote(','.join(codes))}"
+        )
+        request.report.remark(said + command)
 
 
 def check_serial_times(request: Request) -> None:

@@ -11,7 +11,7 @@ from pgmiss.ingest.batch import Metadata
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input
 from pgmiss.settings import CODES, SCOPES
-from pgmiss.settings.merging import merged, with_variables
+from pgmiss.settings.merging import merged, own_settings, with_variables
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,7 @@ class Request:
                 *(("rule",) if row.measure == "amount" and not (self.append and row.rule) else ()),
             } & facts.keys()
             before = {key: value for key in keys if (value := getattr(row, key)) is not None}
+            before = own_settings(before, row.inherited)
             after = merged({name: before}, {name: {key: facts[key] for key in keys}})[name]
             news |= {name: after} if after != before or not self.append else {}
             if not self.append and facts.get("type") == row.type:
