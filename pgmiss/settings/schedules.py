@@ -22,15 +22,17 @@ class Schedule(msgspec.Struct, forbid_unknown_fields=True):
     predictor_options: dict[str, Any] | None = None
 
 
-class _File(msgspec.Struct, forbid_unknown_fields=True):
-    schedule: list[Schedule]
-
-
 def read(path: Path) -> list[Schedule]:
+    document = read_toml(path)
+    if list(document) != ["schedule"] or not isinstance(document["schedule"], list):
+        raise InputError(f"{path} must hold [[schedule]] tables, and nothing else.")
+    schedules: list[Schedule] = []
     try:
-        return msgspec.convert(read_toml(path), _File).schedule
+        for entry in document["schedule"]:
+            schedules.append(msgspec.convert(entry, Schedule))
     except msgspec.ValidationError as error:
         raise InputError(
-            f"{path}: {error}. It must hold [[schedule]] tables with dataset, task and cron, and "
-            f"may give {', '.join(Schedule.__struct_fields__[3:])}."
+            f"{path}, schedule {len(schedules) + 1}: {error}. Give dataset, task and cron as text "
+            f"in quotes. It may also have {', '.join(Schedule.__struct_fields__[3:])}."
         ) from None
+    return schedules

@@ -30,10 +30,10 @@ def test_the_nightly_file_and_its_example_apply(db, visits, cli, csv):
     ("second", "message"),
     [
         ("cron = 'often'", "not a cron line"),
-        ("cron = 2", r"Expected `str`.*schedule\[1\]\.cron"),
+        ("cron = 2", "schedule 2: .*cron as text"),
         ("cron = '@daily'\nzone = 'UTC'", "unknown field `zone`"),
         ("cron = ", "line 8"),
-        ("", r"missing required field `cron`.*schedule\[1\]"),
+        ("", "schedule 2: .*missing required field `cron`"),
     ],
 )
 def test_one_wrong_schedule_applies_none(db, visits, csv, second, message):
