@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from itertools import chain, count, islice
+from itertools import count, islice
 from typing import Any
 
 from pgmiss import __version__
@@ -156,4 +156,4 @@ def map_folds(run: Callable[[Sequence[Item]], list[Result]], folds: Iterable[Ite
     executor = current()
     if not executor.remote:
         return run(list(folds))
-    return list(chain.from_iterable(executor.map(run, ([fold] for fold in folds))))
+    return [result for [result] in executor.map(run, ([fold] for fold in folds))]

@@ -38,7 +38,7 @@ class Fills:
 
     @cached_property
     def filled(self) -> Mask:
-        return np.asarray((self.sources > 0) & ~np.isnan(self.values))
+        return (self.sources > 0) & ~np.isnan(self.values)
 
     def view(self, rows: slice) -> "Fills":
         """The cells of those rows. Writing to its arrays writes to these."""

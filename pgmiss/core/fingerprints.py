@@ -5,14 +5,13 @@ looked up in the data, and the values are compared.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from pgmiss.core.panel import Floats, Ints, Panel, Variable, recode
-from pgmiss.core.storage import Arrays, section
+from pgmiss.core.storage import Arrays, prefixed, section
 
 _CELLS_PER_VARIABLE, _ROWS_SEARCHED = 500, 50_000
 # Corrections and typing errors change values too, but only a conversion keeps their rank order.
@@ -32,47 +31,40 @@ class DataChanges:
     replaced: bool  # most of the rows are gone, or have other values throughout
 
 
-class _Cells(NamedTuple):
-    keys: NDArray[np.uint64]  # of their rows
-    values: Floats  # numbers, or hashes of levels
-
-
 @dataclass(frozen=True)
 class Fingerprints:
     """A sample of the cells that a model was trained on. Stored models call them "witness"."""
 
-    cells: dict[str, _Cells]  # by variable
+    keys: Arrays  # by variable: the hashes of the cells' rows
+    values: Arrays  # by variable: numbers, or hashes of levels
     rows: int  # how many they were sampled from; 0 if the model stored no sample
 
     @classmethod
     def of_panel(cls, panel: Panel) -> Self:
         """Sample by a hash of subject and time, which spreads the cells evenly."""
-        order, cells = np.argsort(panel.row_keys)[:_ROWS_SEARCHED], {}
+        order, sample = np.argsort(panel.row_keys)[:_ROWS_SEARCHED], cls({}, {}, len(panel))
         for variable, column in zip(panel.variables, panel.values, strict=True):
             values = _comparable(variable, column[order])
             # Zero is the same in most units, so it would not show a conversion.
             kept = np.flatnonzero(np.nan_to_num(values))[:_CELLS_PER_VARIABLE]
-            cells[variable.name] = _Cells(panel.row_keys[order[kept]], values[kept])
-        return cls(cells, len(panel))
+            sample.keys[variable.name] = panel.row_keys[order[kept]]
+            sample.values[variable.name] = values[kept]
+        return sample
 
     @classmethod
     def of_model(cls, variables: tuple[Variable, ...], learned: Arrays) -> Self:
         """Release 0.3.0 stored no sample. For its imputers, their ranges and levels stand in."""
-        cells = {}
-        for name, values in section(learned, "witness.values.").items():
-            cells[name] = _Cells(learned[f"witness.keys.{name}"], values)
-        if not cells and "least" in learned:
+        keys, values = section(learned, "witness.keys."), section(learned, "witness.values.")
+        if not values and "least" in learned:
             for each, *ends in zip(variables, learned["least"], learned["most"], strict=True):
                 known = _comparable(each, np.array(range(len(each.levels)) or ends, np.float64))
-                known = known[~np.isnan(known)]
-                cells[each.name] = _Cells(np.zeros(len(known), np.uint64), known)
-        return cls(cells, int(learned.get("witness.rows", [0])[0]))
+                values[each.name] = known = known[~np.isnan(known)]
+                keys[each.name] = np.zeros(len(known), np.uint64)
+        return cls(keys, values, int(learned.get("witness.rows", [0])[0]))
 
     def arrays(self) -> Arrays:
-        arrays: Arrays = {"witness.rows": np.array([self.rows])}
-        for name, (keys, values) in self.cells.items():
-            arrays |= {f"witness.keys.{name}": keys, f"witness.values.{name}": values}
-        return arrays
+        cells = prefixed("witness.keys.", self.keys) | prefixed("witness.values.", self.values)
+        return cells | {"witness.rows": np.array([self.rows])}
 
     def compare(self, panel: Panel, representative: bool) -> DataChanges:
         """What has changed in `panel`.
@@ -81,12 +73,12 @@ class Fingerprints:
         well have another distribution, so only the sampled cells that are in it count.
         """
         rescaled, mixed, rewritten, unchanged = [], [], [], []
-        current, order = Fingerprints.of_panel(panel).cells, np.argsort(panel.row_keys)
+        current, order = Fingerprints.of_panel(panel).values, np.argsort(panel.row_keys)
         for variable, column in zip(panel.variables, panel.values, strict=True):
             name = variable.name
-            if name not in self.cells or not len(now := current[name].values):
+            if name not in self.values or not len(now := current[name]):
                 continue
-            keys, before = self.cells[name]
+            keys, before = self.keys[name], self.values[name]
             rows = order[np.searchsorted(panel.row_keys, keys, sorter=order) % len(order)]
             after = np.where(panel.row_keys[rows] == keys, column[rows], np.nan)
             pairs = _Pairs(variable, before, after, panel.subject_of_row[rows])

@@ -82,15 +82,14 @@ class JobResult:
         if self.model_id is None:
             return "The merged readings are stored. Nothing is filled until a model is trained."
         lines = []
-        if not self.published:
-            lines = [f"Model {self.trained_model_id} was not published. {self.verdict}"]
-        elif self.verdict:
-            lines = [f"Published model {self.model_id}. {self.verdict}"]
-        if self.trained_predictor_id not in (None, self.predictor_id):
-            said = f"Predictor {self.trained_predictor_id} was not published."
-            lines.append(f"{said} {self.predictor_verdict}")
-        elif self.predictor_verdict:
-            lines.append(f"Published predictor {self.predictor_id}. {self.predictor_verdict}")
+        for noun, trained, published, verdict in (
+            ("model", self.trained_model_id, self.model_id, self.verdict),
+            ("predictor", self.trained_predictor_id, self.predictor_id, self.predictor_verdict),
+        ):
+            if trained not in (None, published):
+                lines.append(f"{noun.title()} {trained} was not published. {verdict}")
+            elif verdict:
+                lines.append(f"Published {noun} {published}. {verdict}")
         lines += self.remarks
         if not self.subjects:
             return "\n".join([*lines, "Nothing has changed in the data."])

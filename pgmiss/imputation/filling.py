@@ -33,7 +33,7 @@ class Filler:
 
     @cached_property
     def origins(self) -> tuple[Origin, ...]:
-        parts = sorted(set((self.usable.any() and self.method.chosen_parts()) or ()))
+        parts = sorted(set(self.method.chosen_parts())) if self.usable.any() else []
         return (
             Origin("observed"),
             Origin("imputed", self.method.name),
@@ -116,7 +116,7 @@ class Filler:
     @cached_property
     def _positions(self) -> list[int]:
         """For each of the method's variables, its position among all."""
-        return list(np.flatnonzero(self.usable).tolist())
+        return np.flatnonzero(self.usable).tolist()
 
     def _put_estimates(
         self, estimates: Estimates, constraints: Constraints, fills: Fills, confidence: Floats

@@ -126,7 +126,7 @@ class Model:
         keys, last = self.learned["subject_keys"], self.learned["last_times"]
         first = self.learned.get("first_times", np.full(len(keys), -np.inf))
         first, last = -panel.look_up(keys, -first), panel.look_up(keys, last)
-        return np.asarray((panel.time < first) | (panel.time > last))
+        return (panel.time < first) | (panel.time > last)
 
     def parameters(self) -> dict[str, dict[str, Any]]:
         """For each variable, what was learned about it, as JSON can hold it."""

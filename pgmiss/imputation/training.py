@@ -52,9 +52,13 @@ def train(
     """
     on_stage("Fitting")
     holdout = Holdout.of(panel, policy.seed, policy.past)
-    same_config = earlier and earlier.config == (method, policy, options)
-    parent = earlier if earlier and same_config and _has_fewer_variables(earlier, panel) else None
-    if parent:
+    parent = None
+    if (
+        earlier
+        and earlier.config == (method, policy, options)
+        and {each.name for each in earlier.variables} < set(panel.names)
+    ):
+        parent = earlier
         trained_on = parent.method.trained_cells(holdout.truth)
         holdout = replace(holdout, hidden=holdout.hidden & ~trained_on)
     truth, hidden, withheld = holdout.truth, holdout.hidden, np.zeros_like(panel.gaps)
@@ -98,11 +102,8 @@ def _score_beside_baselines(
     method: str, fills: Floats, holdout: Holdout, policy: FillPolicy
 ) -> tuple[list[Score], tuple[str, Comparison] | None]:
     """The scores of the method and the baselines; and the best baseline that clearly beats it."""
-    scores, beaten_by, squared = (
-        score(method, fills, *holdout.scored),
-        [],
-        policy.estimate == "mean",
-    )
+    scores, beaten_by = score(method, fills, *holdout.scored), []
+    squared = policy.estimate == "mean"
     for name in (each for each in BASELINES if each != method):
         baseline = refill(holdout.truth, holdout.hidden, name, policy, {}).values
         scores += score(name, baseline, *holdout.scored)
@@ -112,10 +113,6 @@ def _score_beside_baselines(
             found = compare(*holdout.scored, pair, squared, _BASELINE_MARGIN, each_variable=False)
             beaten_by += [(name, found)] if found and found.worse else []
     return scores, min(beaten_by, key=lambda each: each[1].old / each[1].new, default=None)
-
-
-def _has_fewer_variables(model: Model, panel: Panel) -> bool:
-    return {each.name for each in model.variables} < set(panel.names)
 
 
 def _refit(incumbent: Model, options: Mapping[str, Any], truth: Panel, hidden: Mask) -> Floats:

@@ -148,7 +148,7 @@ class Chain:
 
     def _subject_means(self, scores: Floats) -> Floats:
         starts = self.panel.starts
-        return np.asarray(np.add.reduceat(scores, starts[:-1]) / np.diff(starts))
+        return np.add.reduceat(scores, starts[:-1]) / np.diff(starts)
 
 
 def _donors(expected: Floats, values: Floats, random: np.random.Generator) -> Arrays:

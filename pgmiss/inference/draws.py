@@ -171,5 +171,5 @@ def _bootstrap(panel: Panel, max_rows: int, random: np.random.Generator) -> Pane
     sizes = np.diff(starts)[picks]
     new = np.append(0, np.cumsum(sizes))
     rows = np.arange(new[-1]) + np.repeat(starts[picks] - new[:-1], sizes)
-    subjects = np.arange(len(picks)).astype(str).astype(object)
+    subjects = np.arange(count).astype(str).astype(object)
     return Panel(panel.variables, panel.values.take(rows, axis=1), panel.time[rows], new, subjects)

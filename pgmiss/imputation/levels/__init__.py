@@ -69,7 +69,8 @@ def fit(method: Method, panel: Panel, grids: Sequence[Floats | None]) -> Arrays:
     for at, (variable, grid) in enumerate(zip(panel.variables, grids, strict=True)):
         if variable.categorical or grid is not None:
             seen = panel.observed(at)
-            found = Choices.of(seen if grid is None else nearest(grid, seen))
+            seen = seen if grid is None else nearest(grid, seen)
+            found = Choices(*np.unique(seen, return_counts=True))
             if variable.categorical or len(found.levels) <= COMMON_LEVELS:
                 choices[at] = found
                 state |= prefixed(f"{at}.", vars(found))
@@ -100,17 +101,18 @@ def _calibrate(
     spread = np.sqrt(np.mean(np.concatenate([*errors, [choices.spread]]) ** 2, keepdims=True))
     choice = choices.place(panel.values[at], panel.variables[at].categorical)
     parts, logs = [], dropout.log_weights(panel, at, choice)
+    candidates = folds[0].covariates.candidates(at)
     for masked, hidden, estimates, covariates in folds:
         rows = np.flatnonzero(hidden[at])
         features = choices.features(masked, estimates, at, rows, spread[0], past)
-        table = covariates.table(covariates.candidates(at), rows)
+        table = covariates.table(candidates, rows)
         parts.append((rows, features, table, dropout.hidden_weights(masked, at, rows, logs)))
     rows, features, table, weights = (np.concatenate(each, -1) for each in zip(*parts, strict=True))
     # A cell counts once however many folds hide it, and a constant once for each subject.
     units = panel.subject_of_row[rows] if panel.variables[at].constant else rows
     weights /= np.bincount(units)[units]
     kept, learned = calibration.fit(features, table, choice[rows], weights)
-    return learned | {"spread": spread, "inputs": folds[0].covariates.candidates(at)[kept]}
+    return learned | {"spread": spread, "inputs": candidates[kept]}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 
@@ -26,10 +25,6 @@ class Choices:
 
     levels: Floats  # all that were observed, sorted
     counts: Ints
-
-    @classmethod
-    def of(cls, seen: Floats) -> Self:
-        return cls(*np.unique(seen, return_counts=True))
 
     def __len__(self) -> int:
         return len(self.overall)

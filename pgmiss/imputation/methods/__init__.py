@@ -12,16 +12,10 @@ from pgmiss.imputation.methods.med_impute import MedImpute, OptImpute
 from pgmiss.imputation.methods.multimodal_gru import MultimodalGru
 from pgmiss.imputation.methods.row_methods import Collaborative, Knn, Regression
 
-BASELINES = tuple(each.name for each in (Mean, SubjectMean, Last, Linear))
-METHODS: dict[str, type[Method]] = {
-    each.name: each
-    for family in (
-        (Auto, MedImpute, OptImpute, MultimodalGru, Fcs),
-        (Collaborative, Regression, Knn),
-        (Mean, SubjectMean, Last, Linear),
-    )
-    for each in family
-}
+_MODELS = (Auto, MedImpute, OptImpute, MultimodalGru, Fcs, Collaborative, Regression, Knn)
+_BASELINES = (Mean, SubjectMean, Last, Linear)
+BASELINES = tuple(each.name for each in _BASELINES)
+METHODS: dict[str, type[Method]] = {each.name: each for each in _MODELS + _BASELINES}
 
 
 def create(name: str, policy: FillPolicy, options: Mapping[str, Any]) -> Method:

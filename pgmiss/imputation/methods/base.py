@@ -94,9 +94,9 @@ class Method(ABC):
     def check(self, variables: Sequence[Variable]) -> None:  # noqa: B027
         """Raise ValueError if a stored state could make a kernel read out of bounds or not end."""
 
-    def chosen_parts(self) -> list[str] | None:
+    def chosen_parts(self) -> list[str]:
         """For an ensemble, the name of the part that fills each variable."""
-        return None
+        return []
 
     def parameters(self) -> dict[str, Floats]:
         """What was learned for each variable. Users see it, so it must have no patient's values."""

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -15,7 +14,7 @@ from pgmiss.kernels.decay import DecayedColumn, decay_factors, shrunk_means
 class Baseline(Method):
     """Fills from the subject's own values, and with the column's centre where there are none."""
 
-    rule_based: ClassVar[bool] = True
+    rule_based = True
 
     def fit(self, panel: Panel) -> None:
         centre = np.median if self.policy.estimate == "median" else np.mean
@@ -38,7 +37,7 @@ class Baseline(Method):
 class Mean(Baseline):
     """The column's mean or median, or its commonest level."""
 
-    name: ClassVar[str] = "mean"
+    name = "mean"
 
     def estimate(self, panel: Panel, at: int) -> Floats:
         return np.full(len(panel), np.nan)
@@ -47,7 +46,7 @@ class Mean(Baseline):
 class SubjectMean(Baseline):
     """The subject's mean or median, or its commonest level."""
 
-    name: ClassVar[str] = "subject_mean"
+    name = "subject_mean"
 
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
@@ -76,7 +75,7 @@ class SubjectMean(Baseline):
 class Last(Baseline):
     """The last value carried forward. With direction both, the first is also carried backward."""
 
-    name: ClassVar[str] = "last"
+    name = "last"
 
     def estimate(self, panel: Panel, at: int) -> Floats:
         return last_values(panel, panel.values[at], self.policy.past)
@@ -85,7 +84,7 @@ class Last(Baseline):
 class Linear(Baseline):
     """A straight line between values, flat at the ends. A category takes the nearer one."""
 
-    name: ClassVar[str] = "linear"
+    name = "linear"
 
     def estimate(self, panel: Panel, at: int) -> Floats:
         column, observed = panel.values[at], ~panel.gaps[at]

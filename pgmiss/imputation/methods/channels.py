@@ -8,7 +8,7 @@ import numpy as np
 from pgmiss.core.panel import Floats, Ints, Panel
 from pgmiss.core.storage import Arrays
 from pgmiss.evaluation.metrics import spreads
-from pgmiss.imputation.methods.base import LevelProbabilities, common_levels
+from pgmiss.imputation.methods.base import Estimates, LevelProbabilities, common_levels
 from pgmiss.imputation.methods.baselines import last_values
 
 # Far beyond any real value, and far within single precision.
@@ -56,7 +56,7 @@ class Channels:
         return np.unique(self.owner, return_index=True)[1]
 
     def of_variable(self, at: int) -> list[int]:
-        return list(np.flatnonzero(self.owner == at).tolist())
+        return np.flatnonzero(self.owner == at).tolist()
 
     def correlations(self, sample: Panel) -> Floats:
         """Absolute, as (channels, channels). Rounded, so that ties break alike on any machine."""
@@ -83,24 +83,26 @@ class Channels:
         scores: Floats = (column - self.centre[channel]) / self.scale[channel]
         return scores.clip(-_MAX_SCORE, _MAX_SCORE)
 
-    def probabilities(
-        self, panel: Panel, scores: Floats, rows: Ints | slice = slice(None)
-    ) -> dict[int, LevelProbabilities]:
-        """Each category's probabilities, from `scores` for `rows`, which must include its gaps."""
+    def estimates(self, panel: Panel, scores: Floats, past: bool) -> Estimates:
+        """What a method returns, if `scores` (channels, rows) has a score for every gap."""
+        values, confidence = self.decode(panel, scores, past)
+        fell_back = np.zeros_like(panel.gaps)
+        return Estimates(values, confidence, fell_back, self.probabilities(panel, scores))
+
+    def probabilities(self, panel: Panel, scores: Floats) -> dict[int, LevelProbabilities]:
+        """Each category's probabilities in its gaps."""
         found = {}
         for at in np.flatnonzero(panel.level_counts).tolist():
             own = self.owner == at
-            gaps = scores[np.ix_(own, panel.gaps[at, rows])]
+            gaps = scores[np.ix_(own, panel.gaps[at])]
             probabilities = gaps * self.scale[own, None] + self.centre[own, None]
             found[at] = LevelProbabilities(self.level[own].astype(np.float64), probabilities)
         return found
 
-    def decode(
-        self, panel: Panel, scores: Floats, past: bool, rows: Ints | slice = slice(None)
-    ) -> tuple[Floats, Floats]:
-        """The values and confidences, each (variables, rows), of `scores` for those `rows`."""
+    def decode(self, panel: Panel, scores: Floats, past: bool) -> tuple[Floats, Floats]:
+        """The values and confidences, each (variables, rows), of `scores`."""
         numbers = scores * self.scale[:, None] + self.centre[:, None]
-        values, confidence = np.ones((2, len(panel.variables), scores.shape[1]))
+        values, confidence = np.ones((2, *panel.values.shape))
         for at, column in enumerate(panel.values):
             own = self.of_variable(at)
             if not panel.variables[at].categorical:
@@ -110,7 +112,7 @@ class Channels:
             best, levels = probabilities.argmax(axis=0), self.level[own]
             # If the reference wins, take the subject's own reference level, if it has had one.
             other = last_values(panel, np.where(np.isin(column, levels), np.nan, column), past)
-            other = np.nan_to_num(other[rows], nan=self.spare[own[0]])
+            other = np.nan_to_num(other, nan=self.spare[own[0]])
             values[at] = np.where(best < len(own), levels[best % len(own)], other)
             confidence[at] = probabilities.max(axis=0).clip(0, 1)
         return values, confidence

@@ -8,7 +8,6 @@ import warnings
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import ClassVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -29,15 +28,14 @@ from pgmiss.kernels.runtime import parallel_map
 
 _TRAINING_ROWS, _TRAINING_CELLS = 20_000, 1_000_000
 _PREDICTORS, _DONORS, _POOL = 25, 5, 200
-_Result = tuple[Floats, dict[int, LevelProbabilities]]
 
 
 @dataclass
 class Fcs(Method):
     """A fill is the mean or mode of the chains' expectations in their last round."""
 
-    name: ClassVar[str] = "fcs"
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "scikit-learn")
+    name = "fcs"
+    libraries = ("numpy", "scikit-learn")
     imputations: int = 5
     rounds: int = 5
 
@@ -59,7 +57,7 @@ class Fcs(Method):
             random = np.random.default_rng([self.policy.seed, chain])
             # The Bayesian bootstrap, which leaves no variable without a value.
             weights = random.exponential(size=len(sample.subjects))[sample.subject_of_row]
-            self._sweep(sample, chain, models := Arrays(), weights, expected=False)
+            _, _, models = self._run(sample, chain, weights=weights)
             return prefixed(f"chain{chain}.", models)
 
         with threadpool_limits(1), warnings.catch_warnings():
@@ -71,7 +69,7 @@ class Fcs(Method):
     def transform(self, panel: Panel) -> Estimates:
         run = partial(self._run, panel, expected=True)
         with threadpool_limits(1):
-            filled, chains = zip(*parallel_map(run, range(self.imputations)), strict=True)
+            filled, chains, _ = zip(*parallel_map(run, range(self.imputations)), strict=True)
         draws, probabilities = np.array(filled), {}
         values, confidence = draws.mean(axis=0), np.ones(panel.values.shape)
         for at in np.flatnonzero(panel.level_counts):
@@ -85,20 +83,18 @@ class Fcs(Method):
 
     def draw(self, panel: Panel, chain: int) -> Floats:
         """One imputation of the panel's values."""
-        return self._run(panel, chain, expected=False)[0]
+        return self._run(panel, chain)[0]
 
-    def _run(self, panel: Panel, chain: int, expected: bool) -> _Result:
-        return self._sweep(panel, chain, section(self.state, f"chain{chain}."), None, expected)
-
-    def _sweep(
-        self, panel: Panel, chain: int, models: Arrays, weights: Floats | None, expected: bool
-    ) -> _Result:
-        """Run one chain. With `weights`, it fits `models` as it goes, again in each round.
+    def _run(
+        self, panel: Panel, chain: int, expected: bool = False, weights: Floats | None = None
+    ) -> tuple[Floats, dict[int, LevelProbabilities], Arrays]:
+        """One chain's values, probabilities and models. With `weights`, it fits the models as it
+        goes, again in each round.
 
         If `expected`, the last round gives expectations and each category's probabilities.
         """
         channels, values = Channels.from_state(self.state), panel.values.copy()
-        probabilities = {}
+        models, probabilities = section(self.state, f"chain{chain}."), {}
         scores = np.empty((len(channels), len(panel)))
         # Round 0 starts each gap at a random observed value.
         for done, (at, gaps) in product(range(self.rounds + 1), enumerate(panel.gaps)):
@@ -126,12 +122,12 @@ class Fcs(Method):
             changed = rows if done else np.arange(len(panel))
             for channel in channels.of_variable(at):
                 scores[channel, changed] = channels.score(channel, values[at, changed])
-        return values, probabilities
+        return values, probabilities, models
 
 
 def _linear(slopes: Floats, x: Floats) -> Floats:
     """The linear predictor, rounded so that equal rows tie however the product was summed."""
-    return np.asarray(np.round(slopes[:, 1:] @ x + slopes[:, :1], 9))
+    return np.round(slopes[:, 1:] @ x + slopes[:, :1], 9)
 
 
 def _fit_matching(x: Floats, y: Floats, weights: Floats) -> Arrays:

@@ -85,4 +85,4 @@ def solve_subsets(matrix: Floats, right: Floats, optional: int) -> Floats:
         solved[:, at] = pivots
         systems = np.concatenate([rest, solved]) if at < optional else solved
     systems[:, :optional, 0] *= np.arange(2**optional)[:, None] >> np.arange(optional) & 1
-    return np.asarray(systems[:, :, 0])
+    return systems[:, :, 0]

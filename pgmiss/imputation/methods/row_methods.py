@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _ROWS_PER_TASK = 512
 class RowMethod(Mean):
     """Where the rest of the row has no information, the value is that of `mean`."""
 
-    rule_based: ClassVar[bool] = False
+    rule_based = False
 
     def fit(self, panel: Panel) -> None:
         super().fit(panel)
@@ -55,7 +54,7 @@ class RowMethod(Mean):
 class Collaborative(RowMethod):
     """Item-based collaborative filtering: the row's other values, weighted by correlation."""
 
-    name: ClassVar[str] = "collaborative"
+    name = "collaborative"
 
     def _fill(self, scores: Floats, time: Floats) -> Floats:
         similarity, spread = self.state["correlation"], self.state["spread"][:, None]
@@ -67,7 +66,7 @@ class Collaborative(RowMethod):
 class Regression(RowMethod):
     """Linear regression on whichever other values the row has."""
 
-    name: ClassVar[str] = "regression"
+    name = "regression"
 
     def _fill(self, scores: Floats, time: Floats) -> Floats:
         # A matrix of pairwise correlations may not be positive definite.
@@ -88,7 +87,7 @@ class Regression(RowMethod):
 class Knn(RowMethod):
     """The mean of the k most similar rows that have the value."""
 
-    name: ClassVar[str] = "knn"
+    name = "knn"
     k: int = 10
     max_donors: int = 10_000
 

@@ -1,7 +1,6 @@
 """`auto`: a state-space estimate, corrected by boosted trees, and blended with simple methods."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -31,9 +30,9 @@ _Examples = dict[int, list[CellFeatures]]
 class Auto(Method):
     """`state` has that of `linear.fit`, and under "lineN." the trees and blend of channel N."""
 
-    name: ClassVar[str] = "auto"
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
-    single_fit_rows: ClassVar[float] = 40_000
+    name = "auto"
+    libraries = ("numpy", "numba", "lightgbm")
+    single_fit_rows = 40_000
 
     def fit(self, panel: Panel) -> None:
         channels, random = Channels.of(panel), np.random.default_rng(self.policy.seed)
@@ -74,9 +73,7 @@ class Auto(Method):
             scores[channel] += context.excess(channel)
 
         parallel_map(fill, range(len(scores)))
-        values, confidence = context.channels.decode(panel, scores, self.policy.past)
-        probabilities = context.channels.probabilities(panel, scores)
-        return Estimates(values, confidence, np.zeros(values.shape, bool), probabilities)
+        return context.channels.estimates(panel, scores, self.policy.past)
 
     def chosen_parts(self) -> list[str]:
         return [PARTS[each.argmax()] if each.max() == 1 else "blend" for each in self._weights()]
@@ -166,7 +163,7 @@ class _Ensemble:
         change = learned["unit"] * trees.predict(section(learned, "trees."), cells.features)
         simple, base = self.scale.inverse(cells.estimates), cells.estimates[0]
         boosted = self.scale.inverse(base + change) if self.absolute else simple[0] + change
-        return np.asarray(np.vstack([boosted, simple]) + learned["bias"][:, None])
+        return np.vstack([boosted, simple]) + learned["bias"][:, None]
 
 
 def _blend(errors: Floats, absolute: bool) -> Floats:

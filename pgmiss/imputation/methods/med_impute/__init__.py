@@ -8,7 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from numbers import Real
-from typing import Any, ClassVar
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,7 @@ _ARRAYS = ("values", "confidence", "fell_back")
 class OptImpute(Method):
     """K-NN imputation by optimisation, ignoring subjects and time: med_impute with alpha 0."""
 
-    name: ClassVar[str] = "opt_impute"
+    name = "opt_impute"
     k: int | None = None
     restarts: int = 0
     max_rounds: int = 30
@@ -55,15 +56,14 @@ class OptImpute(Method):
         parameters = tune_alpha(sample, parameters, past, fill, initial, random)
         fill, start = partial(self._fill, parameters=parameters), initial(sample)
         k = self.k or tune_k(sample, fill, initial, self.policy.seed)
-        best, lowest, outcome = None, np.inf, (0, True)
-        for attempt in range(self.restarts + 1):
-            descent = self._descent(sample, parameters, k)
+
+        def descend(attempt: int) -> tuple[float, tuple[int, bool], Descent]:
+            descent = Descent(sample, parameters, k, past)
             descent.start(start, random if attempt else None)
-            result = descent.run(self.max_rounds, self.tolerance)
-            objective = descent.objective() if self.restarts else 0.0
-            if best is None or objective < lowest:
-                best, lowest, outcome = descent, objective, result
-        assert best is not None
+            outcome = descent.run(self.max_rounds, self.tolerance)
+            return descent.objective() if self.restarts else 0.0, outcome, descent
+
+        lowest, outcome, best = min(map(descend, range(self.restarts + 1)), key=itemgetter(0))
         estimates = self._estimates(best)
         self.state = {
             **vars(parameters),
@@ -91,8 +91,8 @@ class OptImpute(Method):
 
         rows = np.flatnonzero(~unchanged & panel.per_subject(np.logical_or, panel.incomplete))
         if len(rows):
-            donors = Donors(state["donors"], state["time"], same_row[rows])
-            descent = self._descent(part := panel.take(rows), self._parameters, self._k, donors)
+            part, donors = panel.take(rows), Donors(state["donors"], state["time"], same_row[rows])
+            descent = Descent(part, self._parameters, self._k, self.policy.past, donors)
             descent.start(initial(part) if (initial := self._initial) else None)
             # A fixed number of rounds: a convergence test would make a fill depend on its batch.
             descent.run(max(int(state["outcome"][0]), min(self.max_rounds, 3)), 0)
@@ -152,15 +152,9 @@ class OptImpute(Method):
         """With NaN for each one that is to be tuned."""
         return _describe(panel)
 
-    def _descent(
-        self, panel: Panel, parameters: Parameters, k: int, donors: Donors | None = None
-    ) -> Descent:
-        pool = len(panel) if donors is None else len(donors.time)
-        return Descent(panel, parameters, min(k, max(pool - 1, 1)), self.policy.past, donors)
-
     def _fill(self, panel: Panel, start: Floats, parameters: Parameters, k: int) -> Floats:
         """One run of the descent, for tuning."""
-        descent = self._descent(panel, parameters, k)
+        descent = Descent(panel, parameters, k, self.policy.past)
         descent.start(start)
         descent.run(self.max_rounds, self.tolerance)
         return descent.values
@@ -200,7 +194,7 @@ class OptImpute(Method):
 class MedImpute(OptImpute):
     """`alpha` and `half_life` are one number or one for each variable; the rest are tuned."""
 
-    name: ClassVar[str] = "med_impute"
+    name = "med_impute"
     alpha: PerVariable = None
     half_life: PerVariable = None
 

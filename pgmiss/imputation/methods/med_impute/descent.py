@@ -50,7 +50,7 @@ class Descent:
     def __init__(
         self, panel: Panel, parameters: Parameters, k: int, past: bool, donors: Donors | None = None
     ) -> None:
-        self.panel, self.parameters, self.k, self.past = panel, parameters, k, past
+        self.panel, self.parameters, self.past = panel, parameters, past
         self.joint = donors is None
         self.rows = np.flatnonzero(panel.incomplete).astype(np.int32)
         # A pair of rows is in the objective once for each of the two that has a gap.
@@ -61,6 +61,7 @@ class Descent:
         self.confidence = np.zeros(panel.values.shape)
         self.no_history = np.zeros(panel.values.shape, bool)
         self.donors = donors or Donors(self.values, panel.time, np.arange(len(panel), dtype="i4"))
+        self.k = min(k, max(len(self.donors.time) - 1, 1))
         self.graph: Graph | None = None
 
     def start(

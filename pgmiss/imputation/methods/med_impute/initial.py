@@ -141,7 +141,7 @@ def _squared_cosines(scores: Singles) -> Floats:
     """(channels, channels). A gap counts as 0, so a channel that is seldom there ranks low."""
     filled = np.nan_to_num(scores).astype(np.float64)
     products = filled @ filled.T
-    return np.asarray(products**2 / (np.outer(np.diag(products), np.diag(products)) + 1e-9))
+    return products**2 / (np.outer(np.diag(products), np.diag(products)) + 1e-9)
 
 
 def _curves(panel: Panel, owner: Ints, residuals: Floats) -> Arrays:

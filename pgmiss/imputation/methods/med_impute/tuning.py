@@ -96,7 +96,7 @@ def tune_alpha(
     def losses(task: tuple[Floats, tuple[Mask, Floats]]) -> list[float]:
         alpha, (hidden, start) = task
         fills = fill(panel.without(hidden), start, replace(given, alpha=alpha))
-        return [float(np.sum(error**2)) for error in cell_errors(panel, fills, hidden)]
+        return [np.sum(error**2) for error in cell_errors(panel, fills, hidden)]
 
     loss = np.array(map_folds(partial(parallel_map, losses), product(tried, starts)))
     # Errors change smoothly with the balance, so a curve through a few points finds the best.

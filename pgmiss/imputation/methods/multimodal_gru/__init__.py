@@ -5,8 +5,9 @@ torch is imported only when a model is fitted or used.
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from pgmiss.imputation.methods.multimodal_gru import series
 from pgmiss.imputation.methods.multimodal_gru.series import Series
 
 if TYPE_CHECKING:
+    import torch
+
     from pgmiss.imputation.methods.multimodal_gru.fitting import Fitter
 
 _CHOICES = {
@@ -41,9 +44,9 @@ _FORECASTERS = ("multimodal_gru", "last", "subject_mean")
 class MultimodalGru(Method):
     """`groups` are lists of variables that share a GRU. Any other variable has its own."""
 
-    name: ClassVar[str] = "multimodal_gru"
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "torch")
-    forecasts: ClassVar[bool] = True
+    name = "multimodal_gru"
+    libraries = ("numpy", "numba", "torch")
+    forecasts = True
     variant: str = "full"
     groups: Sequence[Sequence[str]] = ()
     split: str = "nested"
@@ -71,9 +74,9 @@ class MultimodalGru(Method):
 
     def trained_cells(self, panel: Panel) -> Mask:
         cells = np.zeros(panel.gaps.shape, bool)
-        for labels, gru in _grus(self.state).items():
+        for gru in _grus(self.state):
             until = panel.look_up(gru["subjects"], gru["until"])
-            names = [name for name, _ in json.loads(labels)]
+            names = [name for name, _ in json.loads(gru["labels"].tobytes())]
             cells[np.isin(panel.names, names)] |= panel.time <= until
         return cells
 
@@ -84,7 +87,7 @@ class MultimodalGru(Method):
         random = np.random.default_rng(self.policy.seed)
         channels = Channels.of(panel)
         groups = self._groups(panel, channels)
-        known = _grus(self._earlier)
+        known = {gru["labels"].tobytes().decode(): gru for gru in _grus(self._earlier)}
         grus = [known.get(_labels(panel, channels, group)) for group in groups]
         steps = np.empty(len(channels))
         for group, gru in zip(groups, grus, strict=True):
@@ -98,24 +101,29 @@ class MultimodalGru(Method):
         panel = panel.sample(_TRAINING_CELLS // len(channels), random)
         whole = Series(panel, channels.encode(panel), steps)
         nested = self.split == "nested"
-        fitter = Fitter.of(whole, channels, self.policy, self.max_steps, nested, random)
+        fitter = Fitter(whole, channels, self.policy, self.max_steps, nested, random)
         state = prefixed("channels.", vars(channels))
         state |= {"steps": steps, "finest": finest[channels.owner]}
         state["inherited"] = np.array([sum(gru is not None for gru in grus)])
         state |= gpu.fit_on(
             self.device,
-            lambda device: self._fit_nets(replace(fitter, device=device), groups, grus),
+            partial(self._fit_nets, fitter, groups, grus),
             self_test.of_grus,
             whole.scores.size >= _MIN_GPU_CELLS,
         )
         if self.policy.forecast_step is not None:
-            state |= fitter.test_forecasts(list(_grus(state).values()), section(state, "ahead."))
+            state |= fitter.test_forecasts(_grus(state), section(state, "ahead."))
         self.state = state
 
     def _fit_nets(
-        self, fitter: "Fitter", groups: list[list[int]], kept: list[Arrays | None]
+        self,
+        fitter: "Fitter",
+        groups: list[list[int]],
+        kept: list[Arrays | None],
+        device: "torch.device",
     ) -> Arrays:
         """Train a GRU for each group that has none in `kept`, and then the joining nets."""
+        fitter.device = device
         panel, channels, state = fitter.whole.panel, fitter.channels, Arrays()
         new = [group for group, gru in zip(groups, kept, strict=True) if gru is None]
         trained = iter(fitter.grus(new, self.hidden))
@@ -133,17 +141,13 @@ class MultimodalGru(Method):
         for at, (group, gru) in enumerate(zip(groups, kept, strict=True)):
             parts = (gru or next(trained) | described(group)) | {"channels": np.array(group)}
             state |= prefixed(f"gru.{at}.", parts)
-        return state | fitter.joining(list(_grus(state).values()), self.variant)
+        return state | fitter.joining(_grus(state), self.variant)
 
     def transform(self, panel: Panel) -> Estimates:
-        rows, channels, past = np.flatnonzero(panel.incomplete), self._channels, self.policy.past
-        given, (values, confidence) = self._series(panel), np.zeros((2, *panel.values.shape))
-        scores = given.interpolated(
-            self._run("fill", given, rows)[0], rows, self.state["finest"], past
-        )
-        values[:, rows], confidence[:, rows] = channels.decode(panel, scores, past, rows)
-        probabilities = channels.probabilities(panel, scores, rows)
-        return Estimates(values, confidence, np.zeros(values.shape, bool), probabilities)
+        rows, given, past = np.flatnonzero(panel.incomplete), self._series(panel), self.policy.past
+        fills, scores = self._run("fill", given, rows)[0], np.zeros_like(given.scores)
+        scores[:, rows] = given.interpolated(fills, rows, self.state["finest"], past)
+        return self._channels.estimates(panel, scores, past)
 
     def forecast(self, panel: Panel, rows: Ints) -> RawForecast:
         channels, given = self._channels, self._series(panel)
@@ -173,7 +177,7 @@ class MultimodalGru(Method):
     def summary(self) -> dict[str, Any]:
         from pgmiss.networks import gpu
 
-        grus = _grus(self.state).values()
+        grus = _grus(self.state)
         return gpu.summary(self.state) | {
             "grus": len(grus),
             "inherited_grus": int(self.state["inherited"][0]),
@@ -194,7 +198,7 @@ class MultimodalGru(Method):
 
         directions = 1 if net == "ahead" or self.policy.past else 2
         weights = section(self.state, f"{net}.weights.")
-        return run(list(_grus(self.state).values()), weights, given, rows, directions)
+        return run(_grus(self.state), weights, given, rows, directions)
 
     def _groups(self, panel: Panel, channels: Channels) -> list[list[int]]:
         if pd.Index(named := self.named_variables()["groups"]).has_duplicates:
@@ -212,10 +216,10 @@ def _labels(panel: Panel, channels: Channels, group: list[int]) -> str:
     return json.dumps([(each.name, each.levels[at] if at >= 0 else None) for each, at in pairs])
 
 
-def _grus(state: Arrays) -> dict[str, Arrays]:
-    """Each GRU's part of `state`, by its labels."""
+def _grus(state: Arrays) -> list[Arrays]:
+    """Each GRU's part of `state`, in order."""
     parts: dict[int, Arrays] = {}
     for key, array in section(state, "gru.").items():
         number, name = key.split(".", 1)
         parts.setdefault(int(number), {})[name] = array
-    return {gru["labels"].tobytes().decode(): gru for _, gru in sorted(parts.items())}
+    return [parts[number] for number in sorted(parts)]

@@ -1,9 +1,7 @@
 """Fitting multimodal_gru's networks, each on its own part of a split in time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Self
 
 import numpy as np
 import torch
@@ -31,34 +29,28 @@ _MASK_BATCHES = 131
 _MIN_FOR_INTERVAL = 20
 
 
-@dataclass(frozen=True, eq=False)
 class Fitter:
-    """Trains the networks on one panel."""
+    """Trains the networks on one panel, on its `device`."""
 
-    whole: Series
-    channels: Channels
-    copies: list[Series]  # with added gaps. Inputs come from these, and targets from `whole`.
-    part: np.ndarray  # (channels, rows) each cell's part of the split
-    policy: FillPolicy
-    max_steps: int
-    joined_on: list[int]  # the parts that the joining nets train on
-    device: torch.device = CPU
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         whole: Series,
         channels: Channels,
         policy: FillPolicy,
         max_steps: int,
         nested: bool,
         random: np.random.Generator,
-    ) -> Self:
+    ) -> None:
+        self.whole, self.channels, self.policy = whole, channels, policy
+        self.max_steps, self.device = max_steps, CPU
+        # Inputs come from these copies with added gaps, and targets from `whole`.
         gaps = series.added_gaps(whole.panel, random)
-        copies = [whole.without(each[channels.owner]) for each in gaps]
-        part = series.split(whole.panel, random)[channels.owner]
-        joined_on = [GRUS, JOINING] if nested else [JOINING]
-        return cls(whole, channels, copies, part, policy, max_steps, joined_on)
+        self.copies = [whole.without(each[channels.owner]) for each in gaps]
+        # Each cell's part of the split, as (channels, rows).
+        self.part = series.split(whole.panel, random)[channels.owner]
+        # The parts that the joining nets train on.
+        self.joined_on = [GRUS, JOINING] if nested else [JOINING]
+        self._directions = 1 if policy.past else 2
 
     def grus(self, groups: Sequence[list[int]], hidden: int) -> list[Arrays]:
         """For each group of channels, its weights and best step, with an axis for direction."""
@@ -88,10 +80,6 @@ class Fitter:
         nets = ["fill"] if self.policy.forecast_step is None else ["fill", "ahead"]
         done = on_threads(lambda net: self._fit_joining(trained, net, variant), nets)
         return {key: array for state in done for key, array in state.items()}
-
-    @property
-    def _directions(self) -> int:
-        return 1 if self.policy.past else 2
 
     @cached_property
     def _truths(self) -> list[Series]:
@@ -234,4 +222,4 @@ def _margins(residuals: Floats) -> Floats:
     if (~np.isnan(residuals)).any(axis=0).sum() < _MIN_FOR_INTERVAL:
         return np.full(2, np.nan)
     # Weibull's quantiles have the stated coverage for a new error.
-    return np.asarray(np.nanquantile(residuals, [0.05, 0.95], method="weibull"))
+    return np.nanquantile(residuals, [0.05, 0.95], method="weibull")

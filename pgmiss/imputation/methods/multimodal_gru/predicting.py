@@ -1,7 +1,7 @@
 """Predicting with trained GRUs and a joining net."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,8 +19,7 @@ CHUNK = 256
 _MAX_BLOCKS = 16
 
 
-@dataclass(frozen=True)
-class GruStack:
+class GruStack(NamedTuple):
     """GRUs with equally many channels, stacked to run as one: forward, then any backward ones."""
 
     channels: Ints  # (GRUs, width)
