@@ -30,19 +30,18 @@ def hide(panel: Panel, share: float, random: np.random.Generator) -> Mask:
 
 
 def hide_in_runs(
-    panel: Panel, share: float, random: np.random.Generator, also: Mask | None = None
+    panel: Panel, share: float, random: np.random.Generator, also: Mask | bool = False
 ) -> Mask:
     """A mask of about `share` of the observed cells, in addition to those in `also`.
 
     It matches the real gaps in the share that are whole rows, and in the length of runs. Of a
     variable with two values or more, at least one is hidden and at least one is kept.
     """
-    varying = panel.gaps[[not each.constant for each in panel.variables]]
-    varying = varying[~varying.all(axis=1)]
+    varying = panel.gaps[~np.logical_or(panel.constants, panel.gaps.all(axis=1))]
     empty = np.asarray(varying.all(axis=0)) & (len(varying) > 0)
     row_share = empty.sum() * len(varying) / max(varying.sum(), 1)
     rows = runs(panel, _persistence(panel, empty, np.ones_like(empty)), share * row_share, random)
-    hidden = np.zeros_like(panel.gaps) if also is None else also.copy()
+    hidden = np.zeros_like(panel.gaps) | also
     for cells, gaps in zip(hidden, panel.gaps, strict=True):
         single = runs(panel, _persistence(panel, gaps, ~empty), share * (1 - row_share), random)
         cells |= (rows | single) & ~gaps

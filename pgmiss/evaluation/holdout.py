@@ -34,7 +34,8 @@ class Holdout:
             if settled.variables[at].constant and unknown.any() and hidden[at].any():
                 chosen = random.random(len(truth.subjects)) < _HIDDEN_SHARE
                 cells = (hidden[at] | chosen[truth.subject_of_row]) & ~truth.gaps[at]
-                hidden[at] = cells if (~cells & ~truth.gaps[at]).any() else hidden[at]
+                if not (cells | truth.gaps[at]).all():
+                    hidden[at] = cells
         return cls(rows, truth, hidden, past)
 
     @cached_property
@@ -59,7 +60,7 @@ class Holdout:
 def _copied_constants(panel: Panel, past: bool) -> Mask:
     """The gaps in constant variables that can be copied from another row of the subject."""
     copied = np.zeros_like(panel.gaps)
-    for at in np.flatnonzero([bool(each.constant) for each in panel.variables]):
+    for at in np.flatnonzero(panel.constants):
         seen = ~panel.gaps[at]
         known = panel.before(seen) >= 0 if past else panel.per_subject(np.logical_or, seen)
         copied[at] = known & ~seen

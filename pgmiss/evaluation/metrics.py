@@ -22,10 +22,10 @@ class Score:
 def spreads(panel: Panel) -> Floats:
     """Each variable's standard deviation; 1 for a category, and where nothing varies."""
     result = np.ones(len(panel.variables))
-    for position, variable in enumerate(panel.variables):
-        seen = panel.values[position, ~panel.gaps[position]]
-        if not variable.categorical and len(seen) and np.ptp(seen) > 0:
-            result[position] = seen.std() or 1
+    for at, variable in enumerate(panel.variables):
+        seen = panel.observed(at)
+        if not variable.categorical and len(seen) and np.ptp(seen):
+            result[at] = seen.std() or 1
     return result
 
 
@@ -77,8 +77,10 @@ def gap_weights(truth: Panel, cells: Mask) -> Floats:
     If there are no real gaps, all variables that vary within a subject get the same weight.
     """
     counts = cells.sum(axis=1)
-    varying = [not each.constant for each in truth.variables]
-    for weights in (truth.missing.sum(axis=1) / np.maximum(counts, 1), np.array(varying, float)):
+    for weights in (
+        truth.missing.sum(axis=1) / np.maximum(counts, 1),
+        (~truth.constants).astype(float),
+    ):
         if (weights * counts).any():
             return weights
     return np.ones(len(counts))
@@ -95,9 +97,9 @@ def score(method: str, fills: Floats, truth: Panel, hidden: Mask) -> list[Score]
     overall = number_metrics(np.concatenate(scaled), weights)
     scores = [Score(method, None, *each, int((weights > 0).sum())) for each in overall.items()]
     for variable, error in zip(truth.variables, errors, strict=True):
-        if len(error) and variable.categorical:
-            scores += [Score(method, variable.name, "error_rate", float(error.mean()), len(error))]
-        elif len(error):
+        if len(error):
             metrics = number_metrics(error)
+            if variable.categorical:
+                metrics = {"error_rate": metrics["mae"]}
             scores += [Score(method, variable.name, *each, len(error)) for each in metrics.items()]
     return scores

@@ -160,6 +160,7 @@ def predict(weights: Arrays, inputs: Inputs, sequences: Sequences) -> Floats:
     rows, marks = sequences.whole()
     doubles = {name: torch.from_numpy(each.astype(np.float64)) for name, each in weights.items()}
     scores = _run(doubles, torch.from_numpy(inputs.astype(np.float64)), rows, marks).mT.numpy()
-    result = np.full((len(inputs), scores.shape[-1]), np.nan)
-    result[rows.numpy()[rows.numpy() >= 0]] = scores[rows.numpy() >= 0]
-    return result
+    # Masked steps write to an extra row at the end.
+    result = np.full((len(inputs) + 1, scores.shape[-1]), np.nan)
+    result[rows.numpy()] = scores
+    return result[:-1]

@@ -77,9 +77,9 @@ class Blend:
             total = weights @ family.loss(blended, labels) + penalty @ point**2 / 2
             return total / weights.sum(), (gradient + penalty * point) / weights.sum()
 
-        start = np.append(np.full(members, 1 / members), np.zeros(len(penalty) - members))
-        bounds = [(0, None)] * members + [(None, None)] * (len(penalty) - members)
-        return unpack(optimize.minimize(cost, start, jac=True, bounds=bounds).x)
+        is_weight = np.arange(len(penalty)) < members
+        bounds = [(0 if each else None, None) for each in is_weight]
+        return unpack(optimize.minimize(cost, is_weight / members, jac=True, bounds=bounds).x)
 
     def after_refit(self, held: Floats, refitted: Floats, basis: Floats, weights: Floats) -> Self:
         """Adjust a blend of `held`-out scores to the same predictors, `refitted` on all rows.

@@ -38,8 +38,7 @@ class Entries:
     @classmethod
     def of(cls, panel: Panel, family: Family) -> Self:
         """`panel` has the outcome among its variables."""
-        is_outcome = np.array([each.name == family.target.name for each in panel.variables])
-        varying = np.array([not each.constant for each in panel.variables])
+        is_outcome, varying = np.equal(panel.names, family.target.name), ~panel.constants
         own = family.standardised(panel), family.encode(panel)
         if family.target.per_subject:
             # The subject's outcome is repeated on each of its rows, and must not be an input.

@@ -25,7 +25,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgmiss.core.panel import Floats, Mask, Panel
+from pgmiss.core.panel import Floats, Mask, Panel, recode
 from pgmiss.core.storage import Arrays
 from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import conformal_bounds, reliability_curve
@@ -192,7 +192,7 @@ class Multiclass(Family):
     def encode(self, panel: Panel) -> Floats:
         variable, column = panel.column(self.target.name)
         positions = {level: at for at, level in enumerate(self.classes)}
-        return _by_level(column, [positions.get(each, np.nan) for each in variable.levels])
+        return recode(column, [positions.get(each, np.nan) for each in variable.levels])
 
     def strata(self, labels: Floats) -> Floats:
         return labels
@@ -342,9 +342,4 @@ def _numbers(target: Target, panel: Panel) -> Floats:
     variable, column = panel.column(target.name)
     if target.in_words or not variable.levels:
         return column
-    return _by_level(column, [float(_BOOLEANS.get(each, each)) for each in variable.levels])
-
-
-def _by_level(column: Floats, values: list[float]) -> Floats:
-    """Look up each of a column's positions in `values`. NaN stays NaN."""
-    return np.array([*values, np.nan])[np.nan_to_num(column, nan=-1).astype(np.int64)]
+    return recode(column, [float(_BOOLEANS.get(each, each)) for each in variable.levels])

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats, Ints, Mask, Singles, calendar, with_constants
-from pgmiss.core.storage import Arrays, section
+from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.kernels import history
 from pgmiss.prediction.entries import Entries
@@ -151,9 +151,9 @@ def fit_layout(entries: Entries) -> Arrays:
     usable = np.asarray(~entries.inputs.gaps.all(axis=1))
     inputs = with_constants(entries.inputs.only(usable))
     channels = Channels.of(inputs)
-    return {f"channels.{name}": each for name, each in vars(channels).items()} | {
+    return prefixed("channels.", vars(channels)) | {
         "usable": usable,
-        "fixed": np.array([inputs.variables[at].constant for at in channels.owner], bool),
+        "fixed": inputs.constants[channels.owner],
         "knots": np.array([np.nanquantile(each, _QUANTILES) for each in inputs.values]),
     }
 

@@ -1,6 +1,6 @@
 """Held-out predictions, and tests of whether one set of them has a larger squared error."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -56,28 +56,29 @@ class HeldOut:
     @property
     def error(self) -> float:
         """The Brier score, or for a number the mean squared error."""
-        return self._mean(self._errors(self.expected))
+        return self._mean(self._errors)
 
     @property
     def skill(self) -> SkillScore | None:
         """None if the outcomes are too few, or all alike. The error is by the delta method."""
         if self.count < MIN_OUTCOMES or not np.ptp(self.observed, axis=0).any():
             return None
-        null_errors = self._errors(np.average(self.observed, axis=0, weights=self.weights))
-        ratio = self.error / self._mean(null_errors)
-        noise = self._standard_error(self._errors(self.expected) - ratio * null_errors)
-        return SkillScore(1 - ratio, noise / self._mean(null_errors))
+        null = replace(self, expected=np.average(self.observed, axis=0, weights=self.weights))
+        ratio = self.error / null.error
+        noise = self._standard_error(self._errors - ratio * null._errors)
+        return SkillScore(1 - ratio, noise / null.error)
 
     def loses_to(self, other: Self) -> bool:
         """A paired test that the error exceeds that of `other` by more than the margin."""
         if self.count < MIN_OUTCOMES:
             return False
-        excess = self._errors(self.expected) - (1 + _MARGIN) * self._errors(other.expected)
+        excess = self._errors - (1 + _MARGIN) * other._errors
         return self._mean(excess) > Z_95 * self._standard_error(excess)
 
-    def _errors(self, expected: Floats) -> Floats:
+    @property
+    def _errors(self) -> Floats:
         """Each row's squared error. For classes it is halved, so that it lies from 0 to 1."""
-        total: Floats = np.square(expected - self.observed).sum(axis=1)
+        total: Floats = np.square(self.expected - self.observed).sum(axis=1)
         return total / min(self.observed.shape[1], 2)
 
     def _mean(self, values: Floats) -> float:

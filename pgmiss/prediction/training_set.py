@@ -38,7 +38,7 @@ class TrainingSet:
         predictor = predictors.create(name, self.model.seed, self.model.options)
         entries, random = self.table.entries, np.random.default_rng([self.model.seed, 3])
         split = early_stopping(entries, rows, entries.target.per_subject, random)
-        predictor.fit(self.table, split.train, split.test)
+        predictor.fit(self.table, *split)
         return predictor
 
 

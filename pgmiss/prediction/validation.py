@@ -35,17 +35,15 @@ class Validation:
         labelled, temporal = entries.labelled, splits.temporal(entries)
         fold = splits.folds(entries, labelled, np.random.default_rng(model.seed))
         folds = [Split(labelled & (fold != k), labelled & (fold == k)) for k in range(FOLDS)]
-        scores = _run_splits(data, names, [*folds, temporal] if temporal else folds)
+        self._scores = _run_splits(data, names, [*folds, temporal] if temporal else folds)
         # The folds' scores come fold by fold. This puts them back in the order of the rows.
-        order = np.argsort(np.argsort(fold[rows], kind="stable"))
-        self._out_of_fold = {name: np.vstack(each[:FOLDS])[order] for name, each in scores.items()}
-        self._later = {name: each[-1] for name, each in scores.items()}
+        self._order = np.argsort(np.argsort(fold[rows], kind="stable"))
         self._fold, self._temporal = fold[rows], temporal and [each[rows] for each in temporal]
         self._subjects = entries.inputs.subject_of_row[rows]
 
     def out_of_fold(self, members: list[str]) -> Floats:
         """(members, rows, outputs): each row's scores from the fit that lacked its fold."""
-        return np.array([self._out_of_fold[name] for name in members])
+        return np.array([self._scores[name][self._order] for name in members])
 
     def blend(self, members: list[str], rows: Mask | slice = slice(None)) -> Blend:
         """The blend of `members` that is fitted to their out-of-fold scores on `rows`."""
@@ -65,7 +63,8 @@ class Validation:
                 blended[test] = self.blend(members, ~test)(held[:, test], self.basis[test])
         results = {BY_SUBJECT: blended}
         if self._temporal:
-            (train, test), later = self._temporal, np.array([self._later[name] for name in members])
+            train, test = self._temporal
+            later = np.array([self._scores[name][len(blended) :] for name in members])
             results[TEMPORAL] = np.full_like(blended, np.nan)
             results[TEMPORAL][test] = self.blend(members, train)(later, self.basis[test])
         return results
@@ -94,12 +93,12 @@ class Validation:
                 yield Score(name, self._family.target.name, *metric, len(held.keys), validation)
 
 
-def _run_splits(data: TrainingSet, names: list[str], parts: list[Split]) -> dict[str, list[Floats]]:
-    """For each predictor and split, (test rows, outputs) from a fit on the training rows."""
+def _run_splits(data: TrainingSet, names: list[str], parts: list[Split]) -> dict[str, Floats]:
+    """By predictor, (rows, outputs): the scores of each split's test rows, split after split."""
 
     def test(job: tuple[str, Split]) -> Floats:
         name, split = job
         return data.fit(name, split.train).predict(data.table, split.test)
 
     scores = iter(map_folds(partial(predictors.in_parallel, names, test), product(names, parts)))
-    return {name: [next(scores) for _ in parts] for name in names}
+    return {name: np.vstack([next(scores) for _ in parts]) for name in names}

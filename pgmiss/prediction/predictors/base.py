@@ -39,7 +39,7 @@ class Predictor(ABC):
 class Last(Predictor):
     """The last observed outcome. Before the first, and for a per-subject outcome, the average."""
 
-    name: ClassVar[str] = "last"
+    name = "last"
 
     def fit(self, table: FeatureTable, training: Mask, validation: Mask) -> None:
         """Nothing to fit: the blend calibrates its scores."""

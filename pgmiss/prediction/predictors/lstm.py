@@ -2,13 +2,13 @@
 Indicators", with each of the paper's alternatives as an option."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel, Singles
-from pgmiss.core.storage import Arrays, section
+from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy, check_choice, check_whole
 from pgmiss.imputation.methods.channels import Channels
@@ -33,8 +33,8 @@ _FEWEST_GPU_ROWS = 100_000
 class Lstm(Predictor):
     """docs/outcomes.md describes the options. Under `fcs` it has a net for each imputation."""
 
-    name: ClassVar[str] = "lstm"
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "torch")
+    name = "lstm"
+    libraries = ("numpy", "numba", "torch")
     missingness: str = "count"
     lagged: bool = True
     scaling: str = "zscore"
@@ -91,7 +91,7 @@ class Lstm(Predictor):
             else:
                 between = int(np.clip(epoch, _STEPS_PER_CHECK, 3 * _STEPS_PER_CHECK * padded))
                 weights = trainer.run(data.held_out(valid), _MOST_STEPS * padded, between)[0]
-            return {f"net{net}.{name}": each for name, each in weights.items()}
+            return prefixed(f"net{net}.", weights)
 
         choice = "cpu" if "gpu_fault" in self.state else self.device
         # The size is that of all entries, so that the folds and the final model use one device.
@@ -118,14 +118,14 @@ class Lstm(Predictor):
         self.state = {"asked": (answered >= self.min_answered) & (answered > 0)}
         seen = seen.only(self.state["asked"])
         if seen.variables:
-            self.state |= {f"channels.{k}": v for k, v in vars(Channels.of(seen)).items()}
-        if seen.variables and self.missingness == "fcs":
-            (fcs := self._fcs()).fit(seen)
-            self.state |= {f"fcs.{name}": each for name, each in fcs.state.items()}
+            self.state |= prefixed("channels.", vars(Channels.of(seen)))
+            if self.missingness == "fcs":
+                (fcs := self._fcs()).fit(seen)
+                self.state |= prefixed("fcs.", fcs.state)
         scaling = [self._scaling(each) for each in self._features(entries, seen, rows)]
         self.state["centre"], self.state["scale"] = np.array(scaling).T
-        steps = entries.inputs.steps[rows]
-        usual = np.median(steps[np.isfinite(steps)]) if np.isfinite(steps).any() else 1
+        steps = entries.inputs.steps[training & np.isfinite(entries.inputs.steps)]
+        usual = np.median(steps) if len(steps) else 1
         self.state["step"] = np.array([entries.target.step or usual])
 
     def inputs(self, entries: Entries, net: int = 0) -> Singles:
@@ -207,7 +207,7 @@ class Lstm(Predictor):
         """Under `padding`, each row's step within its subject, and each subject's length."""
         firsts = panel.starts[:-1]
         step = np.inf if self.padding == "minimal" else float(self.state["step"][0])
-        jumps = np.maximum(np.rint(np.where(np.isinf(panel.steps), 0, panel.steps) / step), 1)
+        jumps = np.maximum(np.rint(np.nan_to_num(panel.steps, posinf=0) / step), 1)
         if self.padding == "complete":
             jumps[firsts] += np.rint((panel.time[firsts] - panel.time.min()) / step)
         ends = np.cumsum(jumps)

@@ -1,7 +1,7 @@
 """Predictors on the table of history and missingness features."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,8 +60,8 @@ class Tabular(Predictor):
 class Boosted(Tabular):
     """Gradient-boosted trees from LightGBM, with early stopping."""
 
-    name: ClassVar[str] = "boosted"
-    libraries: ClassVar[tuple[str, ...]] = ("numpy", "numba", "lightgbm")
+    name = "boosted"
+    libraries = ("numpy", "numba", "lightgbm")
 
     def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
         import lightgbm
@@ -76,8 +76,8 @@ class Boosted(Tabular):
         booster = lightgbm.train(settings, data, _MAX_TREES, checks, callbacks=[stop])
         if train.weights.sum() < _FEW_ROWS:
             # Refit with the validation rows, which small data cannot spare.
-            both = Sample._make(np.concatenate([train[at], valid[at]]) for at in range(3))
-            data = lightgbm.Dataset(both.x, both.labels, weight=both.weights)
+            x, labels, weights = (np.concatenate([train[at], valid[at]]) for at in range(3))
+            data = lightgbm.Dataset(x, labels, weight=weights)
             booster = lightgbm.train(settings, data, booster.best_iteration * 5 // 4)
         self.state["trees"] = as_array(booster.model_to_string())
 
@@ -92,7 +92,7 @@ class Boosted(Tabular):
 class Logistic(Tabular):
     """L1 logistic regression, or for a number the lasso. The validation rows pick the penalty."""
 
-    name: ClassVar[str] = "logistic"
+    name = "logistic"
 
     def _fit(self, family: Family, train: Sample, valid: Sample, null: Floats) -> None:
         seen = np.maximum((~np.isnan(train.x)).sum(axis=0), 1)
