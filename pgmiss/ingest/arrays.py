@@ -1,6 +1,6 @@
 """Small helpers for Arrow arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,12 @@ def distinct_pairs(first: pa.Array, second: pa.Array) -> Iterator[tuple[Any, Any
     """In the order of their first rows."""
     groups = pa.table({"a": first, "b": second}).group_by(["a", "b"], use_threads=False)
     return ((pair["a"], pair["b"]) for pair in groups.aggregate([]).to_pylist())
+
+
+def replaced(text: pa.Array, replacements: Mapping[str, str]) -> pa.Array:
+    """Each string that is a key of `replacements` becomes its value. The others stay."""
+    found = pa.array(replacements.values()).take(pc.index_in(text, pa.array(replacements)))
+    return pc.coalesce(found, text)
 
 
 def trimmed(text: pa.Array) -> pa.Array:

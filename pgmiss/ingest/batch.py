@@ -13,16 +13,24 @@ from pgmiss.core.results import count
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import is_text, trimmed, true_indices
 from pgmiss.ingest.column_names import match_names
+from pgmiss.settings import CODES
 
 # What a file says about its variables (type, label, missing codes and so on), by variable. The
 # inner keys are the settings of `Dataset.set`.
 Metadata: TypeAlias = dict[str, dict[str, Any]]
+# The checked keywords of `load`, with what the file's format and the stored dataset add to them.
+Options: TypeAlias = Mapping[str, Any]
 
 BATCH_CELLS = 500_000
 MAX_DEPTH = 32  # of nested JSON, XML or branching logic
 # Two reserved columns that a format may add to its readings. DAY_END is the next midnight, for a
 # reading that has a date but no time. WITHDRAWN is set if the row retracts a stored reading.
 DAY_END, WITHDRAWN = "pgmiss day end", "pgmiss withdrawn"
+
+
+def declared_codes(*settings: Mapping[str, Any]) -> dict[str, str]:
+    """Each missing code in any of `settings`, with the setting that lists it."""
+    return {code: key for key in CODES for each in settings for code in each.get(key) or ()}
 
 
 class MalformedRow(NamedTuple):
@@ -110,9 +118,9 @@ class Batch:
     def with_nulls(self, name: str, mask: pa.Array) -> "Batch":
         return self.with_columns({name: pc.if_else(mask, None, self.columns[name])})
 
-    def without_codes(self, name: str, codes: Collection[str]) -> "Batch":
-        """Turn a column's missing codes into nulls, for a table that cannot store codes."""
-        if not codes:
+    def without_codes(self, name: str, others: Iterable[str] = ()) -> "Batch":
+        """Turn the file's missing codes and `others` into nulls, where codes cannot be stored."""
+        if not (codes := [*declared_codes(self.metadata.get(name, {})), *others]):
             return self
         column = self.columns[name]
         values = pa.array(codes if is_text(column.type) else map(float, codes))
@@ -152,7 +160,13 @@ class BatchBuilder:
 
     def flush(self, progress: float) -> Batch:
         """The rows since the last flush."""
-        found = {"metadata": self.metadata, "malformed": self.malformed, "remarks": self.remarks}
-        batch = Batch.from_rows(self._names, self.rows, progress=progress, **found)
+        batch = Batch.from_rows(
+            self._names,
+            self.rows,
+            metadata=self.metadata,
+            malformed=self.malformed,
+            remarks=self.remarks,
+            progress=progress,
+        )
         self._clear()
         return batch

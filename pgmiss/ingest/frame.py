@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from pgmiss.ingest.parsing.lengths import in_days
 from pgmiss.kernels.runtime import parallel_map
 from pgmiss.settings.table import Duration
 
+Column: TypeAlias = "pd.Series[Any]"
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]
 
@@ -68,7 +69,7 @@ class FrameLayout:
                 )
         values = np.empty((len(self.columns), len(frame)))
 
-        def read_column(job: tuple["pd.Series[Any]", Variable, Floats]) -> Variable:
+        def read_column(job: tuple[Column, Variable, Floats]) -> Variable:
             column, variable, line = job
             if variable.categorical or variable.levels:
                 variable, line[:] = encode(variable, *_labels(column)[:2], where)
@@ -92,7 +93,7 @@ class FrameLayout:
     ) -> pd.DataFrame:
         """Put `fills` in the frame's gaps. `known` is `levels` of the training frame."""
 
-        def fill_column(job: tuple[int, "pd.Series[Any]"]) -> Any:
+        def fill_column(job: tuple[int, Column]) -> Any:
             at, column = job[0], _without_blanks(job[1])
             variable, line = fills.variables[at], fills.values[at]
             gaps = np.flatnonzero(column.isna().to_numpy() & ~np.isnan(line)[places])
@@ -157,7 +158,7 @@ class Roles:
             raise InputError("There is no column to fill. Add one of numbers or categories.")
         return FrameLayout(self.subject, self.time, _times(frame[self.time])[1], columns)
 
-    def _variable(self, column: "pd.Series[Any]") -> Variable | None:
+    def _variable(self, column: Column) -> Variable | None:
         name, column = column.name, _without_blanks(column)
         variable = Variable(str(name), constant=True if name in self.constant else None)
         if isinstance(self.ordinal, Mapping) and name in self.ordinal:
@@ -182,7 +183,7 @@ class Roles:
         return replace(variable, lower=lower, upper=upper)
 
 
-def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "categorical"] | None:
+def _infer_type(column: Column) -> Literal["continuous", "integer", "categorical"] | None:
     """The rules of the SQL function `infer_type`, for a frame. None is a column to carry."""
     kind = _kind(column)
     if kind in _NUMBERS:
@@ -206,7 +207,7 @@ def _infer_type(column: "pd.Series[Any]") -> Literal["continuous", "integer", "c
     return None if free_text else "categorical"
 
 
-def _without_blanks(column: "pd.Series[Any]") -> "pd.Series[Any]":
+def _without_blanks(column: Column) -> Column:
     """Empty text is a gap. Gives `column` itself if it has none."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_categories([""]) if "" in column.dtype.categories else column
@@ -215,7 +216,7 @@ def _without_blanks(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column
 
 
-def _kind(column: "pd.Series[Any]") -> str:
+def _kind(column: Column) -> str:
     return types.infer_dtype(column if types.is_numeric_dtype(column) else column.dropna())
 
 
@@ -229,7 +230,7 @@ def _require(frame: pd.DataFrame, names: Collection[Hashable]) -> None:
             raise InputError(f"There is no column {name!r}. The columns are: {columns}.")
 
 
-def _as_numbers(column: "pd.Series[Any]") -> Floats:
+def _as_numbers(column: Column) -> Floats:
     if _kind(column) not in (*_NUMBERS, "boolean") and column.notna().any():
         raise InputError(
             f"Column {column.name!r} does not hold numbers. Convert it with pandas.to_numeric, "
@@ -238,7 +239,7 @@ def _as_numbers(column: "pd.Series[Any]") -> Floats:
     return column.to_numpy(np.float64, na_value=np.nan)
 
 
-def _times(column: "pd.Series[Any]") -> tuple[Floats, bool]:
+def _times(column: Column) -> tuple[Floats, bool]:
     """The times as numbers, and whether those are days."""
     kind = _kind(column)
     if kind in _NUMBERS:
@@ -264,7 +265,7 @@ def _label(value: Any) -> str:
     return str(value)
 
 
-def _labels(column: "pd.Series[Any]") -> tuple[list[str], np.ndarray, dict[str, Any]]:
+def _labels(column: Column) -> tuple[list[str], np.ndarray, dict[str, Any]]:
     """The distinct values as text, each row's position among them, and the values by text."""
     picks, distinct = pd.factorize(column)
     labels = [_label(each) for each in distinct]
@@ -274,16 +275,14 @@ def _labels(column: "pd.Series[Any]") -> tuple[list[str], np.ndarray, dict[str, 
     return labels, picks, {_label(each): each for each in possible}
 
 
-def _holds_numbers(
-    column: "pd.Series[Any]", known: Mapping[Hashable, Mapping[str, Any]] | None
-) -> bool:
+def _holds_numbers(column: Column, known: Mapping[Hashable, Mapping[str, Any]] | None) -> bool:
     """Whether a fraction fits in it. An empty column goes by what it held in training."""
     if column.isna().all() and not isinstance(column.dtype, pd.CategoricalDtype):
         column = pd.Series(list((known or {})[column.name].values()))
     return _kind(column) in _NUMBERS
 
 
-def _with_levels(column: "pd.Series[Any]", gaps: np.ndarray, levels: "pd.Series[Any]") -> Any:
+def _with_levels(column: Column, gaps: np.ndarray, levels: Column) -> Any:
     if isinstance(column.dtype, pd.CategoricalDtype):
         new = [each for each in levels.unique() if each not in column.dtype.categories]
         filled = column.cat.add_categories(new).array
@@ -296,7 +295,7 @@ def _with_levels(column: "pd.Series[Any]", gaps: np.ndarray, levels: "pd.Series[
     return filled
 
 
-def _with_numbers(column: "pd.Series[Any]", gaps: np.ndarray, values: Floats) -> Any:
+def _with_numbers(column: Column, gaps: np.ndarray, values: Floats) -> Any:
     if types.is_integer_dtype(column):
         # Floats would change integers this large, and their fractions mean nothing.
         if (values == np.rint(values)).all() or (column.abs() > 2**53).any():

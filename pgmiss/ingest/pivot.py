@@ -7,13 +7,21 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from pgmiss.db.catalog import StoredDataset
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import BATCH_CELLS, Batch
+from pgmiss.ingest.batch import BATCH_CELLS, Batch, Options
 from pgmiss.ingest.column_names import MAX_COLUMNS, clean_names, near_duplicates
 from pgmiss.ingest.report import refuse_rows
 from pgmiss.ingest.sources import Source
 
-DEFAULT_COLUMNS = ("question", "answer", "variable", "value")
+OPTIONS = ("variable_column", "value_column")  # that name the columns of questions and answers
+
+
+def likely_columns(options: Options, known: StoredDataset | None) -> list[str]:
+    """The names that the columns of questions and answers may have."""
+    stated = [options[option] for option in OPTIONS if option in options]
+    stored = (known and known.answer_columns) or ()
+    return [*stated, *stored, "question", "answer", "variable", "value"]
 
 
 def answers_as_text(source: Source, names: Collection[str]) -> Source:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pgmiss.db.catalog import ColumnRow
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, distinct_pairs, true_indices
-from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata
+from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata, Options
 from pgmiss.ingest.column_names import require_columns
 from pgmiss.ingest.parsing import units
 from pgmiss.ingest.parsing.conversion import convert
@@ -22,7 +22,6 @@ from pgmiss.ingest.parsing.reading_times import TimeParser
 from pgmiss.ingest.parsing.sql_types import FLOAT, TEXT, TIMESTAMPTZ
 from pgmiss.ingest.report import BadRows, LoadReport
 from pgmiss.ingest.sources import Input
-from pgmiss.settings import CODES
 
 # For each role: the option that names its column, and the column's default name.
 ROLES = {
@@ -71,7 +70,7 @@ class ReadingsParser:
     """Iterates over tables with the columns subject, time, finish, variable, device, value, zone,
     version, original and original_unit. A value of NaN retracts a stored reading.
 
-    `options` are those of `load`. The attributes fill in as the file is read.
+    The attributes fill in as the file is read.
 
     Attributes:
         columns: The file's column for each role.
@@ -84,7 +83,7 @@ class ReadingsParser:
     """
 
     def __init__(
-        self, source: Input, options: Mapping[str, Any], schema: StoredSchema, report: LoadReport
+        self, source: Input, options: Options, schema: StoredSchema, report: LoadReport
     ) -> None:
         self._source, self._options, self._schema, self._report = source, options, schema, report
         self.columns: dict[str, str] = {}
@@ -207,9 +206,9 @@ class ReadingsParser:
         if not self._targets:
             batch = self._report.skipping_bad_rows(batch, self._drop_carried)
         for name in self._value_columns:
-            settings, variables = batch.metadata.get(name, {}), self.columns.get("variable")
-            batch = batch.without_codes(name, [c for key in CODES for c in settings.get(key, ())])
-            batch = self._report.replace_non_numbers(batch, name, self._words, variables)
+            batch = self._report.replace_non_numbers(
+                batch.without_codes(name), name, self._words, self.columns.get("variable")
+            )
         return batch
 
     def _drop_carried(self, batch: Batch) -> Batch:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from pgmiss.core.results import count
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_text, distinct_pairs, is_text, matches, true_indices
-from pgmiss.ingest.batch import Batch, Remark
+from pgmiss.ingest.batch import Batch, Options, Remark
 from pgmiss.ingest.parsing.numbers import CENSORED
 
 Result = TypeVar("Result")
@@ -54,7 +54,7 @@ class LoadReport:
 
     def __init__(
         self,
-        options: Mapping[str, Any],
+        options: Options,
         dry_run: bool = False,
         on_stage: Callable[[str], None] = lambda stage: None,
     ) -> None:

@@ -11,11 +11,10 @@ from zipfile import BadZipFile
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import is_text
-from pgmiss.ingest.batch import Batch, Metadata
+from pgmiss.ingest.arrays import is_text, replaced
+from pgmiss.ingest.batch import Batch, Metadata, Options
 from pgmiss.ingest.column_names import clean_names, require_columns
 from pgmiss.ingest.formats import columnar, json_records
 from pgmiss.ingest.formats.files import extension
@@ -38,10 +37,12 @@ _READERS = {
 
 
 class Input:
-    """A source, with the options that pick and rename its columns applied. `options` are those of
-    `load`. A source that is small enough is kept in memory after it has been read once."""
+    """A source, with the options that pick and rename its columns applied.
 
-    def __init__(self, source: Source, options: Mapping[str, Any]) -> None:
+    A source that is small enough is kept in memory after it has been read once.
+    """
+
+    def __init__(self, source: Source, options: Options) -> None:
         self.source, self.options = source, dict(options)
         self._cache: dict[tuple[str, ...], list[Batch]] = {}
         if isinstance(source, pd.DataFrame):
@@ -70,14 +71,14 @@ class Input:
         """Whether the format itself defines the columns, the variables and their units."""
         return self.format in ("apple-health", "fhir")
 
-    def apply_defaults(self, appending: bool) -> dict[str, Any]:
+    def apply_defaults(self) -> dict[str, Any]:
         """Add the options that the format implies, such as the subject column, and return them."""
         implied = {}
         if "subject_id" in self.options:
             implied["subject"] = self.options.get("subject", "subject")
         if self.format != "frame" and hasattr(self._reader, "defaults"):
             with self._explain_io_errors():
-                implied |= self._reader.defaults(self.path, self.options, appending)
+                implied |= self._reader.defaults(self.path, self.options)
         self.options |= implied
         return implied
 
@@ -158,6 +159,5 @@ def _rename(batch: Batch, renames: Mapping[str, str], variable_column: str | Non
     batch = batch.renamed({**renames, **dict(zip(batch.columns, names, strict=True))})
     for name in {variable_column or "", "variable", "question"} & batch.columns.keys():
         if is_text((column := batch.columns[name]).type):
-            renamed = pa.array(renames.values()).take(pc.index_in(column, pa.array(renames)))
-            batch = batch.with_columns({name: pc.coalesce(renamed, column)})
+            batch = batch.with_columns({name: replaced(column, renames)})
     return batch

@@ -133,6 +133,10 @@ def test_units_are_converted(db, sql, csv, declared, value, unit, expected):
         ),
         ("1,2024-03-31 02:30,,x,1,", {"timezone": "Europe/Oslo"}, "skipped this time"),
         ("1,2024-01-01,,x,1,", {"duration": "60"}, "1 hour"),
+        ("1,2024-01-01,,x,1,", {"duration": "1 month"}, "1 hour"),
+        ("1,2024-01-01,,x,1,", {"duration": "1 year 2 days"}, "1 hour"),
+        ("1,2024-01-01,,x,1,", {"duration": "P1M"}, "1 hour"),
+        ("1,2024-01-01,,x,1,", {"duration": "-1 week 2 days"}, "1 hour"),
         ("1,12:00,,x,1,", {}, "need a step"),
         ("1,0024-01-01,,x,1,\n1,2024-01-01,,x,1,", {"step": "1 hour"}, "2 million periods"),
         ("1,2024-01-01,,x,,", {}, "no reading"),
@@ -171,6 +175,12 @@ def test_local_dates_and_durations_follow_the_zone(db, sql, csv):
     db.load("d", csv("id,at,x\n1,2024-03-31,23\n"), **options)
     db.load("e", csv("id,at,x\n1,2024-10-27 00:00,25\n"), duration="1 day", **options)
     assert sql("select x from pgmiss.d_dedup union all select x from pgmiss.e_dedup") == [(1,)] * 48
+
+
+@pytest.mark.parametrize("duration", ["2 weeks", "P2W", "1 week 168 hours"])
+def test_a_duration_may_be_in_weeks(db, sql, csv, duration):
+    db.load("d", csv("id,at,x\n1,2024-01-01,28\n"), amount=["x"], duration=duration, **KEYS)
+    assert sql("select x from pgmiss.d_dedup") == [(2,)] * 14
 
 
 def test_batches_change_nothing(db, csv, monkeypatch, tmp_path):

@@ -1,6 +1,6 @@
 """DataFrames and Parquet files, whose columns already have types."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import is_text, unchunked
-from pgmiss.ingest.batch import BATCH_CELLS, Batch, Metadata
+from pgmiss.ingest.batch import BATCH_CELLS, Batch, Metadata, Options
 from pgmiss.ingest.column_names import clean_names
 
 
@@ -26,7 +26,7 @@ def frame_batches(frame: pd.DataFrame) -> Iterator[Batch]:
         yield _batch(names, columns, np.asarray(index), (first + len(part)) / max(len(frame), 1))
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     done = 0
     for part, total in _read_parquet(path):
         numbers, done = np.arange(len(part)) + done + 1, done + len(part)

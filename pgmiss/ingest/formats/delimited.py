@@ -5,7 +5,7 @@ Python's `csv` reads the first rows, to find the delimiter and the header. Arrow
 
 import csv
 import io
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import reduce
 from itertools import islice
@@ -19,7 +19,7 @@ from pyarrow import csv as arrow_csv
 
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import trimmed, true_indices, unchunked
-from pgmiss.ingest.batch import Batch, MalformedRow
+from pgmiss.ingest.batch import Batch, MalformedRow, Options
 from pgmiss.ingest.column_names import check_width
 from pgmiss.ingest.formats.files import open_text
 from pgmiss.ingest.formats.headers import SEARCHED_ROWS, find_headers, name_columns
@@ -29,7 +29,7 @@ _BATCH_CHARACTERS = 1 << 22
 _MAX_ROW_CHARACTERS = 1 << 24
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     # As R writes them: a bare NA is missing, and a quoted one is text.
     nulls = [""] if options.get("keep_na") else ["NA", ""]
     with open_text(path, options) as file:

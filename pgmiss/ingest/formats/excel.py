@@ -1,9 +1,9 @@
 """Excel workbooks, through calamine. Cells become the text that a CSV file would hold."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from datetime import date, datetime, time, timedelta
+from datetime import date, time, timedelta
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import IO, Any
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import BATCH_CELLS, Batch
+from pgmiss.ingest.batch import BATCH_CELLS, Batch, Options
 from pgmiss.ingest.formats.files import open_zip
 from pgmiss.ingest.formats.headers import SEARCHED_ROWS, find_headers, header_rows, name_columns
 from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
@@ -26,7 +26,7 @@ _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?: s="\d+")?><f>[^<]*</f>(?:<v ?/>|<v><
 _DATES_FROM_1904 = re.compile(rb'date1904="(1|true)"')
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     if path.suffix.lower() != ".xls":
         _check_archive(path, options.get("time_format") == SERIAL_FORMAT)
     try:
@@ -127,7 +127,7 @@ def _text(cell: Any, keep_na: bool = False) -> str | None:
         return str(int(cell)) if cell.is_integer() and abs(cell) < 1e15 else repr(cell)
     if type(cell) is str:
         return None if cell == "NA" and not keep_na else cell
-    if isinstance(cell, datetime | date | time):
+    if isinstance(cell, date | time):
         return cell.isoformat()
     if isinstance(cell, timedelta):
         minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)

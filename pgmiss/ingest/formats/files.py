@@ -1,15 +1,16 @@
 """Opening text files, which may be compressed, and zip archives."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from io import TextIOWrapper
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 from zipfile import BadZipFile, ZipFile
 
 import pyarrow as pa
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Options
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 
@@ -25,7 +26,7 @@ class TextFile(NamedTuple):
 
 
 @contextmanager
-def open_text(path: Path, options: Mapping[str, Any]) -> Iterator[TextFile]:
+def open_text(path: Path, options: Options) -> Iterator[TextFile]:
     """Decompress by the file's extension, and decode by the option `encoding`."""
     with path.open("rb") as binary:
         stream = pa.input_stream(binary, _COMPRESSIONS.get(path.suffix.lower()))

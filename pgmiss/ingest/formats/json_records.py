@@ -1,14 +1,14 @@
 """JSON: one record on each line, or one document that is a record or a list of them."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import BATCH_CELLS, MAX_DEPTH, Batch, MalformedRow
+from pgmiss.ingest.batch import BATCH_CELLS, MAX_DEPTH, Batch, MalformedRow, Options
 from pgmiss.ingest.column_names import check_width, clean_names
 from pgmiss.ingest.formats.files import extension, open_text
 
@@ -36,7 +36,7 @@ _DECODER = json.JSONDecoder(
 )
 
 
-def read(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
+def read(path: Path, options: Options) -> Iterator[Record]:
     """Each line of a .jsonl or .ndjson file, or else the whole document. Lists are unpacked."""
     with open_text(path, options) as file:
         if extension(path) in EXTENSIONS[1:]:
@@ -78,7 +78,7 @@ def too_deep(number: int) -> InputError:
     return InputError(f"Record {number} is nested over {MAX_DEPTH} levels deep. Flatten it.")
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     """A nested object gives columns such as vitals.pulse. A list stays text.
 
     Any record may bring a new column, so a first pass collects the names. A small file is kept in
@@ -102,7 +102,7 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
         yield Batch.from_rows(names, rows, malformed=malformed, progress=part[-1].progress)
 
 
-def _flat_records(path: Path, options: Mapping[str, Any]) -> Iterator[Record]:
+def _flat_records(path: Path, options: Options) -> Iterator[Record]:
     """Each record's content is a dict of strings and nulls, or a MalformedRow."""
     for record in read(path, options):
         number, content, progress = record

@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from pgmiss.core.results import Loaded, Preview, count
+from pgmiss.core.results import ColumnFacts, Loaded, Preview, count
 from pgmiss.db import catalog, datasets
 from pgmiss.db import load as tables
 from pgmiss.db.catalog import StoredDataset
@@ -16,8 +16,9 @@ from pgmiss.db.server import Server
 from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.formats import redcap
-from pgmiss.ingest.load import outcomes, plausibility, preview, readings, spellings, wide
+from pgmiss.ingest.load import outcomes, plausibility, readings, spellings, wide
 from pgmiss.ingest.load.request import Request
+from pgmiss.ingest.parsing.profile import Profile
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input, Source
 from pgmiss.settings import SCOPES
@@ -50,24 +51,35 @@ class Load:
                 columns = datasets.describe_columns(cursor, self.name)
                 raise psycopg.Rollback
         except InputError as error:
-            columns = preview.of_file(self.source, self.options)
-            return Preview(columns, (*report.problems, str(error)), None)
+            return Preview(self._file_columns(), (*report.problems, str(error)), None)
         return Preview(columns, tuple(report.problems), loaded)
 
+    def _file_columns(self) -> tuple[ColumnFacts, ...]:
+        """As far as the file alone tells, for a dry run that could not be taken to its end."""
+        options = self.options
+        roles = {options.get("subject", ""): "subject", options.get("time_column", ""): "time"}
+        profile = Profile(options, roles)
+        try:
+            opened = Input(self.source, options)
+            opened.apply_defaults()
+            for table in opened.batches(()):
+                profile.add(table)
+        except InputError:
+            return ()
+        profile.complete = True
+        return tuple(
+            ColumnFacts(
+                name, roles.get(name), None, profile.sql_type(name), profile.missing_share(name)
+            )
+            for name in list(profile.columns)
+        )
+
     def _store(self, cursor: Cursor, report: LoadReport) -> Loaded:
-        name, options, append = self.name, dict(self.options), self.append
-        known = catalog.lock_stored(cursor, name)
-        _check_mode(name, known, options, append, self.replace)
-        request = _request(
-            cursor, name, self.source, datasets.qualified(cursor, options), known, append, report
-        )
-        file_ids = (
-            outcomes.load(cursor, name, request.options, self.replace)
-            if "outcome_file" in request.options
-            else None
-        )
+        name, request, file_ids = self.name, self._request(cursor, report), None
+        if "outcome_file" in request.options:
+            file_ids = outcomes.load(cursor, name, request.options, self.replace)
         tables.open_aside(cursor)
-        if known and not request.append:
+        if request.known and not request.append:
             datasets.remember_subjects(cursor, name)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
         if clash := spellings.clash(cursor, name, report.non_ascii_ids):
@@ -76,12 +88,69 @@ class Load:
             report.remark(unmatched)
         if not request.append:
             plausibility.check_serial_times(request)
-            asked = {key: request.options[key] for key in {"identifiers"} & request.options.keys()}
-            _remember_file(cursor, name, options | asked)
-            _retire_reused_ids(request, has_outcomes="outcome_file" in options)
+            self._remember_file(request)
+            _retire_reused_ids(request, has_outcomes=file_ids is not None)
         _keep_identifiers_out(request)
         tables.keep_aside(cursor, name, request.source.name, report.skipped_file)
         return replaced(loaded, skipped=report.skipped, remarks=report.messages)
+
+    def _request(self, cursor: Cursor, report: LoadReport) -> Request:
+        known = catalog.lock_stored(cursor, self.name)
+        self._check_mode(known)
+        options, append = datasets.qualified(cursor, self.options), self.append and bool(known)
+        if "timezone" in options:
+            datasets.check_timezone(cursor, options["timezone"])
+        stored, source = catalog.variables(cursor, known), self.source
+        context: dict[str, Any] = {"stored": stored, "appending": append}
+        if known:
+            # So that a new column is read with them too.
+            options = known.shared | options
+            context["kind"] = known.kind
+            if known.timezone:
+                context["timezone"] = known.timezone
+        context |= options
+        if context.get("kind") == "surveys":
+            source = pivot.answers_as_text(source, pivot.likely_columns(options, known))
+        opened = Input(source, context)
+        if known and append and opened.format == "redcap":
+            keys = {"subject": "subject", "time": "time_column"}
+            stored_keys = {keys[role]: name for name, role in known.roles.items() if role in keys}
+            opened.options = stored_keys | opened.options
+            opened.options["stored_identifiers"] = known.file_options.get("identifiers", ())
+        options = options | opened.apply_defaults()
+        kind = known.kind if known else options.get("kind")
+        return Request(cursor, self.name, kind, opened, options, known, stored, append, report)
+
+    def _check_mode(self, known: StoredDataset | None) -> None:
+        if self.append and self.replace:
+            raise InputError("Append and replace cannot go together. Choose one.")
+        if known is None:
+            return
+        dataset = f"Dataset {self.name!r}"
+        if not known.loaded:
+            raise InputError(
+                f"{dataset} is attached to {known.source_name}, which pgmiss never changes. "
+                "Write to that table yourself, or choose another name."
+            )
+        if not self.append and not self.replace:
+            raise InputError(
+                f"{dataset} exists. Use --append to add rows, or --replace to replace them all."
+            )
+        if self.append and known.source is None:
+            raise InputError(
+                f"The table of dataset {self.name!r} was dropped. Load it with --replace."
+            )
+        if self.options.get("kind", known.kind) != known.kind:
+            raise InputError(f"{dataset} holds {known.kind}. Drop it, or choose another name.")
+
+    def _remember_file(self, request: Request) -> None:
+        """Remember how the file was read, and drop the rows that earlier files had set aside."""
+        remembered = {name for name, each in SCOPES["file"].items() if each.remembered}
+        kept = {k: v for k, v in self.options.items() if k in remembered or k.endswith("_column")}
+        if "identifiers" in request.options:  # With those that other options asked for.
+            kept["identifiers"] = request.options["identifiers"]
+        datasets.update(request.cursor, self.name, file_options=kept)
+        tables.clear_aside(request.cursor, self.name)
 
 
 def _retire_reused_ids(request: Request, has_outcomes: bool) -> None:
@@ -107,70 +176,3 @@ def _keep_identifiers_out(request: Request) -> None:
                 f"The dictionary of an earlier load marks {', '.join(marked)} as identifiers, and "
                 "whoever reads the dataset would see them. Give --dictionary again."
             )
-
-
-def _remember_file(cursor: Cursor, name: str, options: dict[str, Any]) -> None:
-    """Remember how the file was read, and drop the rows that earlier files had set aside."""
-    remembered = {name for name, each in SCOPES["file"].items() if each.remembered}
-    kept = {k: v for k, v in options.items() if k in remembered or k.endswith("_column")}
-    datasets.update(cursor, name, file_options=kept)
-    tables.clear_aside(cursor, name)
-
-
-def _request(
-    cursor: Cursor,
-    name: str,
-    source: Source,
-    options: dict[str, Any],
-    known: StoredDataset | None,
-    append: bool,
-    report: LoadReport,
-) -> Request:
-    append = append and known is not None
-    if "timezone" in options:
-        datasets.check_timezone(cursor, options["timezone"])
-    stored = catalog.variables(cursor, known)
-    # So that a new column is read with them too.
-    options = (known.shared if known else {}) | options
-    context: dict[str, Any] = {"kind": known.kind, "timezone": known.timezone} if known else {}
-    context = {key: value for key, value in context.items() if value} | options
-    context |= {"stored": stored, "appending": append}
-    if context.get("kind") == "surveys":
-        named = [
-            options.get("variable_column"),
-            options.get("value_column"),
-            *((known and known.answer_columns) or ()),
-        ]
-        source = pivot.answers_as_text(source, [*filter(None, named), *pivot.DEFAULT_COLUMNS])
-    opened = Input(source, context)
-    if known and append and opened.format == "redcap":
-        keys = {"subject": "subject", "time": "time_column"}
-        opened.options = {keys[r]: c for c, r in known.roles.items() if r in keys} | opened.options
-        opened.options["stored_identifiers"] = known.file_options.get("identifiers", ())
-    options = options | opened.apply_defaults(append)
-    kind = known.kind if known else options.get("kind")
-    return Request(
-        cursor, name, kind, opened, options, known, stored, known if append else None, report
-    )
-
-
-def _check_mode(
-    name: str, known: StoredDataset | None, options: dict[str, Any], append: bool, replace: bool
-) -> None:
-    if append and replace:
-        raise InputError("Append and replace cannot go together. Choose one.")
-    if known is None:
-        return
-    if not known.loaded:
-        raise InputError(
-            f"Dataset {name!r} is attached to {known.source_name}, which pgmiss never changes. "
-            "Write to that table yourself, or choose another name."
-        )
-    if not append and not replace:
-        raise InputError(
-            f"Dataset {name!r} exists. Use --append to add rows, or --replace to replace them all."
-        )
-    if append and known.source is None:
-        raise InputError(f"The table of dataset {name!r} was dropped. Load it with --replace.")
-    if options.get("kind", known.kind) != known.kind:
-        raise InputError(f"Dataset {name!r} holds {known.kind}. Drop it, or choose another name.")

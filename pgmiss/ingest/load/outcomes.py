@@ -7,17 +7,17 @@ from psycopg import sql
 
 from pgmiss.db import catalog, datasets
 from pgmiss.db import load as tables
-from pgmiss.db.query import Cursor
+from pgmiss.db.query import Cursor, optional
 from pgmiss.db.transfer import copy_in
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import is_text
+from pgmiss.ingest.batch import declared_codes
 from pgmiss.ingest.load import spellings
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import Profile
 from pgmiss.ingest.parsing.sql_types import TEXT
 from pgmiss.ingest.sources import Input
-from pgmiss.settings import CODES
 
 
 def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = False) -> list[str]:
@@ -27,8 +27,11 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     Gives the file's ids, for `match`.
     """
     source, known = options.pop("outcome_file"), catalog.lock_stored(cursor, name)
-    subject: Any = options.get("subject") or (known and _key(known.roles, "subject"))
-    outcome: Any = options.get("outcome") or (known and (known.outcome or {}).get("column"))
+    subject: str | None = options.get("subject")
+    outcome: str | None = options.get("outcome")
+    if known:
+        subject = subject or next(c for c, role in known.roles.items() if role == "subject")
+        outcome = outcome or optional(str, (known.outcome or {}).get("column"))
     if not subject or not outcome or subject == outcome or "outcome_table" in options:
         raise InputError(
             "A file of outcomes needs --subject and --outcome to name two of its columns, and no "
@@ -38,16 +41,12 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
     stored = tables.column_types(cursor, table.as_string())
     about = {key: options[key] for key in {"encoding", "decimal"} & options.keys()}
     profile, parts = Profile(about, {subject: "subject"}), []
+    # These become nulls, since a column of numbers cannot store them.
+    words = list(filter(is_word, declared_codes((known.shared if known else {}) | options)))
     for part in Input(source, about).batches([subject, outcome]):
         if part.malformed:
             raise InputError(f"Row {part.malformed[0].number} {part.malformed[0].problem}")
-        facts = part.metadata.get(outcome, {})
-        part = part.without_codes(outcome, [code for key in CODES for code in facts.get(key, ())])
-        if is_text(part.columns[outcome].type):
-            # A column of numbers cannot store them.
-            shared = (known.shared if known else {}) | options
-            words = [code for key in CODES for code in shared.get(key, ()) if is_word(code)]
-            part = part.without_codes(outcome, words)
+        part = part.without_codes(outcome, words if is_text(part.columns[outcome].type) else ())
         parts.append(part.select([subject, outcome]))
         profile.add(parts[-1])
     profile.complete = True
@@ -67,8 +66,9 @@ def load(cursor: Cursor, name: str, options: dict[str, Any], replace: bool = Fal
 
     if not stored:
         tables.create_table(cursor, f"_outcomes_{name}", types)
-    for column in types.keys() - stored.keys() if stored else ():
-        tables.add_columns(cursor, table.as_string(), {column: types[column]})
+    else:
+        new = {column: kind for column, kind in types.items() if column not in stored}
+        tables.add_columns(cursor, table.as_string(), new)
     cursor.execute(
         # Literals, since the driver would take a % in a name for a parameter.
         sql.SQL("update {0} set {2} = null where {3} or {1} = any ({4}::text[])").format(
@@ -92,13 +92,9 @@ def match(cursor: Cursor, name: str, file_ids: list[str] | None) -> str | None:
 
     Raises InputError if an id is misspelled, or if none of a new file's is a subject's.
     """
-    if clash := spellings.clash(cursor, name, [id for id in file_ids or () if not id.isascii()]):
+    if clash := spellings.clash(cursor, name, file_ids or ()):
         raise InputError(clash)
     return datasets.match_outcomes(cursor, name, file_ids is not None, file_ids)
-
-
-def _key(roles: dict[str, str], role: str) -> str:
-    return next(column for column in roles if roles[column] == role)
 
 
 def _check_one_each(rows: pa.Table, numbers: pa.Array) -> None:

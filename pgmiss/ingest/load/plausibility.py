@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from pgmiss.db.query import optional, scalar
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
-from pgmiss.settings import CODES
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
 _FACTOR = 1.8
@@ -31,30 +30,25 @@ class Sample(NamedTuple):
     values: Floats
 
 
-def _usable(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> Sample:
-    """Without gaps and without the variable's codes."""
-    row = request.stored.get(name)
-    codes = [
-        float(code)
-        for key in CODES
-        for listed in (request.options.get(key), getattr(row, key, None), facts.get(key))
-        if isinstance(listed, list)
-        for code in listed
-        if not is_word(code)
-    ]
-    kept = np.isfinite(sample.values) & ~np.isin(sample.values, [*codes, *_STAND_INS])
-    return Sample(sample.subjects[kept], sample.values[kept])
+def usable(
+    request: Request, name: str, subjects: np.ndarray, values: Floats, settings: Mapping[str, Any]
+) -> Sample:
+    """Without gaps and without the codes of the variable, which has these `settings`."""
+    declared = request.codes(name, request.options, settings)
+    codes = [float(code) for code in declared if not is_word(code)]
+    kept = np.isfinite(values) & ~np.isin(values, [*codes, *_STAND_INS])
+    return Sample(subjects[kept], values[kept])
 
 
-def note_codes(request: Request, name: str, sample: Sample, facts: Mapping[str, object]) -> None:
+def note_codes(request: Request, name: str, values: Floats, settings: Mapping[str, Any]) -> None:
     """Remark on a lowest or highest value that looks like a missing code, such as -99."""
-    values = np.unique(_usable(request, name, sample, facts).values)
+    values = np.unique(values)
     if len(values) < 4:
         return
     low = values[0] in _LOW_CODES and values[1] >= 0 and -values[0] + values[1] > 1
     high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
     stored = getattr(request.stored.get(name), "missing_codes", None)
-    codes = list(optional(list[str], facts.get("missing_codes", stored)) or ())
+    codes = list(optional(list[str], settings.get("missing_codes", stored)) or ())
     for code in values[[0, -1]][[low, high]]:
         said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
         # The command replaces the variable's own codes, so it has to repeat them.
@@ -81,11 +75,8 @@ def check_serial_times(request: Request) -> None:
         )
 
 
-def check_serial_column(
-    request: Request, name: str, sample: Sample, facts: Mapping[str, object]
-) -> None:
+def check_serial_column(request: Request, name: str, values: Floats) -> None:
     """Refuse serial dates in a variable whose name says date, or whose file has such times."""
-    values = _usable(request, name, sample, facts).values
     is_named = re.search(_DATE_NAME, name)
     if not len(values) or not (is_named or request.options.get("time_format") == SERIAL_FORMAT):
         return
@@ -97,14 +88,11 @@ def check_serial_column(
         )
 
 
-def check_scale(
-    request: Request, name: str, new: Sample, stored: Sample, facts: Mapping[str, object]
-) -> None:
+def check_scale(request: Request, name: str, new: Sample, stored: Sample) -> None:
     """Compare appended values with the stored ones, for a change of unit.
 
     A certain change stops the load. One that a few very ill patients could explain gets a remark.
     """
-    new, stored = (_usable(request, name, each, facts) for each in (new, stored))
     if (
         not len(new.values)
         or len(stored.values) < 3

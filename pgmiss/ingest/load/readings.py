@@ -1,6 +1,7 @@
 """Loading readings, in memory that does not grow with the file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -12,15 +13,11 @@ from pgmiss.db import catalog, datasets
 from pgmiss.db import readings as tables
 from pgmiss.db.load import sample
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Metadata
 from pgmiss.ingest.load import plausibility
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
-from pgmiss.ingest.readings import (
-    ROLES,
-    ReadingsParser,
-    RestartNeeded,
-    StoredSchema,
-)
+from pgmiss.ingest.readings import ROLES, ReadingsParser, RestartNeeded, StoredSchema
 
 _STANDS_FOR = {"finish": "duration", "device": "device_name"}
 _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role != "unit"} | {
@@ -35,19 +32,15 @@ def load(request: Request) -> Loaded:
     settled = _stored_schema(request, options)
     reader = ReadingsParser(request.source, options, settled, request.report)
     while True:
-        try:
-            with cursor.connection.transaction():
-                table, names, loaded = _store(request, reader)
+        with suppress(RestartNeeded), cursor.connection.transaction():
+            table, names, loaded = _store(request, reader)
             break
-        except RestartNeeded:
-            continue
     for zone in reader.zones:
         datasets.check_timezone(cursor, zone)
     if not request.append:
-        for variable, values in _samples(request, table, names, reader).items():
-            plausibility.note_codes(
-                request, variable, values, options["variables"].get(variable, {})
-            )
+        variables = options["variables"]
+        for variable, new in _samples(request, table, names, reader, variables).items():
+            plausibility.note_codes(request, variable, new.values, variables.get(variable, {}))
 
     # Those that are left to '*' in carry are not even stored.
     described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}
@@ -62,14 +55,17 @@ def load(request: Request) -> Loaded:
 
 
 def _samples(
-    request: Request, table: str, names: dict[str, str], reader: ReadingsParser
+    request: Request, table: str, names: dict[str, str], reader: ReadingsParser, variables: Metadata
 ) -> dict[str, Sample]:
     """By variable. An amount is left out, since its size depends on its interval."""
     rows = sample(request.cursor, table, [names[role] for role in ("subject", "variable", "value")])
+    groups = {str(variable): group for variable, group in rows.to_pandas().groupby("1")}
     return {
-        str(variable): Sample(group["0"].to_numpy(), group["2"].to_numpy())
-        for variable, group in rows.to_pandas().groupby("1")
-        if not reader.is_amount(str(variable))
+        name: plausibility.usable(
+            request, name, group["0"].to_numpy(), group["2"].to_numpy(), variables.get(name, {})
+        )
+        for name, group in groups.items()
+        if not reader.is_amount(name)
     }
 
 
@@ -77,23 +73,23 @@ def _check_scales(
     request: Request, table: str, names: dict[str, str], reader: ReadingsParser
 ) -> None:
     """A variable whose file states its unit has been converted."""
-    stored = _samples(request, table, names, reader)
-    for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader).items():
+    stored = _samples(request, table, names, reader, {})
+    for variable, new in _samples(request, "pg_temp.pgmiss_staged", names, reader, {}).items():
         if variable in stored and variable not in reader.with_units:
-            plausibility.check_scale(request, variable, new, stored[variable], {})
+            plausibility.check_scale(request, variable, new, stored[variable])
 
 
 def _stored_schema(request: Request, options: dict[str, Any]) -> StoredSchema:
-    cursor, known, append = request.cursor, request.known, request.append
+    cursor, known = request.cursor, request.known
     if known is None:
         return StoredSchema()
-    if not append and "units" in options:
+    if not request.append and "units" in options:
         datasets.clear_units(cursor, known, options["units"])
     variables = catalog.variables(cursor, known)
     columns = _stored_columns(known)
     request.check_not_renamed(columns.values())
-    types = [known.types[columns[role]] if append else None for role in ("subject", "time")]
-    return StoredSchema(columns, variables, types[0], types[1], known.timezone)
+    subject, time = (request.stored_types.get(columns[role]) for role in ("subject", "time"))
+    return StoredSchema(columns, variables, subject, time, known.timezone)
 
 
 def _stored_columns(known: catalog.StoredDataset) -> dict[str, str]:
@@ -110,7 +106,7 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     stated = [role for role, option in _STANDS_FOR.items() if option in options]
     roles = [*reader.columns, *stated]
     datasets.check_overlooked(cursor, known, roles, reader.unused_columns, options.get("carry", []))
-    table = known.source if known else None
+    table = request.table
     if known and table and request.append:
         names = tables.column_names(_stored_columns(known))
         for role in ("zone", "version"):
@@ -124,10 +120,8 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     if first is None:
         raise request.nothing_read("There is a header but no reading. Load a file with values.")
 
-    names, types = (
-        tables.column_names(reader.columns),
-        (str(reader.subject_type), str(reader.time_type)),
-    )
+    names = tables.column_names(reader.columns)
+    types = str(reader.subject_type), str(reader.time_type)
     if known and table and tables.fits(known, names, *types):
         # The views stay, and readers see the old rows until the commit.
         cursor.execute(f"delete from {table}")

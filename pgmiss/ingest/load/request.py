@@ -1,13 +1,13 @@
 """One load, as its steps share it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pgmiss.db.catalog import ColumnRow, StoredDataset
 from pgmiss.db.query import Cursor
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Metadata
+from pgmiss.ingest.batch import Metadata, declared_codes
 from pgmiss.ingest.report import LoadReport
 from pgmiss.ingest.sources import Input
 from pgmiss.settings import CODES, SCOPES
@@ -23,7 +23,7 @@ class Request:
     options: dict[str, Any]
     known: StoredDataset | None  # the dataset, if it exists
     stored: dict[str, ColumnRow]  # and its variables
-    appended_to: StoredDataset | None  # the same, if the rows are added to its own
+    append: bool  # the dataset exists, and the rows are added to its own
     report: LoadReport
 
     def __post_init__(self) -> None:
@@ -32,20 +32,25 @@ class Request:
                 raise InputError(f"{name} is not a setting of {self.kind}. Leave it out.")
 
     @property
-    def append(self) -> bool:
-        return self.appended_to is not None
+    def table(self) -> str | None:
+        """The SQL name of the dataset's table, if there is one."""
+        return self.known.source if self.known else None
 
     @property
     def stored_types(self) -> dict[str, str]:
         """The SQL types that the file's columns must fit: none, unless its rows are appended."""
-        return self.appended_to.types if self.appended_to else {}
+        return self.known.types if self.known and self.append else {}
 
     def check_not_renamed(self, columns: Iterable[str]) -> None:
-        if self.appended_to and (lost := set(columns) - self.stored_types.keys()):
+        if self.append and (lost := set(columns) - self.stored_types.keys()):
             raise InputError(
-                f"Column {min(lost)!r} of {self.appended_to.source} was renamed. "
-                "Run attach again, naming it."
+                f"Column {min(lost)!r} of {self.table} was renamed. Run attach again, naming it."
             )
+
+    def codes(self, name: str, *settings: Mapping[str, Any]) -> dict[str, str]:
+        """A variable's missing codes, stored or in `settings`, each with its setting."""
+        row = self.stored.get(name)
+        return declared_codes(*settings, vars(row) if row else {})
 
     def nothing_read(self, problem: str) -> InputError:
         """With the remarks, since what was left out may be the cause."""

@@ -47,7 +47,7 @@ def load(request: Request) -> Loaded:
             f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
             "out of --columns, or take it in with --add-columns."
         )
-    table = known.source if known else None
+    table = request.table
     if table and new:
         tables.add_columns(cursor, table, new)
     elif known and table and not request.append:
@@ -86,11 +86,11 @@ class _Rows:
 
     def __init__(self, request: Request) -> None:
         self._request, self.settings = request, request.settings({})
-        self._roles = _roles(self.settings, request.known, request.append)
+        self.roles = _roles(self.settings, request.known, request.append)
         self._keys = [
-            n for role in ("subject", "time") for n in self._roles if self._roles[n] == role
+            n for role in ("subject", "time") for n in self.roles if self.roles[n] == role
         ]
-        self._profile = Profile(request.options, self._roles)
+        self._profile = Profile(request.options, self.roles)
         self._pivot: pivot.AnswerPivot | None = None
         self.answer_columns: list[str] | None = None
         self._left_out: list[str] = []
@@ -107,17 +107,13 @@ class _Rows:
                 if self._pivot
                 else [table]
             )
-            yield from (part.respelled([*self._roles, *outcome]) for part in parts)
+            yield from (part.respelled([*self.roles, *outcome]) for part in parts)
 
     def _with_answer_names(self, table: Batch, first: bool) -> Batch:
-        request, known = self._request, self._request.known
-        given = {
-            k: request.options[k]
-            for k in {"variable_column", "value_column"} & request.options.keys()
-        }
-        usual = [*given.values(), *((known and known.answer_columns) or ()), *pivot.DEFAULT_COLUMNS]
-        table = table.respelled(usual)
+        request = self._request
+        table = table.respelled(pivot.likely_columns(request.options, request.known))
         if first:
+            given = {k: v for k, v in request.options.items() if k in pivot.OPTIONS}
             found = datasets.find_answer_columns(
                 request.cursor, request.name, given, [*table.columns]
             )
@@ -129,19 +125,11 @@ class _Rows:
 
     def _word_codes(self, name: str, facts: dict[str, Any]) -> dict[str, str]:
         """The column's codes that are no numbers, each with its setting."""
-        row, stated = self._request.stored.get(name), self.settings["variables"].get(name, {})
-        return {
-            code: setting
-            for setting in CODES
-            for listed in (
-                self.settings.get(setting),
-                stated.get(setting),
-                facts.get(setting),
-                getattr(row, setting, None),
-            )
-            for code in filter(is_word, listed or ())
-            if name not in self._keys
-        }
+        if name in self._keys:
+            return {}
+        stated = self.settings["variables"].get(name, {})
+        codes = self._request.codes(name, self.settings, stated, facts)
+        return {code: setting for code, setting in codes.items() if is_word(code)}
 
     def infer_types(self) -> dict[str, str]:
         """Each column's SQL type: the subject's, the time's, then the others'."""
@@ -158,11 +146,9 @@ class _Rows:
         profile.complete, names = True, list(dict.fromkeys([*self._keys, *profile.columns]))
         questions = self._pivot.questions if self._pivot else set()
         names.sort(key=lambda name: name if name in questions else "")
-        names = [
-            name
-            for name in names
-            if name in self._roles or name not in _ROW_NAMES or not profile.is_all_integers(name)
-        ]
+        for name in _ROW_NAMES:
+            if name in names and name not in self.roles and profile.columns[name].is_all_integers:
+                names.remove(name)
         self._describe_columns(names, described)
         return {name: request.stored_types.get(name) or profile.sql_type(name) for name in names}
 
@@ -170,14 +156,13 @@ class _Rows:
         request, profile = self._request, self._profile
         facts = {name: described.get(name, {}) for name in names[2:]}
         for name in names[2:]:
+            column = profile.columns[name]
             # Neither is a category, however few their values.
-            if name in _ROW_NAMES or (
-                profile.is_mostly_dates(name) and profile.sql_type(name) == TEXT
-            ):
+            if name in _ROW_NAMES or (column.is_mostly_dates and profile.sql_type(name) == TEXT):
                 facts[name] = {"type": "carried"} | facts[name]
-            elif name not in self._roles and profile.has_bands(name):
+            elif name not in self.roles and column.has_bands:
                 facts[name] = {"type": "categorical"} | facts[name]
-            elif profile.sql_type(name) == TEXT and (pair := profile.near_duplicate_levels(name)):
+            elif profile.sql_type(name) == TEXT and (pair := column.near_duplicate_levels):
                 # They cannot be merged, since AA and Aa are two genotypes.
                 said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
                 request.report.remark(said)
@@ -185,9 +170,9 @@ class _Rows:
         settings["carry"] = [
             name for name in settings.get("carry", ()) if name not in self._left_out
         ]
-        for option in ("variable_column", "value_column") if request.kind == "surveys" else ():
+        for option in pivot.OPTIONS if request.kind == "surveys" else ():
             settings.pop(option, None)
-        profile.roles = self._roles = _roles(settings, request.known, request.append)
+        profile.roles = self.roles = _roles(settings, request.known, request.append)
         named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
         present = [*names, *request.stored_types]
         require_columns((each for each in named if each != settings.get("outcome")), present)
@@ -211,16 +196,10 @@ class _Rows:
     def _convert(self, table: Batch, types: dict[str, str]) -> tuple[dict[str, pa.Array], pa.Array]:
         stored = self._request.stored_types
         return {
-            name: convert(table, name, self._roles.get(name), kind, self._profile, name in stored)
+            name: convert(table, name, self.roles.get(name), kind, self._profile, name in stored)
             for name, kind in types.items()
             if name in table.columns
         }, table.row_numbers
-
-    def has_role(self, name: str) -> bool:
-        return name in self._roles
-
-    def is_measured(self, name: str) -> bool:
-        return self._roles.get(name) in (None, "continuous")
 
 
 def _roles(options: dict[str, Any], known: StoredDataset | None, append: bool) -> dict[str, str]:
@@ -251,23 +230,26 @@ def _roles(options: dict[str, Any], known: StoredDataset | None, append: bool) -
 def _check_values(
     request: Request, staging: tables.Staging, table: str, types: dict[str, str], rows: _Rows
 ) -> None:
-    keys = list(types)[:2]
-    names = [name for name in types if types[name] in NUMBER_TYPES and rows.is_measured(name)]
-    new = tables.sample(
-        request.cursor, "pg_temp.pgmiss_staged", [staging.aliases[n] for n in keys + names]
-    )
-    old = tables.sample(request.cursor, table, keys + names) if request.append else new
-    subjects = [each[0].to_numpy() for each in (new, old)]
-    for at, name in enumerate(names, 2):
-        fresh, stored = (
-            Sample(s, each[at].to_numpy()) for s, each in zip(subjects, (new, old), strict=True)
-        )
-        facts = rows.settings["variables"].get(name, {})
-        plausibility.note_codes(request, name, fresh, facts)
-        if not rows.has_role(name):
-            plausibility.check_serial_column(request, name, fresh, facts)
+    measured = (name for name in types if rows.roles.get(name) in (None, "continuous"))
+    names = [name for name in measured if types[name] in NUMBER_TYPES]
+    columns, variables = [*list(types)[:2], *names], rows.settings["variables"]
+
+    def samples(source: str, selected: list[str]) -> dict[str, Sample]:
+        subjects, _, *values = tables.sample(request.cursor, source, selected).columns
+        ids = subjects.to_numpy()
+        return {
+            name: plausibility.usable(request, name, ids, each.to_numpy(), variables.get(name, {}))
+            for name, each in zip(names, values, strict=True)
+        }
+
+    staged = samples("pg_temp.pgmiss_staged", [staging.aliases[name] for name in columns])
+    stored = samples(table, columns) if request.append else {}
+    for name, new in staged.items():
+        plausibility.note_codes(request, name, new.values, variables.get(name, {}))
+        if name not in rows.roles:
+            plausibility.check_serial_column(request, name, new.values)
         if request.append:
-            plausibility.check_scale(request, name, fresh, stored, facts)
+            plausibility.check_scale(request, name, new, stored[name])
 
 
 def _resolve_conflicts(request: Request, staging: tables.Staging) -> int:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import as_mask, matches
+from pgmiss.ingest.arrays import as_mask, replaced
 
 ORDERS = ("dmy", "mdy", "ymd")
 # Two special values of --time-format: a spreadsheet's serial dates, which are days since
@@ -28,7 +28,8 @@ MIDNIGHT = r"[T ]00:00(:00(\.0+)?)?$"
 COMPACT = r"^((?:19|20)\d\d)(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])"
 
 _NAMES = "january february march april may june july august september october november december"
-_MONTHS = {name[:n]: at for at, name in enumerate(_NAMES.split(), 1) for n in (3, 9)} | {"sept": 9}
+_MONTHS = {name[:n]: str(at) for at, name in enumerate(_NAMES.split(), 1) for n in (3, 9)}
+_MONTHS["sept"] = "9"
 # Not CST, IST, BST and others that stand for several zones.
 _ZONES = {"": "", "z": "Z", "utc": "Z", "gmt": "Z", "wet": "Z", "west": "+01", "cet": "+01"}
 _ZONES |= {"cest": "+02", "eet": "+02", "eest": "+03", "msk": "+03", "jst": "+09", "edt": "-04"}
@@ -121,8 +122,7 @@ class ParsedDates:
         seconds = pc.replace_substring(self._parts["second"], ",", ".")
         fields = (pc.utf8_lpad(each, 2, "0") for each in (hours, self._parts["minute"], seconds))
         time = pc.binary_join_element_wise(*fields, ":")
-        offset = pa.array(_ZONES.values()).take(pc.index_in(self._parts["zone"], pa.array(_ZONES)))
-        zone = pc.coalesce(offset, self._parts["zone"])
+        zone = replaced(self._parts["zone"], _ZONES)
         with_time = pc.binary_join_element_wise(days, " ", time, zone, "")
         return pc.if_else(valid, pc.if_else(self.has_time, with_time, days), self._text)
 
@@ -205,6 +205,4 @@ def has_time_of_day(time_format: str) -> bool:
 
 def _number(part: pa.Array) -> np.ndarray:
     """A part's digits, or the number of the month that it names. 0 if it is empty."""
-    month = pa.array(_MONTHS.values()).take(pc.index_in(part, pa.array(_MONTHS)))
-    digits = pc.if_else(matches(part, r"^\d"), part, "0").cast(pa.int64())
-    return np.asarray(pc.coalesce(month, digits))
+    return np.asarray(replaced(part, _MONTHS | {"": "0"}).cast(pa.int64()))

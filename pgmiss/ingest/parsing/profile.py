@@ -6,14 +6,13 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, as_text, is_text, matches
-from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.batch import Batch, Options
 from pgmiss.ingest.column_names import near_duplicates
 from pgmiss.ingest.parsing import bands, dates, numbers
 from pgmiss.ingest.parsing.distinct import DistinctValues
@@ -65,6 +64,25 @@ class ColumnProfile:
     @property
     def date_type(self) -> str:
         return TIMESTAMP if self.counts[TIMESTAMP] or self.is_timestamp else "date"
+
+    @property
+    def is_mostly_dates(self) -> bool:
+        return self.is_majority("date", TIMESTAMP, TIMESTAMPTZ, "named zone")
+
+    @property
+    def has_bands(self) -> bool:
+        """Whether it would pass for numbers, but holds bands such as <30 and 30-39."""
+        few = len(self.bands) <= _MAX_LEVELS and len(self.numbers) <= _MAX_NUMBERS
+        return few and self.looks_numeric and bands.are_bands(self.bands, len(self.numbers))
+
+    @property
+    def near_duplicate_levels(self) -> tuple[str, str] | None:
+        return near_duplicates(sorted(self.words)) if len(self.words) <= _MAX_LEVELS else None
+
+    @property
+    def is_all_integers(self) -> bool:
+        others = self.counts["not bigint"] + self.counts["leading zero"]
+        return self.counts["number"] == self.counts["present"] and not others
 
     def add_numbers(self, column: pa.Array, floats: pa.Array) -> None:
         """The fast path, for a column that is all plain numbers."""
@@ -155,10 +173,10 @@ class Profile:
     """Evidence about a file's columns. `add` every batch, then set `complete`.
 
     `roles` has, where it is known, each column's role (subject, time or carried) or its type as a
-    variable. `options` are those of `load`.
+    variable.
     """
 
-    def __init__(self, options: Mapping[str, Any], roles: Mapping[str, str]) -> None:
+    def __init__(self, options: Options, roles: Mapping[str, str]) -> None:
         self.options, self.roles, self.rows, self.complete = options, dict(roles), 0, False
         self.columns: dict[str, ColumnProfile] = defaultdict(ColumnProfile)
         self._delimiter = ","
@@ -227,24 +245,6 @@ class Profile:
         quotes_na = any(c.counts["quoted NA"] and c.looks_numeric for c in self.columns.values())
         return pa.array(_NULL_WORDS + ["NA"] * quotes_na)
 
-    def is_mostly_dates(self, name: str) -> bool:
-        return self.columns[name].is_majority("date", TIMESTAMP, TIMESTAMPTZ, "named zone")
-
-    def has_bands(self, name: str) -> bool:
-        """Whether it would pass for numbers, but holds bands such as <30 and 30-39."""
-        column = self.columns[name]
-        few = len(column.bands) <= _MAX_LEVELS and len(column.numbers) <= _MAX_NUMBERS
-        return few and column.looks_numeric and bands.are_bands(column.bands, len(column.numbers))
-
-    def near_duplicate_levels(self, name: str) -> tuple[str, str] | None:
-        levels = self.columns[name].words
-        return near_duplicates(sorted(levels)) if len(levels) <= _MAX_LEVELS else None
-
-    def is_all_integers(self, name: str) -> bool:
-        counts = self.columns[name].counts
-        others = counts["not bigint"] + counts["leading zero"]
-        return counts["number"] == counts["present"] and not others
-
     def missing_share(self, name: str) -> float:
         return 1 - self.columns[name].counts["present"] / max(self.rows, 1)
 
@@ -311,7 +311,7 @@ class Profile:
         return max(rows, key=rows.__getitem__)
 
 
-def infer_type(batch: Batch, name: str, role: str, options: Mapping[str, Any]) -> str:
+def infer_type(batch: Batch, name: str, role: str, options: Options) -> str:
     """A column's SQL type, as far as one batch shows."""
     profile = Profile(options, {name: role})
     profile.add(batch.select([name]))

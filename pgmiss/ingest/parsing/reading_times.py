@@ -7,7 +7,6 @@ from datetime import timedelta
 from functools import partial
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,11 +15,13 @@ from pgmiss.ingest.arrays import as_mask, matches, true_indices
 from pgmiss.ingest.batch import Batch
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
+from pgmiss.ingest.parsing.lengths import in_days
 from pgmiss.ingest.parsing.profile import Profile, infer_type
 from pgmiss.ingest.parsing.sql_types import FLOAT, TIMESTAMP, TIMESTAMPTZ, UTC
 from pgmiss.ingest.report import BadRows, refuse_rows
 
 _DAY = timedelta(days=1)
+_MAX_DAYS = 100_000  # of a duration, so that adding it to a time cannot overflow
 _NONZERO_OFFSET = r":\d\d(\.\d+)? ?([-+](0?[1-9]|[1-9]0|00:?[1-9])|[CEMJP][ESD]S?[TK]$|WEST$)"
 
 
@@ -165,11 +166,10 @@ def _to_wall_clock(times: pa.Array, zone: str) -> pa.Array:
 
 def _parse_duration(text: str, time_is_a_number: bool) -> float | timedelta:
     with suppress(ValueError):
-        if time_is_a_number and 0 < float(text) < np.inf:
-            return float(text)
-        # pandas would read a number with no unit as nanoseconds.
-        has_unit = not time_is_a_number and text.strip("+-. 0123456789")
-        if has_unit and (length := pd.Timedelta(text)) >= timedelta(microseconds=1):
-            return length.to_pytimedelta()
+        if time_is_a_number:
+            if 0 < float(text) < np.inf:
+                return float(text)
+        elif 0 < (days := in_days(text, exact=True)) < _MAX_DAYS and timedelta(days):
+            return timedelta(days)
     remedy = "Give a length such as '1 hour', or a number if the time is one."
     raise InputError(f"duration is {text!r}. {remedy}")

@@ -1,14 +1,14 @@
 """Apple Health's export.zip, or the export.xml in it, as readings. The XML is streamed."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 from xml.parsers import expat
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.batch import Batch, Options
 from pgmiss.ingest.formats.apple_health.records import RecordHandler
 from pgmiss.ingest.formats.files import open_zip
 
@@ -20,8 +20,8 @@ _CONTROLS = bytes(set(range(32)) - set(b"\t\r\n"))
 _WORKOUT_STATISTICS = re.compile(rb"(<WorkoutStatistics) [^<>]*?(/?>)")
 
 
-def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[str, Any]:
-    if appending and "subject_id" not in options:
+def defaults(path: Path, options: Options) -> dict[str, Any]:
+    if options.get("appending") and "subject_id" not in options:
         raise InputError("An Apple Health export does not say whose it is. Give --subject-id.")
     if options.get("kind", "readings") != "readings":
         raise InputError("An Apple Health export holds readings. Leave --kind out.")
@@ -29,7 +29,7 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     return implied | {"subject_id": options.get("subject_id", "me")}
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     declared = {name for option in ("level", "amount", "total") for name in options.get(option, ())}
     handler, parser = RecordHandler(declared), expat.ParserCreate("utf-8")
     parser.StartElementHandler, parser.EndElementHandler = handler.start, handler.end

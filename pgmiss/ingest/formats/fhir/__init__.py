@@ -4,12 +4,12 @@ This module finds the resources, `schema` checks each, and `resources` turns it 
 """
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import MAX_DEPTH, Batch, MalformedRow
+from pgmiss.ingest.batch import MAX_DEPTH, Batch, MalformedRow, Options
 from pgmiss.ingest.formats import json_records
 from pgmiss.ingest.formats.fhir.resources import Answers, Readings
 from pgmiss.ingest.formats.fhir.schema import InvalidResourceError
@@ -19,7 +19,7 @@ _BATCH_ROWS = 50_000
 _INHERITED_MODIFIERS = ("implicitRules", "modifierExtension")
 
 
-def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[str, Any]:
+def defaults(path: Path, options: Options) -> dict[str, Any]:
     types = (r["resourceType"] for r, _ in _resources(path, options) if isinstance(r, dict))
     kind = options.get("kind") or ("readings" if "Observation" in types else "surveys")
     if kind not in ("readings", "surveys"):
@@ -27,7 +27,7 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     return {"kind": kind, "subject": "subject", "time_column": "time"}
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     builder = Readings(options) if options.get("kind") == "readings" else Answers(options)
     for at, (resource, progress) in enumerate(_resources(path, options), 1):
         if isinstance(resource, MalformedRow):
@@ -45,7 +45,7 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
     yield builder.flush(1)
 
 
-def _resources(path: Path, options: Mapping[str, Any]) -> Iterator[tuple[Any, float]]:
+def _resources(path: Path, options: Options) -> Iterator[tuple[Any, float]]:
     """Each resource or MalformedRow of a file or folder, with the fraction read so far."""
     files = [path]
     if path.is_dir():
@@ -86,8 +86,9 @@ def _unbundle(resource: Any, number: int, patients: dict[str, str], depth: int) 
 
 def _type_and_id(entry: dict[str, Any]) -> tuple[Any, Any] | None:
     resource = entry.get("resource")
-    has_id = isinstance(resource, dict) and "id" in resource
-    return (entry["resource"].get("resourceType"), entry["resource"]["id"]) if has_id else None
+    if isinstance(resource, dict) and "id" in resource:
+        return resource.get("resourceType"), resource["id"]
+    return None
 
 
 def _current_entries(bundle: dict[str, Any]) -> list[dict[str, Any]]:

@@ -1,13 +1,13 @@
 """Observations and QuestionnaireResponses as long rows: one for each reading, or each answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import numpy as np
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import DAY_END, WITHDRAWN, BatchBuilder
+from pgmiss.ingest.batch import DAY_END, WITHDRAWN, BatchBuilder, Options
 from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.fhir import elements, schema
 from pgmiss.ingest.formats.fhir.elements import Element, timestamp
@@ -22,7 +22,7 @@ _READING_COLUMNS = ("subject", "time", "end_time", "variable", "device", "value"
 class Readings(BatchBuilder):
     """Numeric Observations, for a dataset of readings."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__((*_READING_COLUMNS, DAY_END, WITHDRAWN))
         self._zone = _zone(options)
 
@@ -60,7 +60,7 @@ class Readings(BatchBuilder):
 class Answers(BatchBuilder):
     """QuestionnaireResponses and coded Observations, for a dataset of surveys."""
 
-    def __init__(self, options: Mapping[str, Any]) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__(("subject", "time", "question", "answer"))
         stored = stored_variables(options)
         self._zone, self._units = _zone(options), {n: v.unit for n, v in stored.items() if v.unit}
@@ -169,7 +169,7 @@ class Answers(BatchBuilder):
             raise schema.InvalidResourceError(f"{problem} {error}") from None
 
 
-def _zone(options: Mapping[str, Any]) -> ZoneInfo:
+def _zone(options: Options) -> ZoneInfo:
     try:
         return ZoneInfo(name := options.get("timezone") or "UTC")
     except (ZoneInfoNotFoundError, ValueError):

@@ -5,14 +5,14 @@ and a time from them, with the help of `times`, `identifiers`, and `skip_if`, wh
 logic that `branching` parses.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 import pyarrow.compute as pc
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.batch import Batch, Options
 from pgmiss.ingest.formats.redcap import dictionary, identifiers
 from pgmiss.ingest.formats.redcap.branching import EVENT
 from pgmiss.ingest.formats.redcap.export import INSTANCE, INSTRUMENT
@@ -21,7 +21,7 @@ from pgmiss.ingest.formats.redcap.reshape import Reshaper
 _MAX_CELLS = 50_000_000
 
 
-def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[str, Any]:
+def defaults(path: Path, options: Options) -> dict[str, Any]:
     """--time may list several fields. The first names the column, and `time_fields` has all."""
     fields = dictionary.read(options)
     times = [name.strip() for name in options.get("time_column", "day").split(",")]
@@ -31,13 +31,13 @@ def defaults(path: Path, options: Mapping[str, Any], appending: bool) -> dict[st
     return implied | ({"identifiers": requested} if requested else {})
 
 
-def excluded_identifiers(options: Mapping[str, Any]) -> list[str]:
+def excluded_identifiers(options: Options) -> list[str]:
     """The columns of the identifiers that were not requested. `options` include the `defaults`."""
     marked, requested = identifiers.marked(dictionary.read(options)), options.get("identifiers", ())
     return [name for field in marked if field.name not in requested for name in field.columns]
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     """The export is held in memory, since a row's meaning depends on its record's other rows."""
     fields = dictionary.read(options)
     names = {*keys, EVENT, INSTRUMENT, INSTANCE}
@@ -54,7 +54,7 @@ def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> It
     yield Reshaper(parts, fields, options).batch()
 
 
-def _read(path: Path, names: Collection[str], options: Mapping[str, Any]) -> list[Batch]:
+def _read(path: Path, names: Collection[str], options: Options) -> list[Batch]:
     parts, cells = [], 0
     for part in dictionary.read_table(path, options):
         parts.append(part.respelled(names))

@@ -2,14 +2,14 @@
 
 import html
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch, Metadata
+from pgmiss.ingest.batch import Batch, Metadata, Options
 from pgmiss.ingest.column_names import check_width
 from pgmiss.ingest.formats import delimited, excel
 
@@ -99,12 +99,12 @@ def _strip_html(label: str) -> str:
     return " ".join(html.unescape(re.sub(r"</?[a-zA-Z][^<>]*>", " ", label)).split())
 
 
-def read_table(path: Path, options: Mapping[str, Any]) -> Iterator[Batch]:
+def read_table(path: Path, options: Options) -> Iterator[Batch]:
     """An export or a dictionary: REDCap writes CSV, which people also save as a workbook."""
     yield from (excel if path.suffix.lower() == ".xlsx" else delimited).batches(path, (), options)
 
 
-def read(options: Mapping[str, Any]) -> list[Field]:
+def read(options: Options) -> list[Field]:
     """The fields of the file that the option `dictionary` names. The first is the record's id."""
     if "dictionary" not in options:
         raise InputError("A REDCap export needs its data dictionary. Name it with --dictionary.")

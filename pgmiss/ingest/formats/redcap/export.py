@@ -8,12 +8,11 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.batch import Batch, Options, declared_codes
 from pgmiss.ingest.column_names import fold_name
 from pgmiss.ingest.formats.redcap import branching
 from pgmiss.ingest.formats.redcap.branching import EVENT, Column, Mask
 from pgmiss.ingest.formats.redcap.dictionary import Field, checkbox_column
-from pgmiss.settings import CODES
 
 INSTRUMENT, INSTANCE = "redcap_repeat_instrument", "redcap_repeat_instance"
 # The missing data codes that REDCap offers, which are HL7's null flavours.
@@ -33,9 +32,7 @@ class Export:
         visits: A key that such rows share with the main row of their record and event.
     """
 
-    def __init__(
-        self, parts: Sequence[Batch], fields: list[Field], options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, parts: Sequence[Batch], fields: list[Field], options: Options) -> None:
         self._options, subject = options, options["subject"]
         index = pd.Index(pa.concat_arrays([part.row_numbers for part in parts]).to_numpy())
         self.cells: dict[str, Column] = {
@@ -118,12 +115,8 @@ class Export:
         field, stored = self.field_of.get(name), self._options.get("stored", {}).get(name)
         stated = self._options.get("variables", {}).get(name, {})
         codes = {c: key for c, key in _BUILT_IN.items() if not field or c not in field.choices}
-        for given in (
-            {key: getattr(stored, key) for key in CODES if stored},
-            self._options,
-            stated,
-        ):
-            codes |= {code: setting for setting in CODES for code in given.get(setting) or ()}
+        for given in (vars(stored) if stored else {}, self._options, stated):
+            codes |= declared_codes(given)
         return codes
 
     def answers(self, name: str) -> Column:

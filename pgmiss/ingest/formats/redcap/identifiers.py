@@ -2,10 +2,10 @@
 left out unless the user asks for them."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
 
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Options
 from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.redcap.dictionary import Field
 
@@ -19,7 +19,7 @@ def marked(fields: list[Field]) -> list[Field]:
     return [field for field in (*fields, _INVITEE) if field.is_identifier]
 
 
-def requested(fields: list[Field], options: Mapping[str, Any]) -> list[str]:
+def requested(fields: list[Field], options: Options) -> list[str]:
     """The identifiers that an option names, or that were requested when the dataset was loaded."""
     named = {name for option in _LISTS.split() for name in options.get(option, ())}
     named |= {options.get(option) for option in ("subject", "outcome", "time_of_day")}
@@ -41,7 +41,7 @@ def requested(fields: list[Field], options: Mapping[str, Any]) -> list[str]:
 
 
 def excluded(
-    fields: list[Field], present: Collection[str], options: Mapping[str, Any]
+    fields: list[Field], present: Collection[str], options: Options
 ) -> tuple[set[str], list[str]]:
     """The columns of the identifiers that must not be stored, and remarks for the user."""
     stored = stored_variables(options)

@@ -1,6 +1,6 @@
 """From REDCap's rows, one for each record, event and instance, to rows with a subject and time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import unchunked
-from pgmiss.ingest.batch import Batch, Metadata, Remark
+from pgmiss.ingest.batch import Batch, Metadata, Options, Remark
 from pgmiss.ingest.formats.redcap import branching, identifiers, times
 from pgmiss.ingest.formats.redcap.branching import EVENT, Column, Mask
 from pgmiss.ingest.formats.redcap.dictionary import Field
@@ -21,9 +21,7 @@ _TYPE_OPTIONS = ("categorical", "ordinal", "continuous", "carry")
 class Reshaper:
     """Makes one batch of an export's `parts`, with each variable's type, codes and skip_if."""
 
-    def __init__(
-        self, parts: Sequence[Batch], fields: list[Field], options: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, parts: Sequence[Batch], fields: list[Field], options: Options) -> None:
         self._parts, self._options = parts, options
         self._export = export = Export(parts, fields, options)
         self._cells, forms = export.cells, {field.form for field in export.fields}

@@ -5,13 +5,11 @@ computed here, into a carried helper column that says only whether it holds.
 """
 
 import zlib
-from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import MAX_DEPTH, Metadata
+from pgmiss.ingest.batch import MAX_DEPTH, Metadata, Options
 from pgmiss.ingest.column_names import MAX_NAME_BYTES
 from pgmiss.ingest.formats import stored_variables
 from pgmiss.ingest.formats.redcap import branching
@@ -27,7 +25,7 @@ _STORED_NUMBER = r"-?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?"
 class SkipIfTranslator:
     """`metadata` is shared with the caller, and has the fields that were read so far."""
 
-    def __init__(self, export: Export, metadata: Metadata, options: Mapping[str, Any]) -> None:
+    def __init__(self, export: Export, metadata: Metadata, options: Options) -> None:
         self._export, self._metadata, self._carried = export, metadata, options.get("carry", ())
         self._stored = stored_variables(options)
         # Helper columns that the dataset or its saved settings have must go on being supplied.

@@ -1,16 +1,14 @@
 """The time of each row of an export: from its event, from date fields, or its instance number."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from pgmiss.errors import InputError
+from pgmiss.ingest.batch import Options
 from pgmiss.ingest.formats.redcap.branching import EVENT, Column, Mask
 from pgmiss.ingest.formats.redcap.export import INSTANCE, INSTRUMENT, Export
 
 _UNFINISHED_SURVEY = "[not completed]"
 
 
-def row_times(export: Export, used: Mask, options: Mapping[str, Any]) -> Column:
+def row_times(export: Export, used: Mask, options: Options) -> Column:
     """As text, and null where a row has no time. Of several time fields, the first that has a value
     counts. Only the rows that are `used` are checked."""
     names, days, cells = options["time_fields"], options.get("events"), export.cells

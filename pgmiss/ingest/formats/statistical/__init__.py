@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyreadstat
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.batch import Batch
+from pgmiss.ingest.batch import Batch, Options
 from pgmiss.ingest.column_names import clean_names
 from pgmiss.ingest.formats.columnar import frame_batches
 from pgmiss.ingest.formats.statistical import date_formats
@@ -36,7 +36,7 @@ _NON_RESPONSE = {
 }
 
 
-def batches(path: Path, keys: Collection[str], options: Mapping[str, Any]) -> Iterator[Batch]:
+def batches(path: Path, keys: Collection[str], options: Options) -> Iterator[Batch]:
     """The option `dictionary` is a SAS catalog of formats, which holds the value labels."""
     if (suffix := path.suffix.lower()) not in _READERS:
         raise InputError(f"Cannot tell {path.name}'s format. End it in: {', '.join(_READERS)}.")
