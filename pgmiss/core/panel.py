@@ -81,7 +81,7 @@ class Panel:
     @property
     def constants(self) -> Mask:
         """For each variable, whether it is known to be constant within a subject."""
-        return np.array([bool(each.constant) for each in self.variables])
+        return np.array([bool(each.constant) for each in self.variables], bool)
 
     @cached_property
     def gaps(self) -> Mask:
