@@ -84,7 +84,7 @@ begin
     -- A job that has read the subject can then no longer publish.
     update pgmiss_private.dataset known set revision = known.revision + 1 where known.id = d.id;
     if not d.loaded and pgmiss_private.source_of(d.id) is not null then
-        execute format('select exists (select from %s where subject = %L)', pgmiss_private.object('source', d.id), subject) into remains;
+        execute format('select exists (select from pgmiss_private.source_%s where subject = %L)', d.id, subject) into remains;
     end if;
     return concat_ws(' ', format('Deleted %s stored row%s, and erased %s model%s.', removed, case when removed <> 1 then 's' end, erased, case when erased <> 1 then 's' end),
         case when erased > 0 then format('The other subjects keep their fills. For new ones, run: pgmiss train %s.', dataset) end,

@@ -42,7 +42,7 @@ end $$;
 create or replace function pgmiss_private.build_readable(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    execute (select pgmiss_private.render($sql$
+    execute (select pgmiss_private.render_for(d, $sql$
         create or replace view pgmiss_private.readable_{id} with (security_invoker) as
         select filled.subject from pgmiss_private.subjects_{id} filled join pgmiss_private.source_{id} r on r.subject = filled.subject
         where {is_read} and ({time} > filled.last_time) is not true
@@ -52,7 +52,7 @@ begin
             select subject from pgmiss_private.readable_{id} where $1 is null
             union all select subject from pgmiss_private.readable_{id} where subject = $1;
         end $sql$,
-        'id', d.id::text, 'is_read', is_read, 'row_hash', hash, 'time', pgmiss_private.as_number(d.id, 'time'),
+        'is_read', is_read, 'row_hash', hash, 'time', pgmiss_private.as_number(d.id, 'time'),
         'subject_type', pgmiss_private.source_type(d.id, 'subject')::text) from pgmiss_private.row_hash_sql(d));
 end $$;
 

@@ -8,19 +8,15 @@ declare
     total bigint;
     gaps bigint[];
 begin
-    execute (
-        select format('select count(*), array[%s] from %s r',
-            string_agg(pgmiss_private.count_where(missing), ', ' order by place),
-            pgmiss_private.object('rows', d.id))
-        from pgmiss_private.questions(d))
+    execute format('select count(*), array[%s] from pgmiss_private.rows_%s r',
+        (select string_agg(pgmiss_private.count_where(missing), ', ' order by place) from pgmiss_private.questions(d)), d.id)
     into total, gaps;
     return query
     select c.name, share, missing::float8 / nullif(total, 0),
         -- From the two counts, so it means little where old rows were rewritten.
         case when total >= m.row_count + 20 and added between 0 and total - m.row_count
             then added / (total - m.row_count) end
-    from unnest(array(select live.name from pgmiss_private.columns(d.id) live where is_variable order by place),
-        gaps) c (name, missing)
+    from unnest(array(select v.name from pgmiss_private.variables_of(d.id) v), gaps) c (name, missing)
     left join pgmiss_private.model m on m.id = d.model_id,
     cast(m.parameters -> c.name ->> 'missing_share' as float8) share,
     cast(missing - round(share * m.row_count) as float8) added;

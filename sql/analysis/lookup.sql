@@ -9,6 +9,7 @@ returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     d record;
     clock regtype;
+    is_number boolean;
     at text;
     clause text;
 begin
@@ -23,12 +24,13 @@ begin
     if clock = 'date'::regtype and d.timezone is not null and "time" ~ ':\d\d(\.\d+)? ?([-+]\d|Z)' then
         "time" := timezone(d.timezone, "time"::timestamptz);
     end if;
-    at := format('%L::%s', "time", case when clock = any ('{int8,float8}'::regtype[]) then 'numeric' else clock::text end);
+    is_number := clock = any ('{int8,float8}'::regtype[]);
+    at := format('%L::%s', "time", case when is_number then 'numeric' else clock::text end);
     clause := concat_ws(' and ', 'true',
         case when subject is not null then format('%I = %L', d.subject_column, subject) end,
         case when "time" is null then null when d.step is null then format('%I = %L', d.time_column, "time")
             else format('%I <= %s and ', d.time_column, at) || format('%s < %I + %L::%s', at, d.time_column, d.step,
-                case when clock = any ('{int8,float8}'::regtype[]) then 'numeric' else 'interval' end) end);
+                case when is_number then 'numeric' else 'interval' end) end);
     execute format('select from pgmiss.%I where false and %s', dataset || '_missingness', clause);
     return clause;
 exception when data_exception then

@@ -1,4 +1,4 @@
--- Writing SQL from a template with named slots.
+-- Writing SQL from a template with named slots, and running it.
 
 -- `slots` are pairs of a name and its value: render('select {x:ident}', 'x', 'Body mass').
 --
@@ -27,4 +27,17 @@ begin
         rendered := rendered || value || pieces[at + 2];
     end loop;
     return rendered;
+end $$;
+
+-- The same, with the dataset's id in the slot {id}.
+create or replace function pgmiss_private.render_for(d pgmiss_private.dataset, template text, variadic slots text[] default '{}')
+returns text language sql immutable as $$
+    select pgmiss_private.render(template, variadic array['id', d.id::text] || slots)
+$$;
+
+-- EXECUTE as a function, so that a query can run a statement for each of its rows. NULL does nothing.
+create or replace function pgmiss_private.run(statement text)
+returns void language plpgsql strict set search_path = pg_catalog, pg_temp as $$
+begin
+    execute statement;
 end $$;

@@ -62,7 +62,7 @@ begin
     end if;
     perform pgmiss_private.match_outcomes(d.name, false);
     -- A correlation over two standard errors from 0, with a number or with being of any one level.
-    execute pgmiss_private.render($query$
+    execute pgmiss_private.render_for(d, $query$
         with records as materialized (
             select {outcome} as outcome, count(*) as entries, max({time}) - min({time}) as span
             from pgmiss_private.predictions_{id} r join pgmiss_private.outcomes_{id} known on known.subject = r.subject
@@ -72,7 +72,7 @@ begin
             from records, ({levels}) levels (level), lateral (select coalesce((outcome::text = level)::int, {number})) coded (y)
             group by level)
         select bool_or(coalesce(r * sqrt(n) > 2, false)) from correlations $query$,
-        'id', d.id::text, 'outcome', pgmiss_private.as_outcome(d, 'answer'), 'time', pgmiss_private.row_time(d.id),
+        'outcome', pgmiss_private.as_outcome(d, 'answer'), 'time', pgmiss_private.row_time(d.id),
         'levels', case value_type when 'text' then 'select distinct outcome from records' else 'select null::text' end,
         'number', case value_type when 'text' then '0' else 'outcome' end)
     from pgmiss_private.outcome_of(d) into related;

@@ -15,7 +15,7 @@ returns bigint language plpgsql set search_path = pg_catalog, pg_temp set lock_t
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
     checked record := pgmiss_private.dataset_status(d.id);
-    changed boolean := d.refreshed_at is null;
+    changed boolean;
     trained boolean := exists (select from pgmiss_private.model where dataset_id = d.id and published_at is not null);
 begin
     perform pgmiss_private.compact_logs(d);
@@ -29,11 +29,11 @@ begin
         return pgmiss_private.enqueue(d, 'train', '{}', 'worker');
     elsif not trained then
         changed := d.kind = 'readings' and pgmiss_private.needs_catch_up(d);
-    elsif pgmiss_private.needs_catch_up(d) then
+    elsif pgmiss_private.needs_catch_up(d) or d.refreshed_at is null then
         changed := true;
-    elsif not changed and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) and pgmiss_private.separate_outcomes(d) is null then
+    elsif pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) and pgmiss_private.separate_outcomes(d) is null then
         changed := pgmiss_private.has_rows(pgmiss_private.relation('changes', d.id));
-    elsif not changed then
+    else
         -- NULL if the source cannot be read. The job will then say why.
         changed := pgmiss_private.changed_subjects(d.id) is distinct from 0;
     end if;

@@ -49,14 +49,14 @@ begin
     execute (select string_agg(format('delete from %s where $1 is null or subject = any ($1::%s[])', relation, sql_type), ';')
         from pgmiss_private.columns(d.id), unnest('{fills,bounds,draws,subjects,forecasts,predictions}'::text[]) part,
             pgmiss_private.relation(part, d.id) where type = 'subject' and relation is not null) using subjects;
-    execute pgmiss_private.render($sql$
+    execute pgmiss_private.render_for(d, $sql$
         delete from pgmiss_private.whole_{id} where $1;
         insert into pgmiss_private.whole_{id} select true where $1 and $2;
         delete from pgmiss_private.drawn_{id} where draw > $3;
-        insert into pgmiss_private.drawn_{id} select generate_series(1, $3) on conflict do nothing $sql$, 'id', d.id::text)
+        insert into pgmiss_private.drawn_{id} select generate_series(1, $3) on conflict do nothing $sql$)
     using subjects is null, whole, (select draws from pgmiss_private.model m where m.id = model_id);
     if cardinality(entries) > 0 then
-        execute format('delete from %s where entry = any ($1)', pgmiss_private.object('changes', d.id)) using entries;
+        execute format('delete from pgmiss_private.changes_%s where entry = any ($1)', d.id) using entries;
     end if;
     update pgmiss_private.model m set published_at = clock_timestamp()
     where m.id in (model_id, predictor_id) and m.id is distinct from d.model_id and m.id is distinct from d.predictor_id;

@@ -12,21 +12,20 @@ begin
     update pgmiss_private.dataset
     set source_name = coalesce(source::text, source_name), refreshed_at = null, tracking = null,
         revision = revision + 1,
-        outcome = case when outcome ? 'table' then outcome || jsonb_build_object('table',
-            coalesce(pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id))::text, outcome ->> 'table')) else outcome end,
+        outcome = jsonb_set_lax(outcome, '{table}', to_jsonb(pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id))::text),
+            create_if_missing => false, null_value_treatment => 'return_target'),
         grants = grants || coalesce((
             select jsonb_agg(jsonb_build_array(relation::text, nullif(grantee, 0)::regrole::text))
             from pgmiss_private.objects(d) join pg_class on oid = relation, aclexplode(relacl)
             where privilege_type = 'SELECT' and grantee <> relowner), '[]')
     where id = d.id;
-    execute (select coalesce(string_agg(format('drop trigger %I on %s', tgname, tgrelid::regclass), ';'), '') from pg_trigger
-        where tgfoid = 'pgmiss_private.log_changes'::regproc and tgargs = convert_to(d.id::text, 'UTF8') || '\x00'::bytea);
+    perform pgmiss_private.run(format('drop trigger %I on %s', tgname, tgrelid::regclass)) from pg_trigger
+    where tgfoid = 'pgmiss_private.log_changes'::regproc and tgargs = convert_to(d.id::text, 'UTF8') || '\x00'::bytea;
     perform pgmiss_private.drop_policy(pgmiss_private.loaded_outcomes(d)), pgmiss_private.drop_policy(issued);
     for object in select * from pgmiss_private.objects(d) where relation is distinct from issued loop
         -- The functions read these two views, and are called by the objects before them.
-        if object.relation in (pgmiss_private.relation('readable', d.id), pgmiss_private.relation('source', d.id)) then
-            execute coalesce('drop function ' || pgmiss_private.own_functions(d.id), '');
-        end if;
+        perform pgmiss_private.run('drop function ' || pgmiss_private.own_functions(d.id))
+        where object.relation in (pgmiss_private.relation('readable', d.id), pgmiss_private.relation('source', d.id));
         execute format(case when object.is_view then 'drop view %s' else 'drop table %s' end, object.relation);
     end loop;
 exception when dependent_objects_still_exist then
@@ -44,16 +43,16 @@ declare
     hashed_as text := pg_get_viewdef(pgmiss_private.relation('readable', d.id));
 begin
     -- The one place that names the source and its columns. Being a view, it follows renames and a restore.
-    execute format('create or replace view %s with (security_invoker) as %s', pgmiss_private.object('source', d.id), alias_query);
+    execute format('create or replace view pgmiss_private.source_%s with (security_invoker) as %s', d.id, alias_query);
     perform pgmiss_private.build_store(d) where d.kind = 'readings' and d.loaded;
-    execute format('create or replace view %s with (security_invoker) as %s', pgmiss_private.object('rows', d.id),
+    execute format('create or replace view pgmiss_private.rows_%s with (security_invoker) as %s', d.id,
         case d.kind when 'readings' then pgmiss_private.wide_query(d) else pgmiss_private.rows_query(d) end);
     perform pgmiss_private.check_conditions(d.id), pgmiss_private.check_outcome(d);
     if d.outcome is null and pgmiss_private.relation('predictions', d.id) is not null then
         raise invalid_table_definition;  -- The views of an outcome that is gone must be dropped.
     end if;
     perform pgmiss_private.build_tables(d);
-    execute format('delete from %s', pgmiss_private.object('whole', d.id));
+    execute format('delete from pgmiss_private.whole_%s', d.id);
     perform pgmiss_private.convert_old_hashes(d), pgmiss_private.build_readable(d);
     -- If a row's hash now covers other columns, subjects have changed that no trigger has logged.
     update pgmiss_private.dataset set tracking = null
@@ -67,9 +66,9 @@ begin
     perform pgmiss_private.build_policies(d), pgmiss_private.restore_access(d, before);
     -- When vacuum gives back empty pages it takes a lock that stops readers, and the next version needs them anyway.
     -- Under a publication of all tables, a table with no key needs a replica identity to be deleted from.
-    execute (select string_agg(format('alter table %s set (vacuum_truncate = false)%s', relation, case when not exists (
-            select from pg_index where indrelid = relation and indisprimary) then ', replica identity full' end), ';')
-        from pgmiss_private.objects(d) where not is_view);
+    perform pgmiss_private.run(format('alter table %s set (vacuum_truncate = false)%s', relation, case when not exists (
+        select from pg_index where indrelid = relation and indisprimary) then ', replica identity full' end))
+    from pgmiss_private.objects(d) where not is_view;
     update pgmiss_private.dataset set grants = '[]', revision = revision + 1 where id = d.id;
 end $$;
 

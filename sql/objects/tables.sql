@@ -1,29 +1,31 @@
 -- The tables that hold a dataset's results. README.md says what each is for, and what its columns mean.
 
 -- The tables that the dataset needs, without the columns that they have for each variable.
+-- `keys` are selected from rows_ID, to get its types and collations.
 create or replace function pgmiss_private.table_definitions(d pgmiss_private.dataset)
-returns table (part text, columns text, key text, setup text) language sql stable set search_path = pg_catalog, pg_temp as $$
-    select part, columns, key, setup from (values
-        ('fills', true, 'subject, "time", 0::bigint as model_id', 'subject, "time"', ''),
-        ('bounds', true, 'subject, "time"', 'subject, "time"', ''),
-        ('draws', true, 'subject, "time", 0 as draw', 'subject, "time", draw', ''),
-        ('drawn', true, '0 as draw', 'draw', ''),
-        ('whole', true, 'true as stands', 'stands', ''),
-        ('subjects', true, 'subject, 0::numeric as hash, 0::float8 as last_time, null::text as outcome', 'subject', ''),
+returns table (part text, keys text, additions text, index text) language sql stable set search_path = pg_catalog, pg_temp as $$
+    select part, keys, additions, index from (values
+        ('fills', true, 'subject, "time"', 'add model_id bigint, add primary key (subject, "time")', null),
+        ('bounds', true, 'subject, "time"', 'add primary key (subject, "time")', null),
+        ('draws', true, 'subject, "time"', 'add draw integer, add primary key (subject, "time", draw)', null),
+        ('drawn', true, '', 'add draw integer primary key', null),
+        ('whole', true, '', 'add stands boolean primary key', null),
+        ('subjects', true, 'subject', 'add hash numeric, add last_time float8, add outcome text, add primary key (subject)', null),
         -- Append-only and with no key, so that writers never wait for each other. The triggers take the subject from the first column.
         ('changes', d.loaded and pgmiss_private.first_column(pgmiss_private.source_of(d.id))
                 = (select name from pgmiss_private.dataset_column where dataset_id = d.id and type = 'subject'),
-            'subject', null, 'alter table {table} add entry bigint generated always as identity'),
-        ('forecasts', d.kind = 'readings', 'subject, "time", 0::bigint as model_id, 0 as place, 0 as steps_ahead, 0 as periods_ahead, '
-            '0::float8 as value, 0::float8 as lower, 0::float8 as upper', null, 'create index on {table} (subject)'),
-        ('predictions', d.outcome is not null, 'subject, "time", 0::bigint as model_id, 0::float8 as value, 0::float8 as lower, '
-            '0::float8 as upper, 0::real as probability, false as trained_on, false as latest, null::text as value_text, '
-            'null::jsonb as probabilities', 'subject, "time"', 'create index on {table} (subject) where latest'),
-        ('issued', d.outcome is not null, 'subject, "time", "time" as target_time, now() as issued_at, null::text as variable, '
-            '0::bigint as model_id, 0::float8 as value, 0::float8 as lower, 0::float8 as upper, 0::real as probability, '
-            'null::text as value_text, null::jsonb as probabilities, 0::float8 as last_time, 0::numeric as hash, null::text as retired',
-            null, 'create index on {table} (subject, issued_at)')
-    ) tables (part, needed, columns, key, setup) where needed
+            'subject', 'add entry bigint generated always as identity', null),
+        ('forecasts', d.kind = 'readings', 'subject, "time"',
+            'add model_id bigint, add place integer, add steps_ahead integer, add periods_ahead integer, '
+            'add value float8, add lower float8, add upper float8', '(subject)'),
+        ('predictions', d.outcome is not null, 'subject, "time"',
+            'add model_id bigint, add value float8, add lower float8, add upper float8, add probability real, add trained_on boolean, '
+            'add latest boolean, add value_text text, add probabilities jsonb, add primary key (subject, "time")', '(subject) where latest'),
+        ('issued', d.outcome is not null, 'subject, "time", "time" as target_time',
+            'add issued_at timestamptz, add variable text, add model_id bigint, add value float8, add lower float8, add upper float8, '
+            'add probability real, add value_text text, add probabilities jsonb, add last_time float8, add hash numeric, add retired text',
+            '(subject, issued_at)')
+    ) tables (part, needed, keys, additions, index) where needed
 $$;
 
 -- Make the tables and columns that are not there yet. The fills are wide because a long table, pivoted, is many
@@ -31,21 +33,20 @@ $$;
 create or replace function pgmiss_private.build_tables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
-    execute (select coalesce(string_agg(pgmiss_private.render(
-            'create table {table} as select {columns} from pgmiss_private.rows_{id} with no data; '
-                || case when key is null then '' else 'alter table {table} add primary key ({key}); ' end || setup,
-            'id', d.id::text, 'key', key, 'table', pgmiss_private.object(part, d.id), 'columns', columns), ';'), '')
-        from pgmiss_private.table_definitions(d) where pgmiss_private.relation(part, d.id) is null);
-    execute (select coalesce(string_agg(statement, ';'), '') from (
-        select format('alter table %s %s', pgmiss_private.object(part, d.id),
-            string_agg(format('add %s %s', prefix || place, wanted.type), ', ' order by side, place, prefix)) as statement
-        from pgmiss_private.columns(d.id) c, lateral (values
-            ('fills', 1, 'f', filled_type, true), ('fills', 2, 'p', 'real', c.type = 'categorical'), ('fills', 3, 'o', 'smallint', true),
-            ('bounds', 1, 'l', 'float8', storage = 'number'), ('bounds', 1, 'u', 'float8', storage = 'number'), ('draws', 1, 'f', filled_type, true)
-        ) wanted (part, side, prefix, type, needed)
-        where is_variable and needed and not exists (
-            select from pg_attribute where attrelid = pgmiss_private.relation(part, d.id) and attname = (prefix || place)::name)
-        group by part order by part desc) additions);
+    perform pgmiss_private.run(pgmiss_private.render_for(d,
+            'create table {table} as select {keys} from pgmiss_private.rows_{id} with no data; alter table {table} {additions}',
+            'table', name, 'keys', keys, 'additions', additions)),
+        pgmiss_private.run('create index on ' || name || index)
+    from pgmiss_private.table_definitions(d), pgmiss_private.object(part, d.id) name where to_regclass(name) is null;
+    perform pgmiss_private.run(format('alter table %s %s', pgmiss_private.object(part, d.id),
+        string_agg(format('add %s %s', prefix || place, wanted.type), ', ' order by side, place, prefix)))
+    from pgmiss_private.columns(d.id) c, lateral (values
+        ('fills', 1, 'f', filled_type, true), ('fills', 2, 'p', 'real', c.type = 'categorical'), ('fills', 3, 'o', 'smallint', true),
+        ('bounds', 1, 'l', 'float8', storage = 'number'), ('bounds', 1, 'u', 'float8', storage = 'number'), ('draws', 1, 'f', filled_type, true)
+    ) wanted (part, side, prefix, type, needed)
+    where is_variable and needed and not exists (
+        select from pg_attribute where attrelid = pgmiss_private.relation(part, d.id) and attname = (prefix || place)::name)
+    group by part order by part desc;
 end $$;
 
 -- The dataset's views and tables that exist, in an order in which they can be dropped.

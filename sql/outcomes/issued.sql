@@ -10,20 +10,16 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
     each_row record := pgmiss_private.row_hash_sql(d);
-    slots text[] := array['id', d.id::text, 'row_hash', each_row.hash, 'is_read', each_row.is_read,
-        'time', pgmiss_private.as_number(d.id, 'time'), 'target_time', pgmiss_private.target_time(d),
-        'chosen', format('($1 is null or subject = any ($1::%s[]))', format_type(pgmiss_private.source_type(d.id, 'subject'), -1))];
 begin
-    execute pgmiss_private.render($sql$
+    execute pgmiss_private.render_for(d, $sql$
         update pgmiss_private.issued_{id} set retired = 'changed' where retired is null and subject in (
             select subject
             from (select distinct on (subject) subject, last_time, hash from pgmiss_private.issued_{id}
                 where retired is null and {chosen} order by subject, issued_at desc) last
             left join (select subject, {time} as moment, {row_hash} as part from pgmiss_private.source_{id} r
                 where {chosen} and {is_read}) r using (subject)
-            group by subject, hash having coalesce(sum(part) filter (where (moment > last_time) is not true), 0) <> hash) $sql$,
-        variadic slots) using subjects;
-    execute pgmiss_private.render($sql$
+            group by subject, hash having coalesce(sum(part) filter (where (moment > last_time) is not true), 0) <> hash);
+
         insert into pgmiss_private.issued_{id}
         select subject, "time", {target_time}, $3, $2, model_id, value, lower, upper, probability, value_text, probabilities, last_time, hash
         from pgmiss_private.predictions_{id} r join pgmiss_private.subjects_{id} using (subject)
@@ -31,19 +27,21 @@ begin
             select from (select * from pgmiss_private.issued_{id} i where i.subject = r.subject order by issued_at desc limit 1) last
             where last.retired is distinct from 'replaced'
                 and (last."time", last.variable, last.target_time, last.value, last.probability, last.value_text)
-                    is not distinct from (r."time", $2, {target_time}, r.value, r.probability, r.value_text)) $sql$,
-        variadic slots) using subjects, (pgmiss_private.outcome_of(d)).label, clock_timestamp();
-    -- If the changed rows give the same forecast, it is no longer retired.
-    execute pgmiss_private.render($sql$
+                    is not distinct from (r."time", $2, {target_time}, r.value, r.probability, r.value_text));
+
+        -- If the changed rows give the same forecast, it is no longer retired.
         update pgmiss_private.issued_{id} i set (retired, last_time, hash) = (null, s.last_time, s.hash)
         from (select subject, last_time, hash from pgmiss_private.predictions_{id} join pgmiss_private.subjects_{id} using (subject)
             where latest and {chosen}) s
         where i.subject = s.subject and retired = 'changed'
             and issued_at = (select max(issued_at) from pgmiss_private.issued_{id} where subject = s.subject) $sql$,
-        variadic slots) using subjects;
+        'row_hash', each_row.hash, 'is_read', each_row.is_read,
+        'time', pgmiss_private.as_number(d.id, 'time'), 'target_time', pgmiss_private.target_time(d),
+        'chosen', format('($1 is null or subject = any ($1::%s[]))', format_type(pgmiss_private.source_type(d.id, 'subject'), -1)))
+    using subjects, (pgmiss_private.outcome_of(d)).label, clock_timestamp();
 end $$;
 
--- A query for a loaded table's values as text, one a row: subject, time, name and value; and `row_time`, to sort by.
+-- A query for a loaded table's values as text, one a row: subject, time, name and value; and `moment`, to sort by.
 create or replace function pgmiss_private.named_cells_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.render($query$
@@ -89,7 +87,7 @@ declare
     replaced bigint := 0;
 begin
     if to_regclass('pg_temp.pgmiss_before') is not null then
-        execute pgmiss_private.render($sql$
+        execute pgmiss_private.render_for(d, $sql$
             with compared as materialized (
                 select subject, name, old.value, bool_or(now.value = old.value)::int as same
                 from pg_temp.pgmiss_before old join ({cells}) now using (subject, "time", name) group by subject, "time", name, old.value
@@ -104,7 +102,7 @@ begin
                 update pgmiss_private.issued_{id} i set retired = 'replaced' where not exists (select from kept where kept.subject = i.subject::text))
             select count(*) from (
                 select subject from pg_temp.pgmiss_before intersect select subject::text from pgmiss_private.source_{id} except table kept) others $sql$,
-            'id', d.id::text, 'cells', pgmiss_private.named_cells_query(d))
+            'cells', pgmiss_private.named_cells_query(d))
         into replaced;
     end if;
     return replaced;

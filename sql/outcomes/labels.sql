@@ -49,10 +49,10 @@ $$;
 -- PostgreSQL has no IGNORE NULLS; with the prefix, max and min over a window give its last and first answer.
 create or replace function pgmiss_private.tagged_rows(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$(
+    select pgmiss_private.render_for(d, $query$(
         select *, row_number() over w as number, (lpad((row_number() over w)::text, 10, '0') || {answer}::text) collate "C" as tagged
         from pgmiss_private.rows_{id} r window w as (partition by subject order by "time")) r $query$,
-        'id', d.id::text, 'answer', coalesce('c' || place, 'null'))
+        'answer', coalesce('c' || place, 'null'))
     from pgmiss_private.outcome_of(d)
 $$;
 

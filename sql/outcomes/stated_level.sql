@@ -51,7 +51,6 @@ create or replace function pgmiss_private.record_stated_level(name text)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
-    stale regclass;
 begin
     update pgmiss_private.model m
     set summary = summary || jsonb_build_object('probability_of', level) || case when level = summary -> 'classes' ->> 0
@@ -62,11 +61,8 @@ begin
     from (select id, pgmiss_private.predictor_level(d.id, id, summary) as level from pgmiss_private.model
         where dataset_id = d.id and is_predictor and summary -> 'classes' <> '["0", "1"]' and not summary ? 'probability_of') found
     where m.id = found.id and level is not null;
-    for stale in
-        select attrelid from unnest('{predicted,forecast,issued}'::text[]) suffix
-        join pg_attribute on attrelid = to_regclass(format('pgmiss.%I', d.name || '_' || suffix)) and attname = 'probability'
-        where col_description(attrelid, attnum) is distinct from pgmiss_private.probability_comment(d)
-    loop
-        execute format('comment on column %s.probability is %L', stale, pgmiss_private.probability_comment(d));
-    end loop;
+    perform pgmiss_private.run(format('comment on column %s.probability is %L', attrelid::regclass, comment))
+    from pgmiss_private.probability_comment(d) comment, unnest('{predicted,forecast,issued}'::text[]) suffix
+    join pg_attribute on attrelid = to_regclass(format('pgmiss.%I', d.name || '_' || suffix)) and attname = 'probability'
+    where col_description(attrelid, attnum) is distinct from comment;
 end $$;

@@ -31,12 +31,12 @@ declare
     key record;
 begin
     select * into key from pgmiss_private.columns(d.id) where type = 'subject';
-    execute pgmiss_private.render($sql$
+    execute pgmiss_private.render_for(d, $sql$
         create or replace view pgmiss_private.outcomes_{id} with (security_invoker) as
         select subject, case when min(answer) = max(answer) then min(answer) end as answer, min(answer) <> max(answer) as conflict
         from (select {subject} as subject, {answer:ident}{as_number?}::text as answer from {answers}) answers
         where answer <> all ({missing:literal}::text[]) group by 1 $sql$,
-        'id', d.id::text, 'answers', coalesce(d.outcome ->> 'table', pgmiss_private.object('rows', d.id)),
+        'answers', coalesce(d.outcome ->> 'table', pgmiss_private.object('rows', d.id)),
         'subject', case when outcome.place is not null then 'subject::' || case key.storage when 'number' then 'numeric' else key.sql_type end
             -- The table that load made has the subject first, whatever the dataset calls it now.
             else pgmiss_private.outcome_subject(d.id, case when to_regclass(d.outcome ->> 'table') = pgmiss_private.loaded_outcomes(d)
@@ -93,7 +93,7 @@ begin
     if (d.outcome ? 'table') is not true then
         return null;
     end if;
-    execute pgmiss_private.render($query$
+    execute pgmiss_private.render_for(d, $query$
         with subjects as materialized (select distinct subject from pgmiss_private.source_{id} where subject is not null),
         pairs as materialized (
             select o.id, s.subject::text collate "default", o.present is not null as has_outcome,
@@ -108,7 +108,7 @@ begin
             count(distinct subject) as subjects, bool_or(subject is not null) filter (where counts) as any_match,
             min(id) filter (where counts) as an_id, min(subject) as a_subject,
             (select count(distinct id) from misspelled) as misspelled, (select min(array[id, subject]) from misspelled) as example
-        from pairs $query$, 'id', d.id::text, 'outcome_ids', pgmiss_private.outcome_ids(d))
+        from pairs $query$, 'outcome_ids', pgmiss_private.outcome_ids(d))
     into found using file_ids,
         pgmiss_private.base_of(pgmiss_private.object('outcomes', d.id)) is not distinct from pgmiss_private.loaded_outcomes(d);
     if found.misspelled > 0 then

@@ -52,11 +52,11 @@ $$;
 -- one row for that subject.
 create or replace function pgmiss_private.readings_query(d pgmiss_private.dataset, subject text default null)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$
+    select pgmiss_private.render_for(d, $query$
         select {each_subject?} {arrays} from (
             select subject, {reading} from pgmiss_private.source_{id} where {chosen} {finite?} {fence}
         ) given where variable is not null {group_by?} $query$,
-        'id', d.id::text, 'chosen', coalesce('subject = ' || subject, 'subject is not null'),
+        'chosen', coalesce('subject = ' || subject, 'subject is not null'),
         'each_subject', case when subject is null then 'subject,' end, 'group_by', case when subject is null then 'group by subject' end,
         -- Sorted, or the planner might hash the groups, and hold every subject's arrays at once.
         'fence', case when subject is null then 'order by subject' else 'offset 0' end,
@@ -112,12 +112,12 @@ $$;
 
 -- The merged periods of the subjects in unmerged_ID. In six parts, since PostgreSQL can give the parts
 -- of a UNION ALL to parallel workers, and does once the log is long.
-create or replace function pgmiss_private.unmerged_query(dataset_id integer)
+create or replace function pgmiss_private.unmerged_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select string_agg(pgmiss_private.render($query$
+    select string_agg(pgmiss_private.render_for(d, $query$
         select subject, p.*
         from (select distinct subject from pgmiss_private.unmerged_{id} where abs(hashtext(subject::text) % 6) = {part}) waiting,
-            pgmiss_private.periods_{id}(subject) p $query$, 'id', dataset_id::text, 'part', part::text), ' union all ')
+            pgmiss_private.periods_{id}(subject) p $query$, 'part', part::text), ' union all ')
     from generate_series(0, 5) part
 $$;
 
@@ -129,7 +129,7 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'select subject, {time} as "time", {live} from ({readings}) everyone, pgmiss_private.merge(readings, {settings})',
         'time', pgmiss_private.period_time(d), 'live', live, 'readings', pgmiss_private.readings_query(d),
         'settings', pgmiss_private.merge_settings(d))
-    else pgmiss_private.render($query$
+    else pgmiss_private.render_for(d, $query$
         select subject, "time", {stored} from (
             select true as stored, subject, "time", {stored} from pgmiss_private.{part}_{id}
             union all
@@ -143,8 +143,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         ) either
         -- Tested outside the union, where it costs the stored rows least.
         where not stored or ({log_is_usable} and {unchanged}) $query$,
-        'id', d.id::text, 'part', part, 'stored', stored, 'live', live, 'time', pgmiss_private.period_time(d),
-        'unmerged', pgmiss_private.unmerged_query(d.id), 'log_is_usable', pgmiss_private.may_use_log(d.id),
+        'part', part, 'stored', stored, 'live', live, 'time', pgmiss_private.period_time(d),
+        'unmerged', pgmiss_private.unmerged_query(d), 'log_is_usable', pgmiss_private.may_use_log(d),
         'unchanged', pgmiss_private.not_in_log('unmerged', d.id))
     end
 $$;

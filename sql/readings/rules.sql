@@ -48,9 +48,9 @@ begin
         return (select mode() within group (order by x) from unnest(numbers) x);
     elsif rule like 'priority:%' then
         -- Devices that the list leaves out share the last place.
-        return (select avg(x) from unnest(numbers, devices) given (x, device)
-            group by array_position(regexp_split_to_array(btrim(substr(rule, 10)), '\s*,\s*'), device)
-            order by array_position(regexp_split_to_array(btrim(substr(rule, 10)), '\s*,\s*'), device) limit 1);
+        return (select avg(x) from (
+            select x, array_position(regexp_split_to_array(btrim(substr(rule, 10)), '\s*,\s*'), device) as place
+            from unnest(numbers, devices) given (x, device)) ranked group by place order by place limit 1);
     end if;
     return pgmiss.representative(numbers, rule);
 end $$;

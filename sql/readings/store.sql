@@ -4,7 +4,7 @@ create or replace function pgmiss_private.build_store(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     if pgmiss_private.relation('merged', d.id) is null then
-        execute pgmiss_private.render($sql$
+        execute pgmiss_private.render_for(d, $sql$
             create table pgmiss_private.merged_{id} as select subject, {time} as "time"
                 from pgmiss_private.source_{id}, cast(0 as float8) label with no data;
             create table pgmiss_private.details_{id} as select subject, "time", variables, numbers, devices, spreads, coverages
@@ -12,9 +12,9 @@ begin
             create table pgmiss_private.unmerged_{id} as select subject from pgmiss_private.source_{id} with no data;
             create index on pgmiss_private.merged_{id} (subject);
             create index on pgmiss_private.details_{id} (subject);
-            create index on pgmiss_private.unmerged_{id} (subject) $sql$, 'id', d.id::text, 'time', pgmiss_private.period_time(d));
+            create index on pgmiss_private.unmerged_{id} (subject) $sql$, 'time', pgmiss_private.period_time(d));
     end if;
-    execute pgmiss_private.render($sql$
+    execute pgmiss_private.render_for(d, $sql$
         -- Functions, so that a query on stored rows does not pay to plan or compile the merge.
         create or replace function pgmiss_private.periods_{id}({subject_type}) returns setof pgmiss_private.period
         language sql stable parallel safe cost 10000 rows 10 set jit = off set work_mem = '64MB'
@@ -28,7 +28,7 @@ begin
         delete from pgmiss_private.details_{id};
         analyze pgmiss_private.unmerged_{id};
         alter table pgmiss_private.merged_{id} {add_columns} $sql$,
-        'id', d.id::text, 'subject_type', pgmiss_private.source_type(d.id, 'subject')::text,
+        'subject_type', pgmiss_private.source_type(d.id, 'subject')::text,
         'readings', pgmiss_private.readings_query(d, '$1'), 'settings', pgmiss_private.merge_settings(d),
         'add_columns', (select string_agg(format('add if not exists c%s float8', position), ', ') from pgmiss_private.variables_of(d.id)));
 end $$;
@@ -50,9 +50,9 @@ begin
     execute format('select array(select ctid from %s)', log) into entries;
     -- Into a new table, the one way of writing that PostgreSQL runs in parallel.
     execute format('create temp table pgmiss_fresh as select *, %s as "time" from (%s) periods',
-        pgmiss_private.period_time(d), pgmiss_private.unmerged_query(d.id));
+        pgmiss_private.period_time(d), pgmiss_private.unmerged_query(d));
     analyze pg_temp.pgmiss_fresh (subject);
-    execute pgmiss_private.render($sql$
+    execute pgmiss_private.render_for(d, $sql$
         with taken as (delete from pgmiss_private.unmerged_{id} where ctid = any ($1) returning subject),
         changed as (select subject from taken union select subject from pg_temp.pgmiss_fresh),
         old_rows as (delete from pgmiss_private.merged_{id} where subject in (table changed)),
@@ -60,10 +60,12 @@ begin
         new_rows as (insert into pgmiss_private.merged_{id} (subject, "time", {columns}) select subject, "time", {values} from pg_temp.pgmiss_fresh)
         insert into pgmiss_private.details_{id} select subject, "time", variables, numbers, devices, spreads, coverages
         from pg_temp.pgmiss_fresh where variables is not null $sql$,
-        'id', d.id::text, 'values', pgmiss_private.wide_columns(d.id),
+        'values', pgmiss_private.wide_columns(d.id),
         'columns', (select string_agg('c' || position, ', ' order by position) from pgmiss_private.variables_of(d.id)))
     using entries;
     drop table pg_temp.pgmiss_fresh;
-    execute format('analyze %s', log) || case when first_time then format(', %s (subject, "time"), %s (subject, "time")',
-        pgmiss_private.object('merged', d.id), pgmiss_private.object('details', d.id)) else '' end;
+    execute format('analyze %s', log);
+    if first_time then
+        execute pgmiss_private.render_for(d, 'analyze pgmiss_private.merged_{id} (subject, "time"), pgmiss_private.details_{id} (subject, "time")');
+    end if;
 end $$;

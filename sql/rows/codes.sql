@@ -14,7 +14,7 @@ $$;
 -- A variable's codes after a change. Words are never removed, or their stored sentinels would read as answers.
 create or replace function pgmiss_private.changed_codes(storage text, before text[], wanted text[])
 returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
-    select nullif(coalesce(wanted, '{}') || array(select code from unnest(before) code
+    select nullif(wanted || array(select code from unnest(before) code
         where storage = 'number' and not pgmiss_private.is_number(code) and code <> all (coalesce(wanted, '{}'))), '{}')
 $$;
 
@@ -22,7 +22,7 @@ $$;
 create or replace function pgmiss_private.codes_in(options jsonb)
 returns text[] language sql immutable set search_path = pg_catalog, pg_temp as $$
     select array(select coalesce(case when not pgmiss_private.is_number(code) then pgmiss_private.code_sentinel(setting)::text end, code)
-        from unnest('{missing_codes,refused_codes,dont_know_codes}'::text[]) setting, unnest(pgmiss_private.text_array(options, setting)) code)
+        from unnest('{missing_codes,refused_codes,dont_know_codes}'::text[]) setting, jsonb_array_elements_text(options -> setting) code)
         || pgmiss_private.text_array(options, 'refused_codes') || pgmiss_private.text_array(options, 'dont_know_codes')
 $$;
 

@@ -5,12 +5,12 @@
 -- 10 rows of an array but 1,000 of a series, and would then scan all the fills to join one subject's.
 create or replace function pgmiss_private.empty_periods_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$
+    select pgmiss_private.render_for(d, $query$
         select subject, {start_of_n} as "time" from (
             select subject, {period} as period, lead({period}) over (partition by subject order by "time") as next
             from pgmiss_private.source_{id} r where subject is not null and {finite_time}
         ) gaps, unnest(array(select generate_series(period + 1, next - 1))) n where next - period between 2 and 100001 $query$,
-        'id', d.id::text, 'period', period, 'start_of_n', start, 'finite_time', pgmiss_private.finite_time(d.id))
+        'period', period, 'start_of_n', start, 'finite_time', pgmiss_private.finite_time(d.id))
     from pgmiss_private.period_of_row(d, 'n')
 $$;
 
@@ -76,8 +76,8 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'clean', pgmiss_private.clean_query(d.id),
         -- Conditions are judged on merged rows, since any of the repeated rows may hold the answer that settles one.
         'merged_skips', case when not keyed and count(skip) > 0 then format(
-            'left join (select subject, "time"%s from %s r) skips using (subject, "time")',
-            string_agg(skip, '' order by place), pgmiss_private.object('rows', d.id)) end)
+            'left join (select subject, "time"%s from pgmiss_private.rows_%s r) skips using (subject, "time")',
+            string_agg(skip, '' order by place), d.id) end)
     from pgmiss_private.dataset d, pgmiss_private.columns(d.id),
         lateral (select ', ' || pgmiss_private.skip_condition(d.id, place, false) || ' as n' || place) test (skip)
     where d.id = dataset_id and type <> 'carried' group by d.id

@@ -9,16 +9,16 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     from regexp_matches(condition,
         $re$'(?:[^']|'')*'|"(?:[^"]|"")+"|\[[^]]+\]|-?\d+(?:\.\d+)?|[[:alpha:]_][\w.]*|<>|!=|<=|>=|\S$re$, 'g')
         with ordinality found (parts, at)
-    cross join lateral (select parts[1]) one (token)
+    cross join lateral (select parts[1], left(substr(parts[1], 2), -1)) one (token, unquoted)
     cross join lateral (select case
         when lower(token) ~ '^(and|or|not|in|is|null|true|false|between|[<>!]=|<>|[<>=(),]|-?[0-9]+(\.[0-9]+)?)$'
             then lower(token)
-        when token ~ '^''.*''$' then quote_literal(replace(substr(token, 2, length(token) - 2), '''''', ''''))
+        when token ~ '^''.*''$' then quote_literal(replace(unquoted, '''''', ''''))
     end) known (sql)
     left join pgmiss_private.dataset_column c
         on c.dataset_id = condition_tokens.dataset_id and c.type not in ('subject', 'time') and c.name = case
-            when token ~ '^".+"$' then replace(substr(token, 2, length(token) - 2), '""', '"')
-            when token ~ '^\[.+\]$' then substr(token, 2, length(token) - 2) else token end
+            when token ~ '^".+"$' then replace(unquoted, '""', '"')
+            when token ~ '^\[.+\]$' then unquoted else token end
 $$;
 
 -- SQL on a row r that is true where the variable does not apply. NULL if it always applies.
@@ -66,8 +66,8 @@ declare
     c record;
 begin
     for c in select name, position from pgmiss_private.variables_of(dataset_id) where skip_if is not null loop
-        execute format('select from %s r where false and %s',
-            pgmiss_private.object('rows', dataset_id), pgmiss_private.skip_condition(dataset_id, c.position, false));
+        execute format('select from pgmiss_private.rows_%s r where false and %s',
+            dataset_id, pgmiss_private.skip_condition(dataset_id, c.position, false));
     end loop;
 exception when syntax_error_or_access_rule_violation or feature_not_supported or data_exception then
     perform pgmiss_private.fail('invalid', format('The skip_if of "%s" cannot be used: %s.', c.name, sqlerrm),

@@ -38,13 +38,13 @@ returns void language plpgsql set search_path = pg_catalog, pg_temp set jit = of
 declare
     d pgmiss_private.dataset := pgmiss_private.find(name);
     log regclass := pgmiss_private.relation(case when d.kind = 'readings' then 'unmerged' when appended then 'changes' end, d.id);
-    slots text[] := array['id', d.id::text, 'only_changed', 'where subject in (select subject from ' || log::text || ')',
+    slots text[] := array['only_changed', 'where subject in (select subject from ' || log::text || ')',
         'time', pgmiss_private.as_number(d.id, 'time'), 'finish', pgmiss_private.as_number(d.id, 'time', 'finish'),
         'last_end', case when d.reading_columns ? 'finish' then 'max(finish)' else 'null' end, 'finite_time', pgmiss_private.finite_time(d.id)];
     problem text;
 begin
     if d.kind = 'readings' then
-        execute pgmiss_private.render($query$
+        execute pgmiss_private.render_for(d, $query$
             select format('Subject %s, from %s to %s.', subject, "time", finish) from (
                 select subject, min("time") as "time", greatest(max("time"), {last_end}) as finish
                 from pgmiss_private.source_{id} {only_changed?} group by 1
@@ -53,7 +53,7 @@ begin
         perform pgmiss_private.fail('bad rows', 'A subject''s readings span over 2 million periods.',
             'Look for a wrong time, or choose a longer step.', problem) where problem is not null;
     elsif d.step is not null then
-        execute pgmiss_private.render($query$
+        execute pgmiss_private.render_for(d, $query$
             with gaps as (
                 select subject, "time", ({time} - lag({time}) over (partition by subject order by "time")) / $1 as periods
                 from (select * from pgmiss_private.source_{id} {only_changed?}) r where {finite_time})
@@ -75,8 +75,8 @@ declare
 begin
     for c in select name, position from pgmiss_private.variables_of(d.id) where name = any (names) and type = 'categorical' loop
         -- The first rows are enough to catch a column of free text. Training counts them all.
-        execute format('select count(distinct x::text collate "C") from (select %s as x from %s where %s limit 20000) head',
-            case d.kind when 'readings' then 'value' else 'c' || c.position end, pgmiss_private.object('source', d.id),
+        execute format('select count(distinct x::text collate "C") from (select %s as x from pgmiss_private.source_%s where %s limit 20000) head',
+            case d.kind when 'readings' then 'value' else 'c' || c.position end, d.id,
             case d.kind when 'readings' then format('variable::text = %L', c.name) else format('c%s is not null', c.position) end)
         into levels;
         perform pgmiss_private.fail('invalid', format('Column "%s" has over 1,000 levels, which is the limit.', c.name),
@@ -106,12 +106,12 @@ begin
     if codes = '{}' or cells is null then
         return;
     end if;
-    execute pgmiss_private.render($query$
+    execute pgmiss_private.render_for(d, $query$
         select name, code from (select * from pgmiss_private.source_{id} {only_changed?}) r, lateral {cells}, unnest($1) code
         where x between (select min(c - 3 - 0.03 * abs(c)) from unnest($1) c) and (select max(c + 3 + 0.03 * abs(c)) from unnest($1) c)
             and abs(x - code) <= 3 + 0.03 * abs(code) and name = any ($2) group by 1, 2
         having bool_or(x = code) and bool_or(x < code and x <> all ($1)) and bool_or(x > code and x <> all ($1))
-        order by 1, 2 limit 1 $query$, 'id', d.id::text, 'cells', cells, 'only_changed', 'where subject in (select subject from '
+        order by 1, 2 limit 1 $query$, 'cells', cells, 'only_changed', 'where subject in (select subject from '
             || pgmiss_private.relation(case when appended then case d.kind when 'readings' then 'unmerged' else 'changes' end end, d.id)::text || ')')
     into clash using codes, array(select name from pgmiss_private.variables_of(d.id));
     perform pgmiss_private.fail('invalid', format('The code %s is given for every variable, but lies among the values of "%s".', clash.code, clash.name),

@@ -31,8 +31,8 @@ declare
     number constant text := '^[-+]?(\d{1,99}\.?\d{0,99}|\.\d{1,99})([eE][-+]?\d\d?)?$';
     questions jsonb;
     refusals jsonb := (select jsonb_object_agg(setting, array(
-        select unnest(pgmiss_private.text_array(options, setting)) union
-        select unnest(pgmiss_private.text_array(to_jsonb(c), setting)) from pgmiss_private.variables_of(d.id) c
+        select jsonb_array_elements_text(options -> setting) union
+        select jsonb_array_elements_text(to_jsonb(c) -> setting) from pgmiss_private.variables_of(d.id) c
         where to_jsonb(c) ->> setting is not null)) from unnest('{refused_codes,dont_know_codes}'::text[]) setting);
     number_cases text := format('when %s ~ %L then %s::float8 ', answer, number, answer) || (select string_agg(
         format('when %s = any (%L::text[]) then %s ', answer, pgmiss_private.text_array(refusals, setting), pgmiss_private.code_sentinel(setting)), '')

@@ -7,12 +7,9 @@ returns regclass language sql stable set search_path = pg_catalog, pg_temp as $$
 $$;
 
 create or replace function pgmiss_private.drop_omop_view(name text)
-returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
-begin
-    if pgmiss_private.omop_view(name) is not null then
-        execute format('drop view %s', pgmiss_private.omop_view(name));
-    end if;
-end $$;
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.run('drop view ' || pgmiss_private.omop_view(name)::text)
+$$;
 
 -- One row for each concept and unit with numbers. A variable's name ends in its concept's id, and is kept
 -- even if the vocabulary renames the concept. The commonest unit gets the plain name.

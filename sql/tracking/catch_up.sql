@@ -21,23 +21,23 @@ begin
     end if;
     -- This waits for open writes, so each change is either seen below or logged.
     if pgmiss_private.trigger_fingerprint(source) is null and pgmiss_private.is_trackable(source) then
-        execute (select string_agg(pgmiss_private.render($sql$
+        perform pgmiss_private.run(pgmiss_private.render_for(d, $sql$
             create or replace trigger {trigger:ident} {event} on {source} {scope} execute function pgmiss_private.log_changes({id});
             alter table {source} enable {firing} trigger {trigger:ident} $sql$,
-            'id', d.id::text, 'source', source::text, 'trigger', t.name, 'event', event, 'scope', scope, 'firing', firing), ';')
-            from pgmiss_private.triggers() t);
+            'source', source::text, 'trigger', t.name, 'event', event, 'scope', scope, 'firing', firing))
+        from pgmiss_private.triggers() t;
     end if;
     -- Under a row policy, changes in the rows that it hides would be missed.
     resumed := case when not row_security_active(source) then pgmiss_private.trigger_fingerprint(source) end;
     if resumed is not null and d.refreshed_at is not null then
-        execute format('insert into %s (subject) select subject from (%s) changed',
-            pgmiss_private.object('changes', d.id), pgmiss_private.changed_query(d));
+        execute format('insert into pgmiss_private.changes_%s (subject) select subject from (%s) changed',
+            d.id, pgmiss_private.changed_query(d));
     end if;
     if resumed is not null and d.kind = 'readings' then
-        execute pgmiss_private.render($sql$
+        execute pgmiss_private.render_for(d, $sql$
             insert into pgmiss_private.unmerged_{id} select subject from pgmiss_private.source_{id}
             union select subject from pgmiss_private.merged_{id} except table pgmiss_private.unmerged_{id};
-            analyze pgmiss_private.unmerged_{id} $sql$, 'id', d.id::text);
+            analyze pgmiss_private.unmerged_{id} $sql$);
     end if;
     update pgmiss_private.dataset set tracking = resumed where id = d.id;
 end $$;

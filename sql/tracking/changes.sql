@@ -31,12 +31,12 @@ $$;
 -- and its `size`, which is roughly its number of rows in the views. No readings are merged for it.
 create or replace function pgmiss_private.digest_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$
+    select pgmiss_private.render_for(d, $query$
         select own.*, {outcome} as outcome from (
             select subject, sum({row_hash}) as hash, {last} as last_time, {size}::bigint as size
             from pgmiss_private.source_{id} r where {is_read} group by 1
         ) own {join_outcomes?} $query$,
-        'id', d.id::text, 'row_hash', hash, 'is_read', is_read, 'last', last,
+        'row_hash', hash, 'is_read', is_read, 'last', last,
         'size', case when d.step is null then 'count(*)' else pgmiss_private.render('greatest(least(({last} - {first}) / {step}, 2e6) + 1, {least})',
             'last', last, 'first', pgmiss_private.as_number(d.id, 'time', 'min("time")'), 'step', pgmiss_private.step_width(d)::text,
             'least', case d.kind when 'readings' then '1' else 'count(*)' end) end,
@@ -48,16 +48,16 @@ $$;
 -- The subjects to fill again, each with its `size` (NULL if it is gone) and whether it `was_filled`.
 create or replace function pgmiss_private.changed_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$
+    select pgmiss_private.render_for(d, $query$
         select subject, size, filled.hash is not null as was_filled from (select * from ({digest}) everyone {only_logged?}) live
         full join (select * from pgmiss_private.subjects_{id} {only_logged?}) filled using (subject)
         where (live.hash, live.outcome) is distinct from (filled.hash, filled.outcome) $query$,
-        'id', d.id::text, 'digest', pgmiss_private.digest_query(d),
+        'digest', pgmiss_private.digest_query(d),
         'only_logged', case when d.refreshed_at is not null and pgmiss_private.is_tracked(d.id, pgmiss_private.source_of(d.id)) then
-            format('where subject = any (array(select distinct subject from %s %s))', pgmiss_private.object('changes', d.id),
-                case when pgmiss_private.separate_outcomes(d) is not null then pgmiss_private.render($query$
+            format('where subject = any (array(select distinct subject from pgmiss_private.changes_%s %s))', d.id,
+                case when pgmiss_private.separate_outcomes(d) is not null then pgmiss_private.render_for(d, $query$
                     union select s.subject from pgmiss_private.subjects_{id} s left join pgmiss_private.outcomes_{id} known
-                    on known.subject = s.subject where outcome is distinct from answer $query$, 'id', d.id::text) end) end)
+                    on known.subject = s.subject where outcome is distinct from answer $query$) end) end)
 $$;
 
 -- These two run as the owner for the sake of pgmiss.datasets, whose readers cannot name the private schema.

@@ -68,11 +68,11 @@ begin
 end $$;
 
 -- SQL that is true where a view may show stored rows for the subjects that are `not_in_log`.
-create or replace function pgmiss_private.may_use_log(dataset_id integer)
+create or replace function pgmiss_private.may_use_log(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render(
+    select pgmiss_private.render_for(d,
         '(select not row_security_active({source:literal}::regclass) and pgmiss_private.is_tracked({id}, {source:literal}))',
-        'id', dataset_id::text, 'source', pgmiss_private.source_of(dataset_id)::text)
+        'source', pgmiss_private.source_of(d.id)::text)
 $$;
 
 create or replace function pgmiss_private.not_in_log(part text, dataset_id integer)

@@ -49,9 +49,9 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('probability', 'case when cell.gap then cell.probability end',
                 'The chance that an imputed category is right, calibrated on hidden cells.')
         ]::pgmiss_private.view_column[],
-        pgmiss_private.render($query$
+        pgmiss_private.render_for(d, $query$
             {rows_with_fills} left join pgmiss_private.bounds_{id} b on b.subject = r.subject and b."time" = r."time"
             cross join lateral (values {cells}) cell (variable, value, value_text, gap, conflict, code, probability, empty, reason, lower, upper)
             left join pgmiss_private.origin on cell.gap and origin.code = cell.code $query$,
-            'id', d.id::text, 'rows_with_fills', pgmiss_private.rows_with_fills(d), 'cells', pgmiss_private.cell_values(d.id)))
+            'rows_with_fills', pgmiss_private.rows_with_fills(d), 'cells', pgmiss_private.cell_values(d.id)))
 $$;

@@ -24,19 +24,19 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.create_view(d.name || '_forecast',
         'Each subject''s latest prediction of the outcome; and for readings under multimodal_gru, three steps of each variable.',
         pgmiss_private.forecast_columns(d),
-        format('(%s) r where exists (select from %s source where source.subject = r.subject)', concat_ws(' union all ',
-            case when d.kind = 'readings' then pgmiss_private.render($query$
+        format('(%s) r where exists (select from pgmiss_private.source_%s source where source.subject = r.subject)', concat_ws(' union all ',
+            case when d.kind = 'readings' then pgmiss_private.render_for(d, $query$
                 select subject, "time", {variable} as variable, steps_ahead, {target_time} as target_time, value, lower, upper,
                     model_id, null::real as probability, null::text as value_text, null::jsonb as probabilities
                 from pgmiss_private.forecasts_{id} r $query$,
-                'id', d.id::text, 'variable', pgmiss_private.setting_at_position(d.id, 'name', 'r.place'),
+                'variable', pgmiss_private.setting_at_position(d.id, 'name', 'r.place'),
                 'target_time', pgmiss_private.time_after(d.id, 'r.periods_ahead', d.step)) end,
-            case when d.outcome is not null then pgmiss_private.render($query$
+            case when d.outcome is not null then pgmiss_private.render_for(d, $query$
                 select subject, "time", {label:literal}::text as variable, null::int as steps_ahead, {target_time} as target_time,
                     value, lower, upper, model_id, probability, value_text, probabilities
                 from pgmiss_private.predictions_{id} r where latest $query$,
-                'id', d.id::text, 'label', (pgmiss_private.outcome_of(d)).label, 'target_time', pgmiss_private.target_time(d)) end
-        ), pgmiss_private.object('source', d.id)))
+                'label', (pgmiss_private.outcome_of(d)).label, 'target_time', pgmiss_private.target_time(d)) end
+        ), d.id))
 $$;
 
 create or replace function pgmiss_private.build_issued(d pgmiss_private.dataset)
@@ -45,17 +45,17 @@ declare
     issued regclass := pgmiss_private.relation('issued', d.id);
 begin
     -- The table outlives a detach, after which the keys may have other types.
-    execute (select coalesce(string_agg(pgmiss_private.render('alter table {issued} alter {key:ident} type {type} using {key:ident}::text::{type}',
-            'issued', issued::text, 'key', old.name, 'type', now.base::text), ';'), '')
-        from pgmiss_private.relation_columns(issued) old join pgmiss_private.relation_columns(pgmiss_private.relation('predictions', d.id)) now
-            on now.name = case old.name when 'target_time' then 'time' else old.name end
-        where old.base <> now.base);
+    perform pgmiss_private.run(pgmiss_private.render('alter table {issued} alter {key:ident} type {type} using {key:ident}::text::{type}',
+        'issued', issued::text, 'key', old.name, 'type', now.base::text))
+    from pgmiss_private.relation_columns(issued) old join pgmiss_private.relation_columns(pgmiss_private.relation('predictions', d.id)) now
+        on now.name = case old.name when 'target_time' then 'time' else old.name end
+    where old.base <> now.base;
     perform pgmiss_private.create_view(d.name || '_issued',
         'Every forecast of the outcome that NAME_forecast has shown for the subjects in the source.',
         array(select c from unnest(pgmiss_private.forecast_columns(d)) c where c.name <> 'steps_ahead')
             || ('issued_at', 'r.issued_at', 'When it was published.')::pgmiss_private.view_column,
-        format('%s r where retired is distinct from ''replaced'' and exists (select from %s source where source.subject = r.subject)',
-            issued, pgmiss_private.object('source', d.id)));
+        format('%s r where retired is distinct from ''replaced'' and exists (select from pgmiss_private.source_%s source where source.subject = r.subject)',
+            issued, d.id));
 exception when data_exception then
     perform pgmiss_private.fail('invalid', format('The forecasts that %L issued do not fit its new subject or time type.', d.name),
         'Use a new name for these rows, which leaves those forecasts as they are.');

@@ -2,7 +2,7 @@
 
 create or replace function pgmiss_private.rows_with_fills(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('%s r left join %s f on f.subject = r.subject and f."time" = r."time"', pgmiss_private.object('rows', d.id),
+    select format('pgmiss_private.rows_%s r left join %s f on f.subject = r.subject and f."time" = r."time"', d.id,
         -- A loaded dataset's fills may hold observed values, which have no origin. One must not pass for a fill if its cell is emptied.
         case when not d.loaded then fills else format('(select subject, "time", model_id, %s from %s)', (
             select string_agg(pgmiss_private.render('case when o{n} is not null then f{n} end as f{n}, o{n}{probability?}',
@@ -56,7 +56,7 @@ $$;
 -- for the others. Everyone gets the join until whole_ID has its row, and in a query that may not use the log.
 create or replace function pgmiss_private.whole_rows_source(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render($query$(
+    select pgmiss_private.render_for(d, $query$(
         select * from (
             select true as stored, subject, "time", {stored} from pgmiss_private.fills_{id}
             union all
@@ -66,13 +66,13 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
             union all
             select false, r.subject, r."time", {live} from {rows_with_fills} where not {use_stored}
         ) parts where not stored or ({use_stored} and {unchanged})) r {join_carried?} $query$,
-        'id', d.id::text, 'rows_with_fills', pgmiss_private.rows_with_fills(d), 'unchanged', pgmiss_private.not_in_log('changes', d.id),
+        'rows_with_fills', pgmiss_private.rows_with_fills(d), 'unchanged', pgmiss_private.not_in_log('changes', d.id),
         'stored', string_agg(pgmiss_private.render('f{n} as v{n}, o{n} is not null and f{n} is not null as i{n}', 'n', place::text), ', ' order by place),
         'live', string_agg(cell.value || ', ' || is_imputed, ', ' order by place),
-        'use_stored', format('((select exists (select from %s)) and %s)', pgmiss_private.object('whole', d.id), pgmiss_private.may_use_log(d.id)),
+        'use_stored', format('((select exists (select from pgmiss_private.whole_%s)) and %s)', d.id, pgmiss_private.may_use_log(d)),
         -- The planner drops this join unless a carried column is read.
-        'join_carried', case when d.kind <> 'readings' then format('left join %s s on (s.subject, s."time") = (r.subject, r."time")',
-            pgmiss_private.object('source', d.id)) end)
+        'join_carried', case when d.kind <> 'readings' then
+            format('left join pgmiss_private.source_%s s on (s.subject, s."time") = (r.subject, r."time")', d.id) end)
     from pgmiss_private.columns(d.id), pgmiss_private.filled_cell(d.id, place, filled_type) cell where is_variable
 $$;
 

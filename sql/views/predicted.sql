@@ -26,15 +26,15 @@ begin
             ('upper', 'p.upper', 'The high end of that interval.'),
             ('probabilities', 'p.probabilities', 'Each level''s chance, unless the outcome is a yes or no, or a number.')
         ]::pgmiss_private.view_column[],
-        pgmiss_private.render($query$
+        pgmiss_private.render_for(d, $query$
             (select r.subject, r."time", {is_entry} as entry, {observed} as observed, {elapsed} as elapsed from {rows} {join_outcomes?}) r
             left join pgmiss_private.predictions_{id} p on p.subject = r.subject and p."time" = r."time" and r.entry {where_until?} $query$,
-            'id', d.id::text, 'rows', pgmiss_private.tagged_rows(d), 'is_entry', pgmiss_private.is_entry(d),
+            'rows', pgmiss_private.tagged_rows(d), 'is_entry', pgmiss_private.is_entry(d),
             'observed', pgmiss_private.as_outcome(d, pgmiss_private.target_answer(d)),
             'elapsed', pgmiss_private.render(case when outcome.dated then '{time} - min({time}) over (partition by r.subject)' else '{time}' end,
                 'time', pgmiss_private.row_time(d.id)),
             'join_outcomes', case when outcome.until is not null then
-                format('left join %s known on known.subject = r.subject', pgmiss_private.object('outcomes', d.id)) end,
+                format('left join pgmiss_private.outcomes_%s known on known.subject = r.subject', d.id) end,
             -- A period of readings has to end by then.
             'where_until', 'where elapsed <= ' || outcome.until * (1 + 1e-9)
                 - case when d.kind = 'readings' then pgmiss_private.duration(d.id, 'step', d.step) else 0 end));
