@@ -46,10 +46,13 @@ def load(request: Request) -> Loaded:
     described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}
     unused = (*_COLUMN_OPTIONS.values(), "unit_column", "units", "kind")
     settings = {k: v for k, v in request.settings(described).items() if k not in unused}
-    settings |= {"kind": "readings", "version_column": "entry"}
-    settings |= {option: names[role] for role, option in _COLUMN_OPTIONS.items() if role in names}
-    settings |= {"found_units": reader.units, "present": sorted(reader.present)}
-    datasets.attach(cursor, name, table, settings, True, request.append)
+    units = {variable: row.unit for variable, row in request.stored.items()}
+    is_new = not reader.present <= units.keys() or not reader.units.items() <= units.items()
+    if is_new or request.has_settings(settings):
+        settings |= {"kind": "readings", "version_column": "entry"}
+        settings |= {_COLUMN_OPTIONS[role]: names[role] for role in _COLUMN_OPTIONS.keys() & names}
+        settings |= {"found_units": reader.units, "present": sorted(reader.present)}
+        datasets.attach(cursor, name, table, settings, True, request.append)
     datasets.check_spans(cursor, name)
     return loaded
 

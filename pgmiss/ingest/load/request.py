@@ -41,6 +41,11 @@ class Request:
         """The SQL types that the file's columns must fit: none, unless its rows are appended."""
         return self.known.types if self.known and self.append else {}
 
+    def has_settings(self, settings: Mapping[str, Any]) -> bool:
+        """False for a plain append, which then saves the time that storing settings takes."""
+        stated = settings.keys() - {"kind", "subject", "time_column"}
+        return not self.append or any(settings[name] not in ([], {}) for name in stated)
+
     def check_not_renamed(self, columns: Iterable[str]) -> None:
         if self.append and (lost := set(columns) - self.stored_types.keys()):
             raise InputError(

@@ -70,7 +70,8 @@ def load(request: Request) -> Loaded:
         tables.add_key(cursor, stored_in, types)
     if not request.append:
         tables.analyze_keys(cursor, stored_in, types)
-    datasets.attach(cursor, request.name, stored_in, rows.settings, True, request.append)
+    if new or request.has_settings(rows.settings):
+        datasets.attach(cursor, request.name, stored_in, rows.settings, True, request.append)
     if request.append:
         datasets.check_spans(cursor, request.name, appended=True)
     else:
