@@ -287,7 +287,8 @@ def test_threads_change_nothing(monkeypatch):
 
 @pytest.mark.parametrize("target", [GOOD, NEXT, Target("condition"), Target("in_pain")], ids=str)
 @pytest.mark.parametrize(("subjects", "rows"), [(1, 40), (3, 8), (14, 2)])
-def test_few_subjects_and_few_rows(subjects, rows, target):
+def test_few_subjects_and_few_rows(subjects, rows, target, monkeypatch):
+    monkeypatch.setattr("pgmiss.prediction.predictors.tabular._MAX_TREES", 20)
     frame = pgmiss.make_surveys(200, 4, missing=0.05)[: subjects * rows]
     frame = frame.assign(
         athlete=np.arange(len(frame)) % subjects, date=np.arange(len(frame)) // subjects
