@@ -18,7 +18,7 @@ test: .venv/installed
 # The tests that have a long form, in that form. The load test runs alone.
 stress: .venv/installed
 	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 $(patsubst %,tests/acceptance/test_%.py,cli faults fuzz) \
-	    tests/integration/test_incremental.py \
+	    tests/integration/test_incremental.py tests/integration/test_settings.py \
 	    $(patsubst %,tests/unit/test_%.py,contract intervals tampering)
 	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/acceptance/test_under_load.py
 

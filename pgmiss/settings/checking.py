@@ -53,18 +53,18 @@ def _converted(setting: Setting, value: object, where: str) -> Any:
 
 
 def _plain(value: object) -> object:
-    """With built-in types in place of paths, timedeltas, NumPy's scalars and other collections."""
+    """With built-in types only: text in place of a path or a timedelta, and a list of any array."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, str | int | float | None):
+        return value
     if isinstance(value, timedelta):
         return f"{value.total_seconds():f} seconds"
-    if isinstance(value, PathLike):
-        return str(fspath(value))
     if isinstance(value, Mapping):
         return {str(key): _plain(each) for key, each in value.items()}
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+    if isinstance(value, Iterable):
         return [_plain(each) for each in value]
-    return value
+    return str(fspath(value) if isinstance(value, PathLike) else value)
 
 
 def _as_text(value: object) -> object:

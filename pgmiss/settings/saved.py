@@ -26,7 +26,9 @@ def as_toml(stored: Mapping[str, Any]) -> str:
         if c["type"] not in keys
     }
     names = {each.sql_name: name for name, each in FILE.items()}
-    return tomli_w.dumps({names[k]: v for k, v in given.items() if v not in (None, [])})
+    return tomli_w.dumps(
+        {names[k]: v for k, v in given.items() if k in names and v not in (None, [])}
+    )
 
 
 def _columns(stored: Mapping[str, Any]) -> dict[str, str]:

@@ -2,7 +2,9 @@
 
 import tomllib
 from datetime import timedelta
+from decimal import Decimal
 from inspect import signature
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ import pgmiss
 from pgmiss import InputError
 from pgmiss.ingest.parsing.lengths import in_days
 from pgmiss.settings import DATASET, FILE, SCOPES, SOURCE, VARIABLE
+from pgmiss.settings.checking import checked
 from tests.support.data import KEYS
 from tests.support.environment import LONG
 
@@ -241,6 +244,23 @@ def test_a_frame_and_a_database_fill_alike(db, seed):
     dataset.train(method, force=True)
     pd.testing.assert_frame_equal(dataset.imputed()[rows.columns], in_frame, check_dtype=False)
     assert in_frame["pain"].count() > rows["pain"].isin(PAIN).sum()
+
+
+def test_a_value_may_be_of_any_type_that_plainly_stands_for_it():
+    given = {
+        "carry": pd.Index(["a", 1]),
+        "max_gap": np.timedelta64(2, "D"),
+        "missing_codes": (np.int8(-1),),
+        "subject_id": UUID(int=1),
+    }
+    given["variables"] = {"x": {"upper": Decimal("1.5"), "lower": None}}
+    assert checked(given, FILE) == {
+        "carry": ["a", "1"],
+        "max_gap": "172800.000000 seconds",
+        "missing_codes": ["-1"],
+        "subject_id": str(UUID(int=1)),
+        "variables": {"x": {"upper": 1.5}},
+    }
 
 
 def test_impute_takes_the_settings_by_their_names():
