@@ -96,7 +96,7 @@ class DatasetSettings(TypedDict, total=False):
         "mean")]
     max_gap: Annotated[Length, _of_fills(
         "Leave a cell empty if it is farther than this from all of its subject's observations, "
-        "such as '90 days'. 'none', or a reset, lifts the limit.", "none; with a step, 14 steps")]
+        "such as '90 days'. 'none' lifts the limit.", "none; with a step, 14 steps")]
     keep_fresh: Annotated[Flag, _harmless(
         "Whether workers refresh the fills whenever rows change.", "yes",
         flag="--keep-fresh/--no-keep-fresh")]

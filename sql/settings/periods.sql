@@ -49,7 +49,7 @@ declare
     wanted jsonb := jsonb_build_object('step', d.step, 'timezone', d.timezone) || options;
     step text := wanted ->> 'step';
     gap text := options ->> 'max_gap';
-    is_stated boolean := case when options ? 'max_gap' then coalesce(gap, step) is not null else d.max_gap_stated end;
+    is_stated boolean := case when options ? 'max_gap' then gap is not null else d.max_gap_stated end;
 begin
     perform pgmiss_private.check_timezone(options ->> 'timezone') where options ->> 'timezone' is not null;
     if step is null and d.kind = 'readings' then
@@ -64,7 +64,7 @@ begin
         'max_gap_stated', is_stated,
         'max_gap', case
             when gap <> 'none' then pgmiss_private.duration(d.id, 'max_gap', gap)
-            when options ? 'max_gap' then null
+            when gap = 'none' then null
             when is_stated then d.max_gap
             -- So that a subject who left does not get months of invented values.
             when step is not null then 14 * pgmiss_private.duration(d.id, 'step', step) end);

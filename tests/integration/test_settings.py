@@ -313,10 +313,20 @@ def test_max_gap_follows_the_step_only_until_it_is_stated(db, stated, after):
         assert dataset.status()["max_gap"] == wanted
 
 
+def test_a_reset_max_gap_follows_the_step_again(db):
+    rows = pd.DataFrame({"id": 1, "day": [0, 1, 152], "x": [1.5, 2.5, 3.5]})
+    dataset = db.load("d", rows, **KEYS, step=1, max_gap="none")
+    dataset.set(max_gap=None)
+    dataset.train("linear")
+    assert dataset.imputed()["x_imputed"].sum() == 28
+    dataset.set(step=2)
+    assert dataset.status()["max_gap"] == 28
+
+
 def test_a_max_gap_that_was_lifted_stays_so_when_saved(db, tmp_path):
     rows = made_up("visits", True)
     dataset = db.load("d", rows, **KEYS, step="1 day")
-    dataset.set(max_gap=None)
+    dataset.set(max_gap="none")
     (saved := tmp_path / "saved.toml").write_text(dataset.settings())
     assert db.load("e", rows, settings=saved).status()["max_gap"] is None
 
