@@ -30,7 +30,24 @@ alter table pgmiss_private.dataset_column
     -- this was kept, whose type in the views must stay, since users' own views depend on it.
     add zero_or_one boolean not null default false,
     -- The codes and the rule that it has only because the dataset shares them, by setting.
-    add inherited jsonb not null default '{}';
+    add inherited jsonb not null default '{}',
+    -- As it was given: a length of time, a number, or none.
+    add max_gap text,
+    add always_measured boolean,
+    add blank text,
+    add rising boolean,
+    add wraps_at double precision,
+    add formula text,
+    add censored_column text,
+    add real_values text[],
+    add day_starts text,
+    add total_devices text[],
+    -- Values of an attached source that look like codes, and that the user has not ruled on.
+    add suspect_codes text[],
+    -- For each other spelling of a level, the one that is shown.
+    add spellings jsonb,
+    -- What was inferred from the source, as a sentence for each topic.
+    add notes jsonb not null default '{}';
 
 -- Where every variable has a rule, the commonest was most likely given for the whole dataset.
 update pgmiss_private.dataset d set shared = jsonb_strip_nulls(jsonb_build_object('rule', (

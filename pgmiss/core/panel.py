@@ -3,8 +3,8 @@
 Throughout the numerical code, a gap is an empty cell and is NaN, and `at` is a variable's position.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, Literal, Self
@@ -36,6 +36,9 @@ class Variable:
     ordinal has them, in order, unless it is numeric. `constant` says whether each subject has one
     value; None leaves that to `with_constants`. A `hindsight` variable, such as a final outcome,
     is not known at its row's time, so it is never an input to a fill.
+
+    The fields after that are the user's settings of the same names. Where one is None,
+    `pgmiss.meaning` infers it.
     """
 
     name: str
@@ -45,6 +48,12 @@ class Variable:
     lower: float | None = None
     upper: float | None = None
     hindsight: bool = False
+    max_gap: float | None = None  # infinite for no limit
+    always_measured: bool | None = None
+    blank: str | None = None
+    rising: bool | None = None
+    wraps_at: float | None = None
+    formula: str | None = None
 
     @property
     def categorical(self) -> bool:
@@ -70,6 +79,10 @@ class Panel:
     starts: Ints  # (subjects + 1,) each subject's first row, then the number of rows
     subjects: NDArray[Any]  # (subjects,) their ids, as text
     skipped: Mask | None = None  # (variables, rows): the gaps where a question does not apply
+    # For each variable with censored cells, by name: (2, rows), the lower and the upper bound of
+    # each such gap, and NaN elsewhere. "<0.6" is (-inf, 0.6). A sensor's "Low", which lies below
+    # every value that was measured, is (-inf, -inf), and its "High" is (inf, inf).
+    limits: Mapping[str, Floats] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.time)
@@ -156,6 +169,7 @@ class Panel:
             time=np.insert(self.time, ends, self.time[ends - 1] + step),
             starts=self.starts + np.arange(len(self.starts)),
             skipped=None,
+            limits={k: np.insert(v, ends, np.nan, axis=1) for k, v in self.limits.items()},
         )
 
     def with_values(self, values: Floats) -> Self:
@@ -194,6 +208,7 @@ class Panel:
             starts=np.append(firsts, len(rows)),
             subjects=self.subjects[owners[firsts]],
             skipped=None if self.skipped is None else self.skipped[:, rows],
+            limits={name: ends[:, rows] for name, ends in self.limits.items()},
         )
 
     def sample(self, rows: int, random: np.random.Generator) -> Self:

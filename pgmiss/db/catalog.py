@@ -62,6 +62,14 @@ class ColumnRow:
     skip_if: str | None
     measure: str | None
     rule: str | None
+    always_measured: bool | None
+    blank: str | None
+    rising: bool | None
+    wraps_at: float | None
+    formula: str | None
+    censored_column: str | None
+    real_values: list[str] | None
+    notes: dict[str, str]
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,28 @@ class VariableSettings(TypedDict, total=False):
     lower: Annotated[Number, Setting("No fill goes below this.")]
     upper: Annotated[Number, Setting("No fill goes above this.")]
     unit: Annotated[Text, _of_views("Its unit, for the column's comment.")]
+    max_gap: Annotated[Length, Setting(
+        "Leave a cell empty if it is farther than this from its subject's values of this variable. "
+        "'none' lifts the limit.", "the dataset's")]
+    always_measured: Annotated[Flag, Setting(
+        "Fill it even in a group or an era that has no value of it.", "no",
+        flag="--always-measured/--not-always-measured")]
+    blank: Annotated[Value, Setting(
+        "What an empty cell is: a value, such as 0 or no, or 'missing' for a gap.",
+        "a gap, unless the column has only one value")]
+    rising: Annotated[Flag, Setting(
+        "Whether it never falls within a subject, as a cumulative dose or an age does.",
+        "inferred", flag="--rising/--not-rising")]
+    wraps_at: Annotated[Number, Setting(
+        "The value that is the same as 0, such as 24 for clock hours. With 0 it does not wrap.",
+        "inferred")]
+    formula: Annotated[Text, Setting(
+        "How it follows from other variables, such as 'weight / (height / 100) ^ 2'. With 'none' "
+        "it is filled on its own.", "inferred for a rescaled copy", metavar="FORMULA")]
+    censored_column: Annotated[Column, _of_wide_rows(
+        "A column that has text such as <0.6 where this variable lies beyond a limit.")]
     missing_codes: Annotated[Values, Setting("Values that mean missing, such as -1,Expired.")]
+    real_values: Annotated[Values, Setting("Values that look like missing codes, and are real.")]
     measure: Annotated[Literal["level", "amount", "total"] | None, _of_readings(
         "Whether readings are averaged (level), added up (amount), or a running total.")]
     rule: Annotated[Text, _of_readings(
@@ -78,6 +99,11 @@ class VariableSettings(TypedDict, total=False):
         "Whether a period in which a device gave only zeros is missing.", flag="--not-worn/--worn")]
     min_coverage: Annotated[Number, _of_readings(
         "A period is missing if readings cover less than this share of it, from 0 to 1.")]
+    day_starts: Annotated[Text, _of_readings(
+        "When its day begins, such as 12:00 for sleep. A day has the date on which it ends.",
+        "00:00", metavar="TIME")]
+    total_devices: Annotated[Names, _of_readings(
+        "The devices that send this amount as a running total.")]
     refused_codes: Annotated[Values, Setting("Values that mean a refusal to answer.")]
     dont_know_codes: Annotated[Values, Setting("Values that mean don't know.")]
     skip_if: Annotated[Text, Setting(
@@ -152,6 +178,15 @@ class SourceSettings(Keys, DatasetSettings, total=False):
     skip_if: Annotated[Pairs, Setting(
         "When a question does not apply, such as 'cigarettes=smoker = 0'.",
         means=("skip_if", None), metavar="COLUMN=CONDITION")]
+    blank: Annotated[Pairs, Setting(
+        "What a variable's empty cells are, such as died=no.",
+        means=("blank", None), metavar="COLUMN=VALUE")]
+    codes: Annotated[Pairs, Setting(
+        "One variable's values that mean missing, such as weight=0,999.",
+        means=("missing_codes", None), metavar="COLUMN=A,B")]
+    real_values: Annotated[Pairs, Setting(
+        "One variable's values that look like codes for missing and are real, such as dose=999.",
+        means=("real_values", None), metavar="COLUMN=A,B")]
     level: Annotated[Names, _of_readings(
         "Variables that are averaged, such as heart rate. '*' stands for all the rest.",
         means=("measure", "level"))]
@@ -175,6 +210,9 @@ class SourceSettings(Keys, DatasetSettings, total=False):
     end_time: Annotated[Column, _of_readings(
         "The column of intervals' ends.", "end_time, if there is one", sql_name="end_column")]
     unit_column: Annotated[Column, _of_readings("The column of units.", "unit, if there is one")]
+    comparator_column: Annotated[Column, _of_readings(
+        "The column that has < or > where a reading lies beyond a limit, which is then its value.",
+        "comparator, if there is one")]
     timezone_column: Annotated[Column, _of_readings("The column of each subject's own time zone.")]
     version_column: Annotated[Column, _of_readings(
         "The column of numbers or times that say which correction came last.")]
@@ -197,8 +235,9 @@ class OutcomeFile(TypedDict, total=False):
 
 
 class Censoring(TypedDict, total=False):
-    censored: Annotated[Literal["limit", "missing"] | None, _harmless(
-        "What a value such as <19 becomes.", "an error")]
+    censored: Annotated[Literal["bounds", "limit", "missing"] | None, _harmless(
+        "What a value such as <19 becomes: a cell that is filled within its bounds, the limit "
+        "itself, or a plain gap.", "bounds")]
 
 
 class Changes(DatasetSettings, OutcomeFile, total=False):

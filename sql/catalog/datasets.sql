@@ -65,7 +65,9 @@ select d.name as dataset, c.name as variable, c.position, c.type, c.levels,
     (learned ->> 'alpha')::float8 as alpha, (learned ->> 'half_life')::float8 as half_life,
     c.measure, c.rule, c.not_worn, c.min_coverage, c.refused_codes, c.dont_know_codes, c.skip_if,
     coalesce((select outcome -> 'confirm' ? c.name from pgmiss_private.dataset where id = d.id), false) as confirmed,
-    c.label
+    c.label, c.max_gap, c.always_measured, c.blank, c.rising, c.wraps_at, c.formula, c.censored_column, c.real_values,
+    c.day_starts, c.total_devices,
+    nullif(concat_ws(' ', (select string_agg(value, ' ' order by key) from jsonb_each_text(c.notes) where sees_all), learned ->> 'inferred'), '') as inferred
 from pgmiss_private.visible_dataset d
 join pgmiss_private.dataset_column c on c.dataset_id = d.id
 left join pgmiss_private.model m on m.id = d.model_id and sees_all
@@ -142,7 +144,18 @@ select pgmiss_private.comment_on_view('pgmiss.variables', 'One row for each vari
     "dont_know_codes": "Values in the source that mean don't know.",
     "skip_if": "The condition under which it does not apply.",
     "confirmed": "True if the owner confirmed that it is known in time to predict the outcome from.",
-    "label": "What its file calls it."
+    "label": "What its file calls it.",
+    "max_gap": "A cell farther than this from its subject's values of this variable stays NULL.",
+    "always_measured": "True if it is filled even in a group or an era that has no value of it.",
+    "blank": "What an empty cell is: a value, or missing.",
+    "rising": "Whether it never falls within a subject, if that was set.",
+    "wraps_at": "The value that is the same as 0, if that was set.",
+    "formula": "How it follows from other variables, if that was set.",
+    "censored_column": "The column that has text such as <0.6 where it lies beyond a limit.",
+    "real_values": "Values that look like codes for missing, and are real.",
+    "day_starts": "For readings: when its day begins.",
+    "total_devices": "The devices that send this amount as a running total.",
+    "inferred": "What pgmiss concluded about it from the data, with the setting that overrides each conclusion."
 }$$);
 
 select pgmiss_private.comment_on_view('pgmiss.value_labels', 'One row for each coded value that its file gave a label.', $${

@@ -15,7 +15,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
         || jsonb_build_object(
             'direction', concat(direction, ', without ' || pgmiss_private.withheld_variable(d)),
             'columns', (
-                select jsonb_object_agg(c.name, jsonb_strip_nulls(to_jsonb(c) - '{dataset_id,position,name,zero_or_one,inherited}'::text[]
+                select jsonb_object_agg(c.name, jsonb_strip_nulls(to_jsonb(c) - '{dataset_id,position,name,zero_or_one,inherited,notes}'::text[]
                     - pgmiss_private.invalidating('variable', 'fills', false))::text)
                 from pgmiss_private.dataset_column c where c.dataset_id = d.id and type <> 'carried'))
     from pgmiss_private.dataset d where id = dataset_id
@@ -35,7 +35,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
     select jsonb_build_array(
         (to_jsonb(d) #- '{outcome,confirm}') - '{revision,max_gap_stated,shared}'::text[]
             - pgmiss_private.invalidating('dataset', 'views', false),
-        (select jsonb_agg(to_jsonb(c) - 'inherited' order by position) from pgmiss_private.dataset_column c where c.dataset_id = d.id))
+        (select jsonb_agg(to_jsonb(c) - 'inherited' - 'notes' order by position) from pgmiss_private.dataset_column c where c.dataset_id = d.id))
     from pgmiss_private.dataset d where id = dataset_id
 $$;
 

@@ -35,7 +35,8 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 'The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.'),
             ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
-                when cell.reason = 2 then 'don''t know' else coalesce(origin.status, 'pending') end $sql$,
+                when cell.reason = 2 then 'don''t know' when cell.reason = 3 then 'suspect code'
+                else coalesce(origin.status, 'pending') end $sql$,
                 'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
                 'applicable, pending (until the next refresh, or for a role that cannot read all of the subject''s rows), '
                 'never observed, not yet known, beyond max gap, or conflict (rows disagree).'),

@@ -13,7 +13,7 @@ LAYERS = """
     __version__ errors
     settings core
     kernels evaluation synthetic
-    core.executors networks db
+    core.executors networks db meaning
     imputation.methods ingest report
     inference prediction
     imputation

@@ -40,7 +40,6 @@ def load(request: Request) -> Loaded:
     if not request.append:
         variables = options["variables"]
         for variable, new in _samples(request, table, names, reader, variables).items():
-            plausibility.note_codes(request, variable, new.values, variables.get(variable, {}))
 
     # Those that are left to '*' in carry are not even stored.
     described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}

@@ -163,10 +163,6 @@ class _Rows:
                 facts[name] = {"type": "carried"} | facts[name]
             elif name not in self.roles and column.has_bands:
                 facts[name] = {"type": "categorical"} | facts[name]
-            elif profile.sql_type(name) == TEXT and (pair := column.near_duplicate_levels):
-                # They cannot be merged, since AA and Aa are two genotypes.
-                said = f"{name!r} has both {pair[0]!r} and {pair[1]!r}, which stay two levels."
-                request.report.remark(said)
         self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
         settings["carry"] = [
             name for name in settings.get("carry", ()) if name not in self._left_out
@@ -246,7 +242,6 @@ def _check_values(
     staged = samples("pg_temp.pgmiss_staged", [staging.aliases[name] for name in columns])
     stored = samples(table, columns) if request.append else {}
     for name, new in staged.items():
-        plausibility.note_codes(request, name, new.values, variables.get(name, {}))
         if name not in rows.roles:
             plausibility.check_serial_column(request, name, new.values)
         if request.append:

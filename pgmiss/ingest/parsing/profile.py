@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, as_text, is_text, matches
 from pgmiss.ingest.batch import Batch, Options
-from pgmiss.ingest.column_names import near_duplicates
 from pgmiss.ingest.parsing import bands, dates, numbers
 from pgmiss.ingest.parsing.distinct import DistinctValues
 from pgmiss.ingest.parsing.numbers import NumberFormat
@@ -74,10 +73,6 @@ class ColumnProfile:
         """Whether it would pass for numbers, but holds bands such as <30 and 30-39."""
         few = len(self.bands) <= _MAX_LEVELS and len(self.numbers) <= _MAX_NUMBERS
         return few and self.looks_numeric and bands.are_bands(self.bands, len(self.numbers))
-
-    @property
-    def near_duplicate_levels(self) -> tuple[str, str] | None:
-        return near_duplicates(sorted(self.words)) if len(self.words) <= _MAX_LEVELS else None
 
     @property
     def is_all_integers(self) -> bool:
