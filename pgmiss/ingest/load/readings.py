@@ -37,9 +37,6 @@ def load(request: Request) -> Loaded:
             break
     for zone in reader.zones:
         datasets.check_timezone(cursor, zone)
-    if not request.append:
-        variables = options["variables"]
-        for variable, new in _samples(request, table, names, reader, variables).items():
 
     # Those that are left to '*' in carry are not even stored.
     described = {v: facts for v, facts in reader.metadata.items() if v in reader.stored}
