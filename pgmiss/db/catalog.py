@@ -110,6 +110,7 @@ class AttachedColumn(ColumnRow):
     sql_type: str
     filled_type: str
     filled_with_probability: bool  # it holds 0 and 1, and is filled with the probability of 1
+    max_gap: float | None  # in days, or in the time column's own numbers; infinite for no limit
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,9 @@ def attached_columns(cursor: Cursor, dataset: AttachedDataset) -> list[AttachedC
                 select token.place from pgmiss_private.variables_of(%(id)s) asked,
                     pgmiss_private.condition_tokens(%(id)s, asked.skip_if) token
                 where asked.skip_if is not null and token.place is not null
-            ) as filled_with_probability
+            ) as filled_with_probability,
+            case when c.max_gap = 'none' then 'infinity' when c.max_gap is not null
+                then pgmiss_private.duration(c.dataset_id, 'max_gap', c.max_gap) end as max_gap
         from pgmiss_private.columns(%(id)s) live
         join pgmiss_private.dataset_column c on (c.dataset_id, c.position) = (%(id)s, live.place)
         where live.type <> 'carried' order by live.place

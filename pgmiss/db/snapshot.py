@@ -20,6 +20,9 @@ from pgmiss.errors import InputError
 # For each variable that a sample lacks, up to this many subjects that have it are added.
 _RARE_SUBJECTS = 200
 _DIGEST = dict.fromkeys(("subject", "hash", "last_time", "outcome"), pa.string())
+# The settings that a column and a Variable have under the same name.
+_SETTINGS = ["constant", "lower", "upper", "max_gap", "always_measured", "blank", "rising"]
+_SETTINGS += ["wraps_at", "formula"]
 
 
 @dataclass(frozen=True)
@@ -187,7 +190,7 @@ def _to_panel(table: pa.Table, layout: SqlLayout) -> tuple[Panel, pa.Array]:
     check_finite(keys["time"].name, time, where)
     variables, values = [], np.empty((len(columns), len(table)))
     for line, c in zip(values, columns, strict=True):
-        variable = replace(_variable(c), constant=c.constant, lower=c.lower, upper=c.upper)
+        variable = replace(_variable(c), **{name: getattr(c, name) for name in _SETTINGS})
         if c.name == layout.dataset.hindsight:
             variable = replace(variable, constant=True, hindsight=True)
         variable, line[:] = _column(variable, table[c.alias], where)

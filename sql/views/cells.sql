@@ -37,9 +37,9 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' when cell.reason = 3 then 'suspect code'
                 else coalesce(origin.status, 'pending') end $sql$,
-                'observed; imputed; refused or don''t know, whose value is imputed too; or why there is no value: not '
-                'applicable, pending (until the next refresh, or for a role that cannot read all of the subject''s rows), '
-                'never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
+                'observed; imputed; refused, don''t know, suspect code or censored, whose value is imputed too; or why there is no '
+                'value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot '
+                'read all of the subject''s rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),
             ('method', 'origin.method', 'The method that made an imputed value.'),
             ('model_id', 'case when origin.method is not null then f.model_id end',
                 'The model that made an imputed value. See pgmiss.models.'),
