@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, as_text, is_text, matches
 from pgmiss.ingest.batch import Batch, Options
-from pgmiss.ingest.parsing import bands, dates, numbers
+from pgmiss.ingest.parsing import bands, dates, limits, numbers
 from pgmiss.ingest.parsing.distinct import DistinctValues
 from pgmiss.ingest.parsing.numbers import NumberFormat
 from pgmiss.ingest.parsing.sql_types import FLOAT, SQL_TYPES, TEXT, TIMESTAMP, TIMESTAMPTZ
@@ -21,6 +21,7 @@ from pgmiss.ingest.parsing.sql_types import FLOAT, SQL_TYPES, TEXT, TIMESTAMP, T
 # These mean missing even in a column of text, where na or null could be an answer.
 _NULL_WORDS = ["n/a", "N/A", "#N/A", "NaN", "NULL", "<NA>", "."]
 _MAX_LEVELS, _MAX_NUMBERS = 50, 20
+_NUMERIC = ("number", "number-like", "limit word")
 _LEADING_ZERO, _OVER_15_DIGITS = r"^0\d+$", r"^[-+]?\d{16,}$"
 
 
@@ -35,8 +36,8 @@ class ColumnProfile:
     Attributes:
         counts: The rows that are "present", and those of each type, such as "number" or "date".
             Other keys, such as "leading zero", matter only for being zero or not.
-        words, numbers, bands: Samples of its distinct values: the first that were seen, up to a
-            little over _MAX_LEVELS or _MAX_NUMBERS.
+        words, numbers, bands, limit_words: Samples of its distinct values: the first that were
+            seen, up to a little over _MAX_LEVELS or _MAX_NUMBERS. The last are such as Low or BLQ.
         is_typed_text: The source, such as a DataFrame, has types, and gives this column as text.
         holds_answers: It has text codes, or comes from a long survey, so typed text may be numbers.
         is_timestamp: The source gives it as timestamps.
@@ -46,6 +47,7 @@ class ColumnProfile:
     words: set[str] = field(default_factory=set)
     numbers: set[str] = field(default_factory=set)
     bands: set[str] = field(default_factory=set)
+    limit_words: set[str] = field(default_factory=set)
     date_orders: dates.OrderEvidence = field(default_factory=dates.OrderEvidence)
     is_typed_text: bool = False
     holds_answers: bool = False
@@ -58,7 +60,21 @@ class ColumnProfile:
     def looks_numeric(self) -> bool:
         """By most of its rows, or by nearly all of its distinct values."""
         has_few_words = len(self.numbers) > _MAX_NUMBERS and len(self.words) <= 5
-        return self.is_majority("number", "number-like") or has_few_words
+        if self.is_majority("number", "number-like") or has_few_words:
+            return True
+        return self.is_majority(*_NUMERIC) and (
+            (self.counts["number-like"] > 0 and not self.words)
+            or limits.stand_for_numbers(self.limit_words, self.numbers, bool(self.words))
+        )
+
+    @property
+    def censored_rows(self) -> int:
+        return self.counts["limit"] + self.counts["limit word"]
+
+    @property
+    def is_censored(self) -> bool:
+        """Whether it holds numbers, of which some or all are censored."""
+        return self.censored_rows > 0 and self.looks_numeric and not self.has_bands
 
     @property
     def date_type(self) -> str:
@@ -150,12 +166,17 @@ class ColumnProfile:
     def _add_text(self, column: DistinctValues, text: pa.Array) -> None:
         is_dotted_date = matches(text, r"^\d+\.\d+\.\d\d(\d\d)?$")
         is_number_like = pc.and_not(matches(text, numbers.NUMBER_LIKE), is_dotted_date)
+        has_limit, is_limit_word = matches(text, limits.WITH_LIMIT), matches(text, limits.WORD)
+        is_number_like = pc.or_(is_number_like, has_limit)
         self.counts["number-like"] += column.count_rows(is_number_like)
+        self.counts["limit"] += column.count_rows(has_limit)
+        self.counts["limit word"] += column.count_rows(is_limit_word)
+        _sample(self.limit_words, text.filter(is_limit_word))
         self.counts["comma number"] += column.count_rows(matches(text, r"^[-+]?\d*,\d+$"))
         self.counts["elapsed"] += column.count_rows(matches(text, dates.ELAPSED))
         if len(self.bands) <= _MAX_LEVELS:
             _sample(self.bands, text.filter(matches(text, bands.BAND)))
-        _sample(self.words, text.filter(pc.invert(is_number_like)))
+        _sample(self.words, text.filter(pc.invert(pc.or_(is_number_like, is_limit_word))))
 
 
 def _sample(seen: set[str], values: pa.Array, limit: int = _MAX_LEVELS) -> None:
@@ -208,7 +229,7 @@ class Profile:
     @cached_property
     def _clues(self) -> set[str]:
         """A file has one number format, so the clues of all its numeric columns are pooled."""
-        numeric = [c for c in self.columns.values() if c.is_majority("number", "number-like")]
+        numeric = [c for c in self.columns.values() if c.is_majority(*_NUMERIC)]
         return {clue for column in numeric for clue in numbers.CLUES if column.counts[clue]}
 
     def _inferred_number_format(self, name: str) -> NumberFormat:
