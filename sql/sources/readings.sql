@@ -31,6 +31,7 @@ begin
         ('variable', 'variable_column', 'variable'), ('value', 'value_column', 'value'),
         ('device', 'device_column', 'device'), ('finish', 'end_column', 'end_time'),
         ('unit', 'unit_column', 'unit'), ('zone', 'timezone_column', null), ('original', 'original_column', null),
+        ('comparator', 'comparator_column', 'comparator'),
         ('version', 'version_column', (select min(name) from pgmiss_private.relation_columns(source)
             where pg_get_serial_sequence(source::text, name) is not null
                 and pgmiss_private.is_keyed(source, array[name])))
@@ -47,6 +48,7 @@ begin
             'Attach a view that converts it.')
         from (select case
             when role.alias = 'value' and chosen.storage <> 'number' then 'a number'
+            when role.alias = 'comparator' and chosen.storage not in ('text', 'enum') then 'text, such as < or >'
             when role.alias = 'version' and chosen.storage not in ('number', 'time') then 'a number or a time'
             when role.alias = 'zone' and clock <> 'timestamptz'::regtype then 'left out unless the time is timestamptz'
             when role.alias = 'finish' and chosen.base <> clock
@@ -173,7 +175,7 @@ begin
     roles := roles || jsonb_build_object('subject', options ->> 'subject', 'time', options ->> 'time_column');
     update pgmiss_private.dataset
     set reading_columns = roles, keyed = loaded or pgmiss_private.is_keyed(source, array(
-        select value from jsonb_each_text(roles) where key not in ('value', 'unit', 'zone')))
+        select value from jsonb_each_text(roles) where key not in ('value', 'unit', 'zone', 'comparator')))
     where id = d.id;
     alias_query := (select format('select %s from %s', string_agg(format('%I as %I', value, key), ', '), source)
         from jsonb_each_text(roles));
