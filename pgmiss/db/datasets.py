@@ -1,7 +1,7 @@
 """Changing and checking a dataset, through the SQL functions that hold the catalog's rules."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from psycopg import sql
 from psycopg.types.json import Jsonb
@@ -141,3 +141,25 @@ def describe_columns(cursor: Cursor, name: str) -> tuple[ColumnFacts, ...]:
         where d.name = {} order by c.type = 'subject' desc, c.type = 'time' desc, c.place
     """).format(sql.Identifier("pgmiss", f"{name}_by_question"), name)
     return tuple(map(ColumnFacts._make, cursor.execute(query)))
+
+
+class Ruling(NamedTuple):
+    """A variable's suspect codes, and the lists that would say that they are codes, or real."""
+
+    variable: str
+    suspect: list[str]
+    as_codes: list[str]
+    as_real: list[str]
+
+
+def review_appended(cursor: Cursor, name: str) -> None:
+    """Look for new codes and spellings in the rows that were just appended."""
+    call(cursor, "pgmiss_private.review", name, screened=True)
+
+
+def open_rulings(cursor: Cursor, name: str) -> list[Ruling]:
+    query = """
+        select variable, suspect, as_codes, as_real from pgmiss_private.ruling
+        where dataset_id = (pgmiss_private.find(%s)).id order by position
+    """
+    return list(map(Ruling._make, cursor.execute(query, [name])))

@@ -93,6 +93,24 @@ def catch_up(cursor: Cursor, name: str) -> None:
         call(cursor, "pgmiss_private.catch_up", name)
 
 
+def needs_review(cursor: Cursor, plan: Plan) -> bool:
+    """Whether the plan's rows seem to have a code such as 999, or a spelling, that is new."""
+    query = "select pgmiss_private.needs_review(pgmiss_private.find(%s), %b::text[])"
+    return bool(scalar(cursor, query, [plan.layout.dataset.name, _reviewed(plan)]))
+
+
+def review(cursor: Cursor, name: str, plan: Plan | None = None) -> None:
+    """Look for codes and spellings in all of the source, above all among the plan's subjects."""
+    query = "select pgmiss_private.review(%s, %b::text[])"
+    cursor.execute(query, [name, plan and _reviewed(plan)])
+    catch_up(cursor, name)
+
+
+def _reviewed(plan: Plan) -> list[str]:
+    """The plan's subjects, or if they are very many, an even sample."""
+    return [each for each in plan.subjects[:: len(plan.subjects) // 10_000 + 1] if each is not None]
+
+
 def make(cursor: Cursor, dataset: AttachedDataset, everyone: bool) -> Plan:
     """Plan for everyone, or for the subjects that have changed. `cursor` must be in a snapshot."""
     # A policy that hid rows from us would give a model of part of the data. This makes it an error.

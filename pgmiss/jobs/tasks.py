@@ -28,7 +28,9 @@ def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> JobRe
     """
     with executors.using(cluster):
         with lease.transaction() as cursor:
-            plans.catch_up(cursor, lease.job.dataset)
+            (plans.review if lease.job.task == "train" else plans.catch_up)(
+                cursor, lease.job.dataset
+            )
         lease.stage("Reading")
         if lease.job.task == "refresh":
             return _refresh(lease, changes)
@@ -82,14 +84,19 @@ def _train(lease: Lease, *remarks: str) -> JobResult:
     return _publish(lease, plan, models, rows, training)
 
 
-def _refresh(lease: Lease, changes: Plan | None) -> JobResult:
+def _refresh(lease: Lease, changes: Plan | None, reviewed: bool = False) -> JobResult:
     with lease.transaction(snapshot=True) as cursor:
         dataset = catalog.attached(cursor, lease.job.dataset)
         if changes is None or changes.layout.dataset != dataset:
             changes = _changes(cursor, dataset)
-        if changes:
+        suspicious = changes and not reviewed and plans.needs_review(cursor, changes)
+        if changes and not suspicious:
             models = Models.load(cursor, dataset.model_id, dataset.predictor_id)
             rows, drifted = drift.check(cursor, changes, models)
+    if suspicious:
+        with lease.transaction() as cursor:
+            plans.review(cursor, dataset.name, changes)
+        return _refresh(lease, changes, reviewed=True)
     if not changes:
         with lease.transaction() as cursor:
             return lease.finish(cursor, JobResult(dataset.model_id))

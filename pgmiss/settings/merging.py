@@ -66,7 +66,9 @@ def with_variables(options: Mapping[str, Any], described: Mapping[str, Any]) -> 
 
     What a data file has `described` yields to `variables`, and that to the shorthands.
     """
-    variables, result = merged(described, options.get("variables", {})), dict(options)
+    variables = merged(merged(described, options.get("variables", {})), _listed_codes(options))
+    options = {name: value for name, value in options.items() if name != "codes"}
+    result = dict(options)
     for name, own in variables.items():
         if "levels" in own:
             own.setdefault("type", "ordinal")
@@ -77,6 +79,14 @@ def with_variables(options: Mapping[str, Any], described: Mapping[str, Any]) -> 
         if "unit" in own and ("measure" in own or _stated(name, options).get("measure")):
             result["units"] = {name: own.pop("unit")} | result.get("units", {})
     return result | {"variables": variables}
+
+
+def _listed_codes(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The shorthand `codes` as variables' settings, since readers need those that are words."""
+    return {
+        name: {"missing_codes": [code for each in codes.split(",") if (code := each.strip())]}
+        for name, codes in options.get("codes", {}).items()
+    }
 
 
 def _stated(name: str, options: Mapping[str, Any]) -> dict[str, Any]:

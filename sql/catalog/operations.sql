@@ -43,6 +43,15 @@ from pgmiss_private.dataset d, lateral (
     select distinct on (is_predictor) concern, published_at from pgmiss_private.model where dataset_id = d.id order by is_predictor, id desc) last
 where concern is not null and published_at is null
 union all
+select d.name, format('Variable "%s" has values that look like codes for missing, and are left out until you say which they are: %s.',
+        variable, array_to_string(suspect, ', ')),
+    format('If they mean missing: %s --missing-codes=%s; if they are real: %s --real-values=%s', command, words[2], command, words[3])
+from pgmiss_private.dataset d join pgmiss_private.ruling on dataset_id = d.id, lateral (
+    -- Quoted for a shell.
+    select array_agg(case when word ~ '^[-\w.,]+$' then word else '''' || replace(word, '''', '''\''''') || '''' end order by at)
+    from unnest(array[variable, array_to_string(as_codes, ','), array_to_string(as_real, ',')]) with ordinality given (word, at)
+) quoted (words), format('pgmiss set %s %s', d.name, words[1]) command
+union all
 select dataset, format('Its scheduled %s is overdue.', task), 'pgmiss worker'
 from pgmiss.schedules where overdue;
 

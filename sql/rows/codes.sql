@@ -37,7 +37,8 @@ returns text language sql stable strict set search_path = pg_catalog, pg_temp as
             case when base = 'float4'::regtype then 'real' else 'numeric' end) end
 $$;
 
+-- Whether the rows say why the variable is missing, in sN. The merge of readings does that for itself.
 create or replace function pgmiss_private.has_refusals(c pgmiss_private.dataset_column)
 returns boolean language sql immutable as $$
-    select num_nonnulls(c.refused_codes, c.dont_know_codes) > 0
+    select num_nonnulls(c.refused_codes, c.dont_know_codes) > 0 or (c.suspect_codes is not null and c.measure is null)
 $$;

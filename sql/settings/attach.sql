@@ -34,6 +34,21 @@ begin
     return d;
 end $$;
 
+-- Settle what the values of `rows` mean, once the settings are stored. The columns that were `known` keep their types.
+create or replace function pgmiss_private.infer_meanings(d pgmiss_private.dataset, rows text, known text[], options jsonb)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    stated jsonb := (select jsonb_object_agg(variable, given) from pgmiss_private.per_variable(d.id, options));
+    changed text[] := case when options ? 'appended' then pgmiss_private.logged_subjects(d) end;
+begin
+    perform pgmiss_private.type_identifiers(d, rows, array(
+        select name from pgmiss_private.variables_of(d.id) where name <> all (known) and stated -> name ->> 'type' is null));
+    perform pgmiss_private.type_ticks(d, rows, array(select key from jsonb_each(stated) where value ? 'blank' and value ->> 'type' is distinct from 'integer'));
+    -- After an append, only the variables that are new or have suspect codes are reviewed, unless the new rows call for it.
+    perform pgmiss_private.review_values(d, rows, case when changed is not null and not pgmiss_private.needs_review(d, changed, rows) then array(
+        select name from pgmiss_private.variables_of(d.id) where name <> all (known) or suspect_codes is not null) end, changed);
+end $$;
+
 -- `options` are the arguments of pgmiss.attach that were given. With `if_changed`, views whose settings are
 -- the same are left alone, since building them locks out readers.
 create or replace function pgmiss_private.attach(
@@ -44,8 +59,10 @@ declare
     d pgmiss_private.dataset := pgmiss_private.register(name, source, loaded, options ->> 'kind');
     before jsonb := case when if_changed then pgmiss_private.view_definition(d.id) end;
     alias_query text;
+    known text[] := array(select c.name from pgmiss_private.dataset_column c where c.dataset_id = d.id);
 begin
     perform pgmiss_private.check_settings(d.kind, '{dataset,source}', options);
+    options := pgmiss_private.with_listed_values(options);
     select coalesce(jsonb_object_agg(case c.type when 'time' then 'time_column' else c.type end, c.name), '{}') || options into options
     from pgmiss_private.dataset_column c where c.dataset_id = d.id and c.type in ('subject', 'time');
     if d.kind = 'readings' then
@@ -55,6 +72,10 @@ begin
         select * into options, alias_query from pgmiss_private.sync_wide(d, source, options);
     end if;
     d := pgmiss_private.store_settings(name, options, source);
+    -- Rows that replace the earlier ones are judged afresh.
+    update pgmiss_private.dataset_column set suspect_codes = null, notes = notes - 'codes'
+    where dataset_id = d.id and suspect_codes is not null and loaded and not if_changed;
+    perform pgmiss_private.infer_meanings(d, format('(%s)', alias_query), known, options);
     if before = pgmiss_private.view_definition(d.id)
         and (not options ? 'outcome_table' or to_regclass(pgmiss_private.object('outcomes', d.id)) is not null) then
         perform pgmiss_private.withdraw_if_outdated(d.id);

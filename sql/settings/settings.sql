@@ -77,7 +77,7 @@ begin
     perform pgmiss_private.build(d.id, alias_query);
     d := pgmiss_private.find(d.name);
     perform pgmiss_private.check_levels(d, array(select name from pgmiss_private.variables_of(d.id)
-        where has_codes or options -> 'variables' -> name ?| '{type,levels,missing_codes,refused_codes,dont_know_codes}'));
+        where has_codes or options -> 'variables' -> name ?| '{type,levels,blank,missing_codes,refused_codes,dont_know_codes}'));
     perform pgmiss_private.check_codes(d) where has_codes;
     perform pgmiss_private.check_outcome_table(d.name, options);
 end $$;
@@ -91,6 +91,8 @@ declare
     scope text := case when variable is null then 'dataset' else 'variable' end;
     options jsonb;
     exempt text[];
+    reviewed boolean;
+    rows text := pgmiss_private.object('source', d.id);
 begin
     perform pgmiss_private.check_attached(d);
     perform pgmiss_private.check_choice('reset', each, array(select s.name from pgmiss_private.settings() s where s.scope = scope))
@@ -104,7 +106,11 @@ begin
     update pgmiss_private.dataset set shared = shared - exempt where id = d.id and exempt <> '{}';
     update pgmiss_private.dataset_column set inherited = inherited - exempt where dataset_id = d.id and exempt <> '{}';
     d := pgmiss_private.store_settings(name, options, null);
-    perform pgmiss_private.rebuild(d, options, null) where given ?| pgmiss_private.invalidating(scope, 'views');
+    perform pgmiss_private.type_ticks(d, rows, array[variable]) where given ? 'blank' and not given ? 'type';
+    -- A condition or a threshold may name a spelling of another variable.
+    select pgmiss_private.review_values(d, rows, case when variable is not null and not given ? 'skip_if' then array[variable] end)
+    into reviewed where given ?| '{type,levels,measure,blank,missing_codes,refused_codes,dont_know_codes,real_values,value_labels,skip_if,outcome,threshold}';
+    perform pgmiss_private.rebuild(d, options, null) where reviewed or given ?| pgmiss_private.invalidating(scope, 'views');
     perform pgmiss_private.check_spans(name) where options ?| '{step,timezone}';
     perform pgmiss_private.withdraw_if_outdated(d.id);
 end $$;

@@ -1,5 +1,24 @@
 -- Storing the settings of variables.
 
+-- `options` with the values of the shorthands codes and real_values under `variables`, as lists. Each may be
+-- given as a list, a number, or text such as 0,999.
+create or replace function pgmiss_private.with_listed_values(options jsonb)
+returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
+    with listed as (
+        select key as name, setting, jsonb_agg(trim(item) order by at) as items
+        from (values ('codes', 'missing_codes'), ('real_values', 'real_values')) lists (shorthand, setting), jsonb_each(options -> shorthand),
+            unnest(case jsonb_typeof(value) when 'array' then array(select jsonb_array_elements_text(value))
+                else string_to_array(value #>> '{}', ',') end) with ordinality split (item, at)
+        where trim(item) <> '' group by 1, 2
+    ), settled as (
+        select name, coalesce(options -> 'variables' -> name, '{}')
+            || jsonb_object_agg(setting, coalesce(nullif(options -> 'variables' -> name -> setting, 'null'), '[]') || items) as given
+        from listed group by 1)
+    select options - 'codes' - 'real_values' || coalesce((
+        select jsonb_build_object('variables', coalesce(options -> 'variables', '{}') || jsonb_object_agg(name, given))
+        from settled having count(*) > 0), '{}')
+$$;
+
 -- Each variable's settings in `options`: by the shorthands, such as categorical, and by `variables`, which wins.
 create or replace function pgmiss_private.per_variable(dataset_id integer, options jsonb)
 returns table (variable text, given jsonb) language sql stable set search_path = pg_catalog, pg_temp as $$
@@ -45,6 +64,31 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp as $$
     from settled
 $$;
 
+-- The variable's blank, which must be a value that its column, of the type `base`, can hold.
+create or replace function pgmiss_private.checked_blank(d pgmiss_private.dataset, c pgmiss_private.dataset_column, base regtype)
+returns text language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+declare
+    blank text := case when lower(trim(c.blank)) = 'missing' then 'missing' else trim(c.blank) end;
+begin
+    if blank = 'missing' then
+        return blank;
+    elsif c.storage = 'number' then
+        blank := trim_scale(blank::numeric);
+    end if;
+    execute format('select %L::%s', blank, format_type(base, -1));
+    if blank = '' or (c.storage = 'number' and not pgmiss_private.is_number(blank)) then
+        raise data_exception;
+    end if;
+    -- Such a word is stored as NULL, which would then be taken for a blank.
+    perform pgmiss_private.fail('invalid', format('The empty cells of "%s" include those that had the missing code %L.', c.name, word),
+        'To tell them from blanks, load the file with that word in --dont-know-codes instead. If this variable never had it, reset its missing_codes.')
+    from unnest(c.missing_codes) word where d.loaded and c.storage <> 'text' and d.kind <> 'readings' and not pgmiss_private.is_number(word);
+    return blank;
+exception when data_exception then
+    perform pgmiss_private.fail('invalid', format('The blank of "%s" cannot be %L, since its column is of the type %s.', c.name, left(c.blank, 80), base),
+        'Give a value that the column can hold, or missing.');
+end $$;
+
 -- `given` has a variable's settings, with null for one to clear. `source` is NULL if it has not changed.
 create or replace function pgmiss_private.store_variable(
     d pgmiss_private.dataset, variable text, given jsonb, source regclass, appended boolean
@@ -81,6 +125,18 @@ begin
     c.skip_if := nullif(trim(c.skip_if), '');
     c.refused_codes := pgmiss_private.changed_codes(c.storage, before.refused_codes, c.refused_codes);
     c.dont_know_codes := pgmiss_private.changed_codes(c.storage, before.dont_know_codes, c.dont_know_codes);
+    if c.blank is not null and c.type <> 'carried' then
+        -- A question of a long survey, or a reading, has no column of its own.
+        c.blank := pgmiss_private.checked_blank(d, c, coalesce(pgmiss_private.column_type(c, source),
+            case c.storage when 'number' then 'float8' else 'text' end::regtype));
+    end if;
+    if appended and given ? 'real_values' then
+        c.real_values := array(select distinct unnest(before.real_values || c.real_values) order by 1);
+    end if;
+    perform pgmiss_private.fail('invalid', format('Variable "%s" has the real value %L, which is not a number.', variable, left(value, 80)),
+        'Give values such as 0 or 999.') from unnest(c.real_values) value where not pgmiss_private.is_number(value);
+    -- What was inferred of its type no longer holds once another is stated.
+    c.notes := c.notes - case when c.type <> before.type then 'identifier' else '' end;
     if c is distinct from before then
         delete from pgmiss_private.dataset_column where (dataset_id, position) = (d.id, c.position);
         insert into pgmiss_private.dataset_column values (c.*);

@@ -8,6 +8,7 @@ returns text[] language sql immutable as $$
 $$;
 
 -- Everything that fills depend on. Variables are text, so that containment compares them whole.
+-- Suspect codes and spellings are left out: new ones come with new rows, which must not withdraw the model.
 create or replace function pgmiss_private.definition(dataset_id integer)
 returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
     select (select jsonb_object_agg(key, value) from jsonb_each(to_jsonb(d))
@@ -15,7 +16,7 @@ returns jsonb language sql stable set search_path = pg_catalog, pg_temp set extr
         || jsonb_build_object(
             'direction', concat(direction, ', without ' || pgmiss_private.withheld_variable(d)),
             'columns', (
-                select jsonb_object_agg(c.name, jsonb_strip_nulls(to_jsonb(c) - '{dataset_id,position,name,zero_or_one,inherited,notes}'::text[]
+                select jsonb_object_agg(c.name, jsonb_strip_nulls(to_jsonb(c) - '{dataset_id,position,name,zero_or_one,inherited,notes,suspect_codes,spellings}'::text[]
                     - pgmiss_private.invalidating('variable', 'fills', false))::text)
                 from pgmiss_private.dataset_column c where c.dataset_id = d.id and type <> 'carried'))
     from pgmiss_private.dataset d where id = dataset_id

@@ -20,7 +20,8 @@ LOADS = {
         "--kind surveys --subject player_id --time date --carry injury_within_3d,injury_within_7d,injury_within_14d",
         "select count(*), count(readiness) from pgmiss.d_imputed", (36550, 16997)),
     "lifesnaps/daily_fitbit_sema_df_unprocessed.csv.gz": (
-        "--kind visits --subject id --time date --categorical age,bmi,step_goal_label --carry step_goal",
+        "--kind visits --subject id --time date --categorical age,bmi,step_goal_label --carry step_goal "
+        "--codes nremhr=0 --codes stress_score=0 --codes exertion_points_percentage=0 --codes responsiveness_points_percentage=0",
         "select count(*), bool_or(bmi = '<19') from pgmiss.d_imputed", (7410, True)),
     "covid_ema/clean_ema.csv": (
         "--kind surveys --subject ID --time Scheduled --missing-codes Expired,Canceled --repeats last",

@@ -82,6 +82,7 @@ class Load:
         if request.known and not request.append:
             datasets.remember_subjects(cursor, name)
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
+        plausibility.check_codes(request)
         if clash := spellings.clash(cursor, name, report.non_ascii_ids):
             report.fail(clash)
         if unmatched := outcomes.match(cursor, name, file_ids):

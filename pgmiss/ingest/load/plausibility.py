@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pgmiss.core.panel import Floats
+from pgmiss.db import datasets
 from pgmiss.db.catalog import source_view
-from pgmiss.db.query import optional, scalar
+from pgmiss.db.query import scalar
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.dates import NUMBER_FORMAT, SERIAL_FORMAT
 from pgmiss.ingest.parsing.numbers import is_word
 
 # Pounds are 2.2 to the kilogram, and inches 2.54 centimetres. Few real changes come near.
 _FACTOR = 1.8
-_LOW_CODES, _HIGH_CODES = (-1, -7, -8, -9, -99, -999, -9999), (77, 88, 99, 888, 999, 9999, 99999)
 # As a spreadsheet numbers its days: the years 1982 to 2064, and from 1908 for births.
 _SERIALS, _FIRST_BIRTH = (30_000, 60_000), 3000
 _DATE_NAME = r"(?i)(^|[^a-z])(dob|dod|dt|datum|fecha)($|[^a-z])|date($|[^a-z])|^date"
@@ -40,23 +40,24 @@ def usable(
     return Sample(subjects[kept], values[kept])
 
 
-def note_codes(request: Request, name: str, values: Floats, settings: Mapping[str, Any]) -> None:
-    """Remark on a lowest or highest value that looks like a missing code, such as -99."""
-    values = np.unique(values)
-    if len(values) < 4:
+def check_codes(request: Request) -> None:
+    """Refuse spikes of codes, such as 999, all at once and with the options that settle them."""
+    if request.append:
+        datasets.review_appended(request.cursor, request.name)
+    if not (rulings := datasets.open_rulings(request.cursor, request.name)):
         return
-    low = values[0] in _LOW_CODES and values[1] >= 0 and -values[0] + values[1] > 1
-    high = values[-1] in _HIGH_CODES and values[-2] < values[-1] / 3
-    stored = getattr(request.stored.get(name), "missing_codes", None)
-    codes = list(optional(list[str], settings.get("missing_codes", stored)) or ())
-    for code in values[[0, -1]][[low, high]]:
-        said = f"{name!r} has {code:g}, far from its other values. If that means missing, run: "
-        # The command replaces the variable's own codes, so it has to repeat them.
-        codes.append(f"{code:g}")
-        command = (
-            f"pgmiss set {request.name} {name!r} --missing-codes {shlex.quote(','.join(codes))}"
-        )
-        request.report.remark(said + command)
+
+    def option(flag: str, variable: str, values: list[str]) -> str:
+        return f"{flag} {shlex.quote(f'{variable}=' + ','.join(values))}"
+
+    found = "".join(f"\n  {each.variable!r} has {', '.join(each.suspect)}" for each in rulings)
+    as_codes = " ".join(option("--codes", each.variable, each.as_codes) for each in rulings)
+    as_real = " ".join(option("--real-values", each.variable, each.as_real) for each in rulings)
+    request.report.fail(
+        f"Some values look like codes for missing, since they repeat apart from the rest:{found}\n"
+        "Nothing was loaded. For each variable, say which they are.\n"
+        f"If they mean missing: {as_codes}\nIf they are real: {as_real}"
+    )
 
 
 def check_serial_times(request: Request) -> None:
