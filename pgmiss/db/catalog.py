@@ -111,6 +111,7 @@ class AttachedColumn(ColumnRow):
     filled_type: str
     filled_with_probability: bool  # it holds 0 and 1, and is filled with the probability of 1
     max_gap: float | None  # in days, or in the time column's own numbers; infinite for no limit
+    has_limits: bool  # its cells may be censored, so its rows come with their bounds
 
 
 @dataclass(frozen=True)
@@ -152,7 +153,7 @@ def attached(cursor: Cursor, name: str) -> AttachedDataset:
 def attached_columns(cursor: Cursor, dataset: AttachedDataset) -> list[AttachedColumn]:
     """The keys and the variables, in order."""
     query = """
-        select live.*, c.*,
+        select live.*, c.*, pgmiss_private.has_limits(c.dataset_id, c.position),
             -- A condition that names the column needs a level to test.
             c.zero_or_one and c.position not in (
                 select token.place from pgmiss_private.variables_of(%(id)s) asked,

@@ -5,6 +5,7 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+from psycopg.types.json import Jsonb
 
 from pgmiss.db import datasets
 from pgmiss.db.catalog import StoredDataset
@@ -88,9 +89,15 @@ def add_columns(
 
 
 class Staging:
-    """A file's rows, in a temporary table from which they are merged into `table`."""
+    """A file's rows, in a temporary table from which they are merged into `table`.
 
-    def __init__(self, cursor: Cursor, table: str, types: Mapping[str, str]) -> None:
+    `besides` has the censored_column of each variable that has one.
+    """
+
+    def __init__(
+        self, cursor: Cursor, table: str, types: Mapping[str, str], besides: Mapping[str, str]
+    ) -> None:
+        self._besides = Jsonb(dict(besides))
         self._cursor, self._table, self._names, self.rows = cursor, table, list(types), 0
         aliases = ["subject", "time", *(f"c{number}" for number in range(1, len(types) - 1))]
         self.aliases = dict(zip(types, aliases, strict=True))
@@ -126,16 +133,17 @@ class Staging:
         occupied = scalar(self._cursor, f"select exists (select from {self._table})")
         if self.entries == self.rows and not occupied:
             return None
-        listed = call(self._cursor, "pgmiss_private.staged_conflicts", self._table, self._names)
-        return optional(str, listed)
+        given = (self._table, self._names, self._besides)
+        return optional(str, call(self._cursor, "pgmiss_private.staged_conflicts", *given))
 
     def overrule(self, keep: str) -> tuple[int, int]:
         """Settle conflicts by keeping the "first" or the "last" value.
 
         Gives how many rows lost a value, and how many of those were in the table already.
         """
-        query = "select * from pgmiss_private.resolve_staged_conflicts(%s, %s, %s)"
-        [(overruled, corrected)] = self._cursor.execute(query, [self._table, self._names, keep])
+        query = "select * from pgmiss_private.resolve_staged_conflicts(%s, %s, %s, %s)"
+        given = [self._table, self._names, self._besides, keep]
+        [(overruled, corrected)] = self._cursor.execute(query, given)
         return expect(int, overruled), expect(int, corrected)
 
     def store(self) -> int:

@@ -1,6 +1,7 @@
 """The table of a loaded readings dataset. It only grows: the last row for a reading counts."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +25,7 @@ _USUAL = {
     "original_unit": "original_unit",
     "version": None,
     "entry": "entry",
+    "comparator": None,
 }
 _KEY = ("subject", "time", "finish", "variable", "device")
 
@@ -83,6 +85,13 @@ def reshape_table(
     _constrain(cursor, known.source, names, time)
 
 
+def add_comparator(cursor: Cursor, known: StoredDataset, name: str) -> StoredDataset:
+    """Give the table a column for comparators, which it lacks until a reading is censored."""
+    assert known.source
+    load.add_columns(cursor, known.source, {name: "text"})
+    return replace(known, types=known.types | {name: "text"})
+
+
 def copy(cursor: Cursor, table: str, names: Mapping[str, str], batches: Iterable[pa.Table]) -> int:
     """Number the rows from 1, and copy them into the table. Gives how many there were."""
 
@@ -119,7 +128,8 @@ def append(
         "set local work_mem = '64MB'"
     )
     check()
-    newest, differs = "fresh desc nulls last", f"{value} is distinct from pgmiss_before"
+    said = f"concat({quoted(names['comparator'])}, {value})" if "comparator" in names else value
+    newest, differs = "fresh desc nulls last", f"{said} is distinct from pgmiss_before"
     if "version" in names:
         # An equal value under a later version must still outrank what may come in between.
         newest, differs = f"{quoted(names['version'])} desc nulls last, fresh", "true"
@@ -127,7 +137,7 @@ def append(
     [(added, corrections)] = cursor.execute(f"""
         with ranked as (
             select *, row_number() over reading as pgmiss_rank,
-                (array_agg({value}) filter (where not fresh) over reading)[1] as pgmiss_before
+                (array_agg({said}) filter (where not fresh) over reading)[1] as pgmiss_before
             from (
                 select {columns}, entry, true as fresh from pg_temp.pgmiss_staged
                 union all
@@ -142,7 +152,7 @@ def append(
         ), new as (
             select * from ranked where pgmiss_rank = 1 and fresh and {differs}
                 -- NaN takes back a reading, if there is one.
-                and ({value} <> 'NaN' or pgmiss_before is not null)
+                and ({value} is distinct from 'NaN' or pgmiss_before is not null)
         ), added as (insert into {table} ({columns}) select {columns} from new)
         select count(*), count(pgmiss_before) from new
     """)

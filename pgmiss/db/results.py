@@ -2,6 +2,7 @@
 
 A variable's columns are named by a letter and its position: f3 is the fill, o3 the code of its
 origin, p3 the probability of a filled category, and l3 and u3 the ends of a number's interval.
+For a censored cell, lo3 and up3 are the bounds that its fill was made under.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ import pyarrow as pa
 
 from pgmiss.core.fills import Fills, Forecasts, Predictions
 from pgmiss.core.panel import Floats, Variable
-from pgmiss.db.snapshot import Snapshot
+from pgmiss.db.snapshot import Snapshot, limit_columns
 from pgmiss.errors import InputError
 
 
@@ -37,6 +38,14 @@ def _keys(snapshot: Snapshot, rows: np.ndarray, model_id: int | None = None) -> 
         "subject": pa.array(panel.subjects, pa.string()).take(panel.subject_of_row[rows]),
         "time": snapshot.times.take(rows),
     } | ({"model_id": np.full(len(rows), model_id)} if model_id else {})
+
+
+def _limits(snapshot: Snapshot, rows: np.ndarray) -> dict[str, pa.Array]:
+    return {
+        column: pa.array(end[rows], from_pandas=True)
+        for name, ends in snapshot.panel.limits.items()
+        for column, end in zip(limit_columns(snapshot.layout.columns[name]), ends, strict=True)
+    }
 
 
 def _forecast_rows(snapshot: Snapshot, forecasts: Sequence[Forecasts], model_id: int) -> pa.Table:
@@ -68,7 +77,7 @@ def _fill_rows(snapshot: Snapshot, fills: Fills, model_id: int, codes: np.ndarra
     """The rows that have a gap, with values only in the gaps. With `whole_rows`, every value."""
     whole = snapshot.layout.whole_rows
     rows = np.flatnonzero(fills.sources.any(axis=0) | whole)
-    columns = _keys(snapshot, rows, model_id)
+    columns = _keys(snapshot, rows, model_id) | _limits(snapshot, rows)
     for at, variable in enumerate(fills.variables):
         column, sources = snapshot.layout.columns[variable.name], fills.sources[at, rows]
         values, probability = fills.values[at], fills.probability[at]
@@ -96,10 +105,11 @@ def _bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
 
 def _draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
     rows = np.flatnonzero(fills.filled.any(axis=0))
+    shared = _keys(snapshot, rows) | _limits(snapshot, rows) if fills.draws else {}
     for draw, cells in enumerate(fills.draws, 1):
         values = np.full((len(fills.variables), len(rows)), np.nan)
         values[fills.filled[:, rows]] = cells
-        columns = _keys(snapshot, rows) | {"draw": np.full(len(rows), draw)}
+        columns = shared | {"draw": np.full(len(rows), draw)}
         for variable, line in zip(fills.variables, values, strict=True):
             column = snapshot.layout.columns[variable.name]
             columns[f"f{column.position}"] = _typed(variable, column.filled_type, line)

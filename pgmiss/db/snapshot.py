@@ -10,7 +10,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from pgmiss.core.panel import Floats, Panel, Variable, VariableType, arrange, check_finite, encode
+from pgmiss.core.panel import (
+    Floats,
+    Ints,
+    Panel,
+    Variable,
+    VariableType,
+    arrange,
+    check_finite,
+    encode,
+)
 from pgmiss.db.catalog import AttachedColumn, Outcome
 from pgmiss.db.plans import Plan, SqlLayout
 from pgmiss.db.query import Cursor, optional, quoted
@@ -42,6 +51,8 @@ class Snapshot:
         digest.update(repr(self.panel.subjects.tolist()).encode())
         for array in (self.panel.starts, self.panel.time, self.panel.values):
             digest.update(array.data)
+        for name, ends in self.panel.limits.items():
+            digest.update(name.encode() + ends.tobytes())
         return digest.hexdigest()[:32]
 
     def batches(self, rows: int) -> Iterator["Snapshot"]:
@@ -64,6 +75,7 @@ def read(
     types = {"subject": pa.string(), "time_key": pa.string(), "time": pa.float64()}
     types |= {each.alias: pa.string() if _has_levels(each) else pa.float64() for each in variables}
     types |= {f"n{each.position}": pa.bool_() for each in variables if each.skip_if}
+    types |= {end: pa.float64() for each in variables for end in limit_columns(each)}
     table = _select(cursor, layout, layout.input_query, types, subjects)
     panel, times = _to_panel(table, layout)
     if dataset.period:
@@ -188,14 +200,20 @@ def _to_panel(table: pa.Table, layout: SqlLayout) -> tuple[Panel, pa.Array]:
             )
     time = table["time"].to_numpy()
     check_finite(keys["time"].name, time, where)
-    variables, values = [], np.empty((len(columns), len(table)))
+    variables, values, limits = [], np.empty((len(columns), len(table))), {}
     for line, c in zip(values, columns, strict=True):
         variable = replace(_variable(c), **{name: getattr(c, name) for name in _SETTINGS})
         if c.name == layout.dataset.hindsight:
             variable = replace(variable, constant=True, hindsight=True)
         variable, line[:] = _column(variable, table[c.alias], where)
         variables.append(variable)
+        if c.has_limits:
+            limits[c.name] = np.array([table[end].to_numpy() for end in limit_columns(c)])
+            # The number of a censored cell is its limit, if it has one.
+            line[~np.isnan(limits[c.name][0])] = np.nan
     panel, places = arrange(variables, values, time, *_distinct(table["subject"]), where)
+    for name, ends in limits.items():
+        panel = _with_limits(panel, name, _usable(layout, name, ends, where), places, where)
     rows = np.empty(len(panel), np.int64)
     rows[places] = np.arange(len(places))
     if any(each.skip_if for each in columns):
@@ -205,6 +223,42 @@ def _to_panel(table: pa.Table, layout: SqlLayout) -> tuple[Panel, pa.Array]:
                 line[:] = gaps & table[f"n{c.position}"].to_numpy()[rows]
         panel = replace(panel, skipped=skipped)
     return panel, table["time_key"].combine_chunks().take(rows)
+
+
+def limit_columns(column: AttachedColumn) -> tuple[str, ...]:
+    """The columns for the bounds of a variable's censored cells, in its rows and in its fills."""
+    return (f"lo{column.position}", f"up{column.position}") if column.has_limits else ()
+
+
+def _usable(layout: SqlLayout, name: str, ends: Floats, where: Callable[[int], str]) -> Floats:
+    """Without the bounds that nothing lies between, which text such as "haemolysed" gives.
+
+    The views show such a cell as a conflict. A loaded table's rows may be read from its fills,
+    which could not show that, so there it raises InputError.
+    """
+    if (unusable := ends[0] > ends[1]).any() and layout.dataset.loaded:
+        raise InputError(
+            f"Column {layout.columns[name].censored_column!r}, {where(int(unusable.argmax()))}: "
+            f"the text is no limit, or {name!r} is beyond it. Correct one of them, or empty it."
+        )
+    return np.where(unusable, np.nan, ends)
+
+
+def _with_limits(
+    panel: Panel, name: str, ends: Floats, places: Ints, where: Callable[[int], str]
+) -> Panel:
+    """With a variable's bounds, from those of the source's rows, which `arrange` gave `places`."""
+    if not len(given := np.flatnonzero(~np.isnan(ends[0]))):
+        return panel
+    rows, merged = places[given], np.full((2, len(panel)), np.nan)
+    merged[:, rows] = ends[:, given]
+    differs = (merged[:, rows] != ends[:, given]).any(axis=0)
+    if (wrong := differs | ~np.isnan(panel.column(name)[1][rows])).any():
+        raise InputError(
+            f"Column {name!r}, {where(int(given[wrong.argmax()]))}: rows with the same subject and "
+            "time disagree on its limit. Correct them, or remove the wrong rows."
+        )
+    return replace(panel, limits={**panel.limits, name: merged})
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:

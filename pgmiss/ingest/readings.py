@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,12 @@ from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_mask, distinct_pairs, true_indices
 from pgmiss.ingest.batch import DAY_END, WITHDRAWN, Batch, Metadata, Options
 from pgmiss.ingest.column_names import require_columns
-from pgmiss.ingest.parsing import units
+from pgmiss.ingest.parsing import censored, units
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import Profile, ProfileNeeded, infer_type
 from pgmiss.ingest.parsing.reading_times import TimeParser
-from pgmiss.ingest.parsing.sql_types import FLOAT, TEXT, TIMESTAMPTZ
+from pgmiss.ingest.parsing.sql_types import TEXT, TIMESTAMPTZ
 from pgmiss.ingest.report import BadRows, LoadReport
 from pgmiss.ingest.sources import Input
 
@@ -30,6 +30,7 @@ ROLES = {
     "device": ("device_column", "device"),
     "finish": ("end_column", "end_time"),
     "unit": ("unit_column", "unit"),
+    "comparator": ("comparator_column", "comparator"),
     "zone": ("timezone_column", None),
     "version": ("version_column", None),
 }
@@ -68,12 +69,14 @@ class StoredSchema(NamedTuple):
 
 class ReadingsParser:
     """Iterates over tables with the columns subject, time, finish, variable, device, value, zone,
-    version, original and original_unit. A value of NaN retracts a stored reading.
+    version, original, original_unit and comparator. A value of NaN retracts a stored reading. With
+    a comparator, the value is a limit, or null for Low and High.
 
     The attributes fill in as the file is read.
 
     Attributes:
         columns: The file's column for each role.
+        has_censored: Whether a reading has a comparator.
         unused_columns: The columns of a long file that have no role.
         present: The variables in the file.
         stored: Those of them that have readings to store, which leaves out the carried ones.
@@ -95,6 +98,7 @@ class ReadingsParser:
         self.subject_type, self._profile = schema.subject_type, Profile(options, {})
         self.units, self.metadata = self._first_units(), Metadata()
         self.unused_columns: list[str] = []
+        self.has_censored = False
         self.present, self.stored, self.with_units, self.zones = (set[str]() for _ in range(4))
         self._declared = [name for option in DECLARING_OPTIONS for name in options.get(option, ())]
         self._targets: dict[str, Target] = {}  # by column, if the file is wide
@@ -124,11 +128,23 @@ class ReadingsParser:
                 if at == 0:
                     self._times = self._time_parser()
                 if readings := self._report.skipping_bad_rows(batch, self._readings):
+                    self._note_censored(readings, is_first=at == 0)
                     yield readings
         except ProfileNeeded:
             self._profile_whole_file()
             raise RestartNeeded from None
         self._report.check_skipped()
+
+    def _note_censored(self, readings: pa.Table, is_first: bool) -> None:
+        """The table's columns are settled with the first batch, so a later need is a restart."""
+        if readings["comparator"].null_count == len(readings):
+            return
+        for each in readings["variable"].filter(readings["comparator"].is_valid()).value_counts():
+            self._report.count_censored(each["values"].as_py(), each["counts"].as_py())
+        has_column = self.has_censored or "comparator" in {*self.columns, *self._schema.columns}
+        self.has_censored = True
+        if not has_column and not is_first:
+            raise RestartNeeded
 
     @property
     def time_type(self) -> str | None:
@@ -171,6 +187,8 @@ class ReadingsParser:
             role: [options[option]] if option in options else [schema.columns.get(role), default]
             for role, (option, default) in ROLES.items()
         }
+        if "comparator" in options.get("carry", ()) and "comparator_column" not in options:
+            del candidates["comparator"]
         names = [name for each in candidates.values() for name in each if name]
         batch = batch.respelled([*mapped, *self._declared, *schema.variables, *names])
         stated = [options[option] for option, _ in ROLES.values() if option in options]
@@ -197,7 +215,7 @@ class ReadingsParser:
                 "Name them with --variable and --value; or, for a wide file, use --map. "
                 f"The columns are: {', '.join(list(batch.columns)[:60])}."
             )
-        for role in ("variable", "value", "unit"):
+        for role in ("variable", "value", "unit", "comparator"):
             self.columns.pop(role, None)
 
     def _drop_non_values(self, batch: Batch) -> Batch:
@@ -206,9 +224,12 @@ class ReadingsParser:
         if not self._targets:
             batch = self._report.skipping_bad_rows(batch, self._drop_carried)
         for name in self._value_columns:
-            batch = self._report.replace_non_numbers(
-                batch.without_codes(name), name, self._words, self.columns.get("variable")
-            )
+            batch = batch.without_codes(name)
+            if beside := self.columns.get("comparator"):
+                join = partial(censored.joined, name=name, beside=beside, profile=self._profile)
+                batch = self._report.skipping_bad_rows(batch, join)
+            variables = self.columns.get("variable")
+            batch = self._report.replace_non_numbers(batch, name, self._words, variables)
         return batch
 
     def _drop_carried(self, batch: Batch) -> Batch:
@@ -234,9 +255,8 @@ class ReadingsParser:
 
     def _readings(self, batch: Batch) -> pa.Table | None:
         """A row with no value, such as a footer, gives no reading and needs no valid keys."""
-        names = self._value_columns
-        values = {name: convert(batch, name, "continuous", FLOAT, self._profile) for name in names}
-        has_value = reduce(pc.or_, map(pc.is_valid, values.values()))
+        values = {n: censored.as_readings(batch, n, self._profile) for n in self._value_columns}
+        has_value = reduce(pc.or_, map(_is_reading, values.values()))
         if not has_value.true_count:
             return None
         if self._report.skip_bad_rows and has_value.false_count:
@@ -247,8 +267,9 @@ class ReadingsParser:
         for name, value in values.items():
             target = self._targets[name]._asdict() if self._targets else {}
             own = {role: pa.repeat(text, len(batch)) for role, text in target.items() if text}
-            part = pa.table(shared | own | {"value": value.filter(has_value)})
-            parts.append(part.filter(part["value"].is_valid()) if self._targets else part)
+            cells = {role: column.filter(has_value) for role, column in value.items()}
+            part = pa.table(shared | own | cells)
+            parts.append(part.filter(_is_reading(cells)) if self._targets else part)
         return self._finish(batch, pa.concat_tables(parts).combine_chunks())
 
     def _shared_columns(self, batch: Batch) -> dict[str, pa.Array]:
@@ -290,6 +311,7 @@ class ReadingsParser:
         if readings["variable"].null_count:
             unnamed = readings["row"].filter(readings["variable"].is_null()).to_numpy()
             raise BadRows(batch, self.columns["variable"], unnamed, "is empty. Fill it in.")
+        self._check_censored(batch, readings)
         self.stored.update(readings["variable"].unique().to_pylist())
         self.present |= self.stored
         readings = self._check_daylight_saving(batch, readings)
@@ -300,8 +322,22 @@ class ReadingsParser:
             amounts = pa.array(filter(self.is_amount, self.present), pa.string())
             extended = pc.if_else(pc.greater(finish, start).fill_null(False), finish, day_end)
             finish = pc.if_else(pc.is_in(readings["variable"], amounts), extended, finish)
-        columns = {n: readings[n] for n in ("subject", "variable", "device", "zone", "version")}
+        kept = ("subject", "variable", "device", "zone", "version", "comparator")
+        columns = {name: readings[name] for name in kept}
         return pa.table(columns | {"time": start, "finish": finish} | self._values(batch, readings))
+
+    def _check_censored(self, batch: Batch, readings: pa.Table) -> None:
+        """Refuse a censored value of a variable that has levels, which cannot keep bounds."""
+        if readings["comparator"].null_count == len(readings):
+            return
+        kinds, stored = ("categorical", "ordinal"), self._schema.variables
+        names = [name for kind in kinds for name in self._options.get(kind, ())]
+        names += [n for n, row in stored.items() if row.type in kinds and n not in self._declared]
+        has_levels = pc.is_in(readings["variable"], pa.array(names, pa.string()))
+        if len(wrong := readings.filter(pc.and_(has_levels, readings["comparator"].is_valid()))):
+            column = self.columns.get("value", wrong["variable"][0].as_py())
+            problem = "is censored, and its variable has levels. Give --censored limit or missing."
+            raise BadRows(batch, column, wrong["row"].to_numpy(), problem)
 
     def _check_daylight_saving(self, batch: Batch, readings: pa.Table) -> pa.Table:
         """Refuse local times that cannot be placed. Returns the readings at times that exist."""
@@ -315,7 +351,7 @@ class ReadingsParser:
         if not len(skipped := readings.filter(readings["nonexistent"])):
             return readings
         # Exports that have 24 rows for every day put a zero in the skipped hour, which is dropped.
-        if len(nonzero := skipped["row"].filter(pc.not_equal(skipped["value"], 0))):
+        if len(nonzero := skipped["row"].filter(pc.not_equal(skipped["value"].fill_null(1), 0))):
             problem = "does not exist: the clocks skipped this time. Check --timezone, or load "
             problem += "the times as they are, with no time zone."
             raise BadRows(batch, self.columns["time"], nonzero.to_numpy(), problem)
@@ -344,10 +380,17 @@ class ReadingsParser:
                 converted[at] = unit != wanted
             self.units[variable] = wanted
             self.with_units.add(variable)
+        # Low and High have no number, and NaN would take them back.
+        empty = np.isnan(original)
+        converted &= ~empty
         if WITHDRAWN in batch.columns:
             values[as_mask(batch.columns[WITHDRAWN].is_valid())[rows]] = np.nan
         return {
-            "value": values,
+            "value": pa.array(values, mask=empty),
             "original": pa.array(original, mask=~converted),
             "original_unit": pc.if_else(converted, readings["unit"], None),
         }
+
+
+def _is_reading(cells: Mapping[str, pa.Array]) -> pa.Array:
+    return pc.or_(cells["value"].is_valid(), cells["comparator"].is_valid())

@@ -15,7 +15,7 @@ from pgmiss.core.results import count
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_text, distinct_pairs, is_text, matches, true_indices
 from pgmiss.ingest.batch import Batch, Options, Remark
-from pgmiss.ingest.parsing.numbers import CENSORED
+from pgmiss.ingest.parsing import limits
 
 Result = TypeVar("Result")
 _SKIP_HINT = "Or set such rows aside with --skip-bad-rows."
@@ -46,6 +46,7 @@ class LoadReport:
     """In a dry run, whatever would stop the load is added to `problems`, and the load goes on.
 
     Attributes:
+        censored: What a value such as <19 becomes: "bounds", "limit" or "missing".
         subject: The name of the subject column, once it is known.
         skipped_file: The rows for pgmiss.skipped_rows, as CSV: row, subject, action, problem and
             content. It spills to disk, and the caller closes it.
@@ -59,7 +60,8 @@ class LoadReport:
         on_stage: Callable[[str], None] = lambda stage: None,
     ) -> None:
         self.skip_bad_rows = options.get("skip_bad_rows", False)
-        self.dry_run, self.on_stage, self._censored = dry_run, on_stage, options.get("censored")
+        self.dry_run, self.on_stage = dry_run, on_stage
+        self.censored: str = options.get("censored") or "bounds"
         self.subject = ""
         self.skipped_file: IO[str] = SpooledTemporaryFile(1 << 24, "w+", -1, "utf-8", "")  # noqa: SIM115
         self.reset()
@@ -137,7 +139,7 @@ class LoadReport:
         variable_column: str | None = None,
     ) -> Batch:
         """Prepare a text column to be read as numbers: replace each word in `replacements` by its
-        number or by null, and treat censored values such as <19 as --censored says."""
+        number or by null, and censored values such as <19 too, unless they keep their bounds."""
         if not is_text((column := batch.columns[name]).type):
             return batch
         for word, number in replacements.items():
@@ -146,27 +148,46 @@ class LoadReport:
                 if number is None:
                     remark = Remark(f"of {name!r} read as missing: {word!r}.", "value")
                     self.remarks[remark] += found.true_count
-        if self._censored and (censored := matches(column, CENSORED)).true_count:
-            action = "limit stored" if self._censored == "limit" else "left empty"
-            self._record(batch.filter(censored), name, action, "is a limit, not a measurement.")
-            text = f"of {name!r} gave only a limit: {action}. See pgmiss.skipped_rows."
-            self.remarks[Remark(text, "value")] += censored.true_count
-            if self._censored == "limit":
-                self._check_limits(batch.filter(censored), name, variable_column)
-                column = pc.replace_substring_regex(column, CENSORED, r"\1")
-            else:
-                column = pc.if_else(censored, None, column)
-        return batch.with_columns({name: column})
+        batch = batch.with_columns({name: column})
+        if self.censored == "bounds" or not limits.may_be_in(column):
+            return batch
+        return self._without_censored(batch, name, variable_column)
+
+    def keep_censoring(self, earlier: Mapping[str, object], options: Options) -> None:
+        """Appended rows follow the choice of the `earlier` file, unless `options` make one."""
+        self.censored = options.get("censored") or str(earlier.get("censored") or "bounds")
+
+    def count_censored(self, name: str, number: int) -> None:
+        """Remark on values that keep their bounds."""
+        if number:
+            text = f"of {name!r} gave only a limit: kept as censored."
+            self.remarks[Remark(text, "value")] += number
+
+    def _without_censored(self, batch: Batch, name: str, variable_column: str | None) -> Batch:
+        """Low and High have no limit to store, so "limit" leaves them to be refused."""
+        column, is_limit = batch.columns[name], self.censored == "limit"
+        censored = matches(column, limits.WITH_LIMIT if is_limit else limits.CENSORED)
+        if not censored.true_count:
+            return batch
+        action = "limit stored" if is_limit else "left empty"
+        self._record(batch.filter(censored), name, action, "is a limit, not a measurement.")
+        text = f"of {name!r} gave only a limit: {action}. See pgmiss.skipped_rows."
+        self.remarks[Remark(text, "value")] += censored.true_count
+        if not is_limit:
+            return batch.with_nulls(name, censored.fill_null(False))
+        self._check_limits(batch.filter(censored), name, variable_column)
+        bare = pc.replace_substring_regex(column, limits.WITH_LIMIT, r"\1")
+        return batch.with_columns({name: bare})
 
     def _check_limits(self, rows: Batch, name: str, variable_column: str | None) -> None:
         """Refuse a variable that has both <30 and >=30, since both would be stored as 30."""
         variables = rows.columns[variable_column] if variable_column else pa.repeat(name, len(rows))
         for variable, limit in distinct_pairs(variables, rows.columns[name]):
-            number, is_upper = limit.lstrip("<>≤≥= "), limit[0] in "<≤"
+            number, is_upper = limit.lstrip("<>≤≥= "), limit.lstrip("=")[0] in "<≤"
             if self._is_upper_limit.setdefault((variable, number), is_upper) != is_upper:
                 self.fail(
                     f"{variable!r} has values both below and above {number}, which --censored "
-                    "limit would store as one. Give --censored missing, or name it in --carry; or "
+                    "limit would store as one. Give --censored bounds, or name it in --carry; or "
                     "if it is a column of bands, in --categorical.",
                     (variable, "bands"),
                 )

@@ -11,6 +11,18 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     where number <= cardinality(names)
 $$;
 
+-- For each staged column but the keys, SQL for the cell that it is part of, with the slot {r} for its row. A variable
+-- and its censored_column, which `besides` has by its name, are one cell: 5 and <0.6 disagree.
+create or replace function pgmiss_private.staged_cells(names text[], besides jsonb)
+returns table (number smallint, alias text, name text, base regtype, cell text, is_beside boolean)
+language sql stable set search_path = pg_catalog, pg_temp as $$
+    with staged as materialized (select * from pgmiss_private.staged_columns(names) where number > 2), pairs as (
+        select own.number as own, beside.number as beside, format('nullif(concat({r}.%s, {r}.%s), %L)', beside.alias, own.alias, '') as cell
+        from staged own join staged beside on beside.name = besides ->> own.name)
+    select number, alias, name, case when cell is null then base else 'text' end, coalesce(cell, '{r}.' || alias), (number = beside) is true
+    from staged left join pairs on number in (own, beside)
+$$;
+
 -- A query for the staged rows, and the stored rows that have the same subject and time as one of them.
 create or replace function pgmiss_private.staged_with_stored(target regclass, names text[])
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
@@ -25,7 +37,7 @@ $$;
 -- row counts as first. Rows that lose a value are copied to pg_temp.pgmiss_aside: `overruled` counts them,
 -- and `corrected` those of them that were stored.
 create or replace function pgmiss_private.resolve_staged_conflicts(
-    target regclass, names text[], keep text, out overruled bigint, out corrected bigint
+    target regclass, names text[], besides jsonb, keep text, out overruled bigint, out corrected bigint
 ) language plpgsql set search_path = pg_catalog, pg_temp as $$
 begin
     perform pgmiss_private.check_choice('repeats', keep, '{first,last}');
@@ -33,7 +45,7 @@ begin
         select pgmiss_private.render($sql$
             with every_row as not materialized ({rows}), repeated as (
                 select * from every_row where (subject, "time") in (select subject, "time" from every_row group by 1, 2 having count(*) > 1)
-            ), chosen as (select subject, "time", {chosen_values} from repeated group by 1, 2
+            ), chosen as (select subject, "time", {chosen_values} from repeated r group by 1, 2
             ), losers as (select r.* from repeated r join chosen using (subject, "time") where {any_differs}
             ), aside as (
                 insert into pg_temp.pgmiss_aside
@@ -47,23 +59,24 @@ begin
                     and (chosen.subject, chosen."time") in (select subject, "time" from losers where entry = 0)
             ) select count(*), count(*) filter (where entry = 0) from losers $sql$,
             'rows', pgmiss_private.staged_with_stored(target, names), 'target', target::text, 'subject', names[1], 'time', names[2],
-            'chosen_values', string_agg(pgmiss_private.render('(array_agg({c} order by entry {desc?}) filter (where {c} is not null))[1] as {c}',
-                'c', alias, 'desc', case keep when 'last' then 'desc' end), ', '),
-            'any_differs', string_agg(format('r.%s::text <> chosen.%s::text', alias, alias), ' or '),
+            'chosen_values', string_agg(pgmiss_private.render('(array_agg({c} order by entry {desc?}) filter (where {cell} is not null))[1] as {c}',
+                'c', alias, 'cell', mine, 'desc', case keep when 'last' then 'desc' end), ', '),
+            'any_differs', string_agg(format('%s::text <> %s::text', mine, pgmiss_private.render(cell, 'r', 'chosen')), ' or '),
             'as_text', string_agg(alias || '::text', ', ' order by number),
             'set_staged', string_agg(format('%s = chosen.%s', alias, alias), ', '),
             'set_stored', string_agg(format('%I = chosen.%s', name, alias), ', '))
-        from pgmiss_private.staged_columns(names) where number > 2)
+        from pgmiss_private.staged_cells(names, besides), pgmiss_private.render(cell, 'r', 'r') mine)
     into overruled, corrected using names;
 end $$;
 
 -- The conflicts are returned and not raised, which keeps subjects out of the server's log.
-create or replace function pgmiss_private.staged_conflicts(target regclass, names text[])
+create or replace function pgmiss_private.staged_conflicts(target regclass, names text[], besides jsonb)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.list_conflicts(
-        format('select *, coalesce(''row '' || "row", ''the table'') as label from (%s) every_row', pgmiss_private.staged_with_stored(target, names)),
+        format('select subject, "time", %s, coalesce(''row '' || "row", ''the table'') as label from (%s) r',
+            string_agg(pgmiss_private.render(cell, 'r', 'r') || ' as ' || alias, ', '), pgmiss_private.staged_with_stored(target, names)),
         array_agg(alias order by number), array_agg(name order by number), array_agg(base order by number))
-    from pgmiss_private.staged_columns(names) where number > 2
+    from pgmiss_private.staged_cells(names, besides) where not is_beside
 $$;
 
 -- Add the staged rows, merging those that agree. Gives the number of rows added or completed.

@@ -1,10 +1,22 @@
 -- NAME_cells: the rows and fills of NAME_imputed, with one row for each variable.
 
+-- SQL on r, f and b for the two ends of a number's interval. For a censored cell they stop at its limit, even before
+-- it is filled. `is_current` is what `same_limits` gives.
+create or replace function pgmiss_private.interval_ends(place integer, is_current text)
+returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.render(case when is_current is null then 'b.l{n}, b.u{n}' else $sql$
+        greatest(case when {is_current} and b.l{n} is not null then least(b.l{n}, {most}) end, {least}),
+        least(case when {is_current} and b.u{n} is not null then greatest(b.u{n}, {least}) end, {most}) $sql$ end,
+        'n', place::text, 'is_current', is_current,
+        'least', format('case when abs(r.lo%s) < ''infinity'' then r.lo%s end', place, place),
+        'most', format('case when abs(r.up%s) < ''infinity'' then r.up%s end', place, place))
+$$;
+
 -- A VALUES list on r, f and b, with a row for each variable.
 create or replace function pgmiss_private.cell_values(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select string_agg(pgmiss_private.render(
-        '({variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, f.o{n}, '
+        '({variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, {code}, '
             '{probability}::real, r.c{n} is null, {reason}::smallint, {bounds})',
         'n', place::text, 'variable', name, 'is_gap', is_gap,
         'number', case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
@@ -14,10 +26,13 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
                 '(case when r.c{n} is not null or f.p{n} is not null then {label} end)', 'n', place::text, 'label', label)
             else label end,
         'probability', case when type = 'categorical' then 'f.p' || place else 'null' end,
-        'reason', case when pgmiss_private.has_refusals(declared) then 'r.s' || place else 'null' end,
-        'bounds', case when storage = 'number' and type <> 'categorical' then format('b.l%s, b.u%s', place, place)
+        'code', case when is_current is null then 'f.o' || place else format('case when %s then f.o%s end', is_current, place) end,
+        'reason', case when is_current is null then reason else format('(case when r.lo%s is not null then 4 else %s end)', place, reason) end,
+        'bounds', case when storage = 'number' and type <> 'categorical' then pgmiss_private.interval_ends(place, is_current)
             else 'null::float8, null::float8' end), ', ' order by place)
     from pgmiss_private.columns(dataset_id), pgmiss_private.filled_cell(dataset_id, place, filled_type),
+        pgmiss_private.same_limits(dataset_id, place) is_current,
+        concat(case when pgmiss_private.has_refusals(declared) then 'r.s' || place else 'null' end) reason,
         pgmiss_private.render(case when (declared).value_labels is null then '{value}'
             else 'coalesce({labels:literal}::jsonb ->> {value}::text, {value}::text)' end, 'value', value, 'labels', (declared).value_labels::text) label
     where is_variable
@@ -36,7 +51,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
             ('status', $sql$ case when cell.conflict then 'conflict' when not cell.empty then 'observed'
                 when not cell.gap then 'not applicable' when cell.reason = 1 then 'refused'
                 when cell.reason = 2 then 'don''t know' when cell.reason = 3 then 'suspect code'
-                else coalesce(origin.status, 'pending') end $sql$,
+                when cell.reason = 4 then 'censored' else coalesce(origin.status, 'pending') end $sql$,
                 'observed; imputed; refused, don''t know, suspect code or censored, whose value is imputed too; or why there is no '
                 'value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot '
                 'read all of the subject''s rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).'),

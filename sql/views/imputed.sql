@@ -5,8 +5,9 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('pgmiss_private.rows_%s r left join %s f on f.subject = r.subject and f."time" = r."time"', d.id,
         -- A loaded dataset's fills may hold observed values, which have no origin. One must not pass for a fill if its cell is emptied.
         case when not d.loaded then fills else format('(select subject, "time", model_id, %s from %s)', (
-            select string_agg(pgmiss_private.render('case when o{n} is not null then f{n} end as f{n}, o{n}{probability?}',
-                'n', position::text, 'probability', case when type = 'categorical' then ', p' || position end), ', ')
+            select string_agg(pgmiss_private.render('case when o{n} is not null then f{n} end as f{n}, o{n}{probability?}{limits?}',
+                'n', position::text, 'probability', case when type = 'categorical' then ', p' || position end,
+                'limits', case when pgmiss_private.has_limits(d.id, position) then format(', lo%s, up%s', position, position) end), ', ')
             from pgmiss_private.variables_of(d.id)), fills) end)
     from pgmiss_private.object('fills', d.id) fills
 $$;
@@ -26,12 +27,13 @@ create or replace function pgmiss_private.filled_cell(
 ) language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     skipped text := pgmiss_private.skip_condition(dataset_id, place, true);
-    slots text[] := array['n', place::text, 'type', filled_type, 'skipped', skipped, 'and_applies', ' and not ' || skipped];
+    fill text := coalesce('(case when ' || pgmiss_private.same_limits(dataset_id, place) || ' then f.f' || place || ' end)', 'f.f' || place);
+    slots text[] := array['n', place::text, 'type', filled_type, 'fill', fill, 'skipped', skipped, 'and_applies', ' and not ' || skipped];
 begin
-    value := pgmiss_private.render(case when skipped is null then '(case when not r.x{n} then coalesce(r.c{n}::{type}, f.f{n}) end)'
-        else '(case when not r.x{n} then coalesce(r.c{n}::{type}, case when not {skipped} then f.f{n} end) end)' end, variadic slots);
+    value := pgmiss_private.render(case when skipped is null then '(case when not r.x{n} then coalesce(r.c{n}::{type}, {fill}) end)'
+        else '(case when not r.x{n} then coalesce(r.c{n}::{type}, case when not {skipped} then {fill} end) end)' end, variadic slots);
     is_gap := pgmiss_private.render('(r.c{n} is null and not r.x{n}{and_applies?})', variadic slots);
-    is_imputed := format('%s and f.f%s is not null', is_gap, place);
+    is_imputed := format('%s and %s is not null', is_gap, fill);
 end $$;
 
 -- The columns of NAME_imputed: from r and f, or with `whole_rows` from `whole_rows_source`.
@@ -78,6 +80,7 @@ $$;
 
 create or replace function pgmiss_private.build_imputed(d pgmiss_private.dataset)
 returns void language sql set search_path = pg_catalog, pg_temp as $$
+    select pgmiss_private.build_limits(d);
     select pgmiss_private.create_view(d.name || '_imputed',
         'One row for each subject and time, with gaps filled. Each _imputed flag marks an estimate.',
         pgmiss_private.filled_columns(d, whole_rows),

@@ -57,7 +57,7 @@ def test_fhir_observations_and_their_corrections(db, csv):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (quantity(19, "kg", comparator="<"), "'<19'.*--censored"),
+        (quantity(19, "kg", comparator="ad"), "'ad19' is not a number"),
         (quantity(5, "mmol/L"), "cannot be converted"),
         ({"effectiveDateTime": "2024-01"}, "row 2 .Observation b.: '2024-01'"),
         ({"subject": {}}, "'subject', row 2"),
@@ -70,6 +70,12 @@ def test_fhir_refuses_what_it_cannot_place(db, csv, change, message):
     with pytest.raises(pgmiss.InputError, match=message):
         db.load("d", file, level=["*"])
     assert db.load("d", file, level=["*"], skip_bad_rows=True).loaded.skipped == 1
+
+
+def test_a_quantitys_comparator_is_kept(db, sql, csv):
+    file = csv(bundle(observation("a", "29463-7", quantity(19, "kg", comparator="<="))), "d.json")
+    db.load("d", file, level=["*"])
+    assert sql("select comparator, value from pgmiss_data.d") == [("<", 19)]
 
 
 def test_fhir_questionnaire_responses_from_a_folder(db, csv, tmp_path):

@@ -136,8 +136,7 @@ def test_bands_are_levels(db, csv, censored):
 
 def test_a_tests_limits_are_not_bands(db, csv):
     file = column_of(csv, ["<20", ">1000"])
-    with pytest.raises(pgmiss.InputError, match="--censored"):
-        db.load("d", file, **KEYS)
+    assert cells(db.load("bounds", file, **KEYS)) == {"x": ["censored"] * 2}
     assert cells(db.load("d", file, censored="limit", **KEYS)) == {"x": [20, 1000]}
     with pytest.raises(pgmiss.InputError, match="both below and above 30"):
         db.load("e", column_of(csv, ["<30", "30", ">30"]), censored="limit", **KEYS)

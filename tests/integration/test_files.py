@@ -94,7 +94,6 @@ def test_times_of_day_and_zones(db, sql, csv, written, expected):
         ('id,day,x\n1,0,"1,234"\n', "row 2.*--decimal", {"decimal": "."}, (0, 1234)),
         ('id,day,x\n1,0,"1,5"\n', "--decimal", {"decimal": ","}, (0, 1.5)),
         ("id;day;x\n1;0;7.575\n", "--decimal", {"decimal": ","}, (0, 7575)),
-        ("id,day,x\n1,0,<19\n", "--censored", {"censored": "limit"}, (0, 19)),
         ("id,day,x\n1,0,2\n1,0,3\n", "--repeats", {"repeats": "last"}, (0, 3)),
         ("id,day,x\n1,0,2\n1,0,3\n", "--repeats", {"repeats": "first"}, (0, 2)),
         ("id,day,x\n1,0,2\n1,0,2\n1,0,Expired\n", "--missing-codes", {"missing_codes": ["Expired"]}, (0, 2)),
@@ -103,7 +102,7 @@ def test_times_of_day_and_zones(db, sql, csv, written, expected):
         ("id,day,x," + ",".join(f"c{n}" for n in range(800)) + "\n1,0,2" + "," * 800, "--columns", {"columns": ["x"]}, (0, 2)),
         ("id,day,x\n1,0,2\n".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, (0, 2)),
     ],
-    ids=range(13),
+    ids=range(12),
 )  # fmt: skip
 def test_an_ambiguity_names_the_option_that_settles_it(
     db, sql, csv, text, message, options, expected
@@ -190,7 +189,7 @@ def test_a_long_survey_in_many_batches(db, csv, monkeypatch):
 @pytest.mark.parametrize("kind", KINDS)
 def test_bad_rows_are_set_aside_on_request_and_once(db, sql, csv, kind):
     file = csv(
-        CLEAN + "3,2024-02-30,1,a\n3,2024-02-01,high,a\n3,2024\n3,Halted,,\n4,2024-01-01,<19,a\n"
+        CLEAN + "3,2024-02-30,1,a\n3,2024-02-01,lost,a\n3,2024\n3,Halted,,\n4,2024-01-01,<19,a\n"
     )
     options = KEYS | {"kind": kind, "skip_bad_rows": True, "censored": "missing"} | KINDS[kind]
     dataset = db.load("d", file, **options)
@@ -263,7 +262,7 @@ def test_a_likely_missing_code_is_remarked(db):
 
 
 def test_a_dry_run_shows_every_problem_and_changes_nothing(cli, db, sql, csv):
-    file = csv(CLEAN + "1,2024-01-02,5,a\n3,never,1,a\n3,2024-01-02,<19,a\n3,2024-01-03,<19,a\n")
+    file = csv(CLEAN + "1,2024-01-02,5,a\n3,never,1,a\n3,2024-01-02,~19,a\n3,2024-01-03,~19,a\n")
     preview = db.dry_run("d", file, **KEYS)
     assert [row[:4] for row in preview.columns[1:3]] == [("day", "time", None, "date"), ("x", "variable", "continuous", "double precision")]  # fmt: skip
     assert preview.columns[2].missing_share == pytest.approx(1 / 3)

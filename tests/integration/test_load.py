@@ -47,7 +47,7 @@ def test_gzip_parquet_and_frames_load_like_csv(db, sql, csv, tmp_path):
         (CLEAN + "3,0,inf,a\n", "'x', row 5: 'inf' is infinite"),
         (CLEAN + ",0,1,a\n", "'id', row 5: the value is empty"),
         (CLEAN + "3,,1,a\n", "'day', row 5: the value is empty"),
-        (CLEAN + "3,0,<19,a\n", "'x', row 5: '<19' is not a number"),
+        (CLEAN + "3,0,~19,a\n", "'x', row 5: '~19' is not a number"),
         (CLEAN + "1,0,2,a\n", 'column "x", subject 1, time 0: row 2, row 5'),
         (CLEAN + "3,0,1\n", "Row 5 has 3 fields"),
         (CLEAN + '3,0,1,"a\n4,0,1,b\n', "Row 5 opens a quote"),

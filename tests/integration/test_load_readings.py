@@ -118,7 +118,7 @@ def test_units_are_converted(db, sql, csv, declared, value, unit, expected):
         ("1,2024-01-01,,x,1,mmol/L", {"units": {"x": "mg/dL"}}, "cannot be converted"),
         ("1,2024-01-01,,y,1,", {}, "not declared: y"),
         ("1,2024-01-01,,,1,", {}, "'variable', row 2"),
-        ("1,2024-01-01,,x,high,", {}, "'value', row 2"),
+        ("1,2024-01-01,,x,lost,", {}, "'value', row 2"),
         ("1,2024-01-01,,x,inf,", {}, "'value', row 2"),
         (",2024-01-01,,x,1,", {}, "'id', row 2"),
         ("1,,,x,1,", {}, "'at', row 2"),

@@ -295,3 +295,9 @@ def test_redcap_says_what_it_needs(db, csv, export, options, message):
         db.load(
             "d", csv(export), dictionary=csv(DICTIONARY.format(""), "dictionary.csv"), **options
         )
+
+
+def test_a_censored_value_keeps_its_bounds_in_any_field_of_numbers(load):
+    fields = ["crp,a,text,,number_comma_decimal,,,", "ldl,a,text,,,,,"]
+    dataset = load(fields, ["id,crp,ldl", '1,"4,5",<40', '2,"<0,6",90'])
+    assert cells(dataset) == {"crp": [4.5, "censored"], "ldl": ["censored", 90]}

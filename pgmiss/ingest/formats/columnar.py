@@ -9,9 +9,10 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import is_text, unchunked
+from pgmiss.ingest.arrays import is_text, matches, trimmed, unchunked
 from pgmiss.ingest.batch import BATCH_CELLS, Batch, Metadata, Options
 from pgmiss.ingest.column_names import clean_names
+from pgmiss.ingest.parsing import limits
 
 
 def frame_batches(frame: pd.DataFrame) -> Iterator[Batch]:
@@ -59,10 +60,18 @@ def _batch(names: list[str], arrays: list[Any], numbers: np.ndarray, progress: f
     return Batch(columns, pa.array(numbers), metadata=metadata, progress=progress)
 
 
+def series_as_text(column: "pd.Series[Any]") -> pa.Array:
+    """Values of any mix of types as trimmed strings."""
+    return trimmed(unchunked(pa.array(column.astype("string"))).cast(pa.string()))
+
+
 def _to_arrow(column: "pd.Series[Any]") -> pa.Array:
     try:
         return pa.array(column, from_pandas=True)
     except (pa.ArrowException, OverflowError):
+        # Numbers beside <0.6, as pandas reads them from a workbook.
+        if matches(text := series_as_text(column), limits.CENSORED).true_count:
+            return text
         is_string = column.dropna().map(lambda value: isinstance(value, str))
         minority = is_string.index[is_string != (is_string.mean() > 0.5)].tolist()
         raise InputError(

@@ -29,6 +29,8 @@ _COLUMN_OPTIONS = {role: option for role, (option, _) in ROLES.items() if role !
 
 def load(request: Request) -> Loaded:
     cursor, name, options = request.cursor, request.name, request.options | request.settings({})
+    if request.known and request.append:
+        request.report.keep_censoring(request.known.file_options, options)
     settled = _stored_schema(request, options)
     reader = ReadingsParser(request.source, options, settled, request.report)
     while True:
@@ -44,6 +46,7 @@ def load(request: Request) -> Loaded:
     settings = {k: v for k, v in request.settings(described).items() if k not in unused}
     units = {variable: row.unit for variable, row in request.stored.items()}
     is_new = not reader.present <= units.keys() or not reader.units.items() <= units.items()
+    is_new |= "comparator" in names.keys() - settled.columns.keys()
     if is_new or request.has_settings(settings):
         settings |= {"kind": "readings", "version_column": "entry"}
         settings |= {_COLUMN_OPTIONS[role]: names[role] for role in _COLUMN_OPTIONS.keys() & names}
@@ -96,6 +99,13 @@ def _stored_columns(known: catalog.StoredDataset) -> dict[str, str]:
     return {role: name for role, name in (known.reading_columns or {}).items() if name != "entry"}
 
 
+def _comparator(known: catalog.StoredDataset | None, reader: ReadingsParser) -> dict[str, str]:
+    """That role with its column, if the table has one or needs one."""
+    columns = reader.columns | (_stored_columns(known) if known else {})
+    name = columns.get("comparator", "comparator" if reader.has_censored else None)
+    return {"comparator": name} if name else {}
+
+
 def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str], Loaded]:
     """The table, its columns by role, and what was done."""
     cursor, known, options = request.cursor, request.known, request.options
@@ -105,9 +115,11 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     stated = [role for role, option in _STANDS_FOR.items() if option in options]
     roles = [*reader.columns, *stated]
     datasets.check_overlooked(cursor, known, roles, reader.unused_columns, options.get("carry", []))
-    table = request.table
+    table, comparator = request.table, _comparator(known, reader)
+    if known and table and comparator and comparator["comparator"] not in known.types:
+        known = tables.add_comparator(cursor, known, comparator["comparator"])
     if known and table and request.append:
-        names = tables.column_names(_stored_columns(known))
+        names = tables.column_names(_stored_columns(known) | comparator)
         for role in ("zone", "version"):
             if role in reader.columns and role not in names:
                 raise InputError(
@@ -119,7 +131,7 @@ def _store(request: Request, reader: ReadingsParser) -> tuple[str, dict[str, str
     if first is None:
         raise request.nothing_read("There is a header but no reading. Load a file with values.")
 
-    names = tables.column_names(reader.columns)
+    names = tables.column_names(reader.columns | comparator)
     types = str(reader.subject_type), str(reader.time_type)
     if known and table and tables.fits(known, names, *types):
         # The views stay, and readers see the old rows until the commit.

@@ -17,9 +17,11 @@ from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.batch import Batch, Metadata
 from pgmiss.ingest.column_names import check_storable, require_columns
-from pgmiss.ingest.load import plausibility
+from pgmiss.ingest.load import censored_columns, plausibility
+from pgmiss.ingest.load.censored_columns import is_named_as_one
 from pgmiss.ingest.load.plausibility import Sample
 from pgmiss.ingest.load.request import Request
+from pgmiss.ingest.parsing import censored
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.numbers import is_word
 from pgmiss.ingest.parsing.profile import Profile
@@ -36,16 +38,19 @@ _ROW_NAMES = ("row_name", "Unnamed: 0", "...1")
 def load(request: Request) -> Loaded:
     cursor, known, rows = request.cursor, request.known, _Rows(request)
     request.check_not_renamed(known.roles if known else ())
+    if known and request.append:
+        request.report.keep_censoring(known.file_options, request.options)
     types = rows.infer_types()
     new = {
         name: kind
         for name, kind in types.items()
         if request.append and name not in request.stored_types
     }
-    if new and not request.options.get("add_columns"):
+    unasked = [name for name in new if name not in rows.besides.values()]
+    if unasked and not request.options.get("add_columns"):
         request.report.fail(
-            f"The dataset has no column {', '.join(map(repr, new))}. Correct the name, leave it "
-            "out of --columns, or take it in with --add-columns."
+            f"The dataset has no column {', '.join(map(repr, unasked))}. Correct the name, leave "
+            "it out of --columns, or take it in with --add-columns."
         )
     table = request.table
     if table and new:
@@ -53,7 +58,7 @@ def load(request: Request) -> Loaded:
     elif known and table and not request.append:
         tables.empty_table(cursor, known, types)
     stored_in = table or tables.create_table(cursor, request.name, types)
-    staging = tables.Staging(cursor, stored_in, types)
+    staging = tables.Staging(cursor, stored_in, types, rows.besides)
     for columns, numbers in rows.converted(types):
         staging.add(columns, numbers)
     request.report.check_skipped()
@@ -94,6 +99,7 @@ class _Rows:
         self._profile = Profile(request.options, self.roles)
         self._pivot: pivot.AnswerPivot | None = None
         self.answer_columns: list[str] | None = None
+        self.besides: dict[str, str] = {}  # each variable's censored_column
         self._left_out: list[str] = []
         request.report.subject = self._keys[0]
 
@@ -151,7 +157,20 @@ class _Rows:
             if name in names and name not in self.roles and profile.columns[name].is_all_integers:
                 names.remove(name)
         self._describe_columns(names, described)
-        return {name: request.stored_types.get(name) or profile.sql_type(name) for name in names}
+        return self._with_censored_columns(
+            {name: request.stored_types.get(name) or profile.sql_type(name) for name in names}
+        )
+
+    def _with_censored_columns(self, types: dict[str, str]) -> dict[str, str]:
+        request, variables = self._request, self.settings["variables"]
+        known = censored_columns.stated(request, variables)
+        self.besides = censored_columns.choose(request, self._profile, types, known)
+        for name, beside in self.besides.items():
+            if beside not in request.stored_types:
+                variables[name] = variables.get(name, {}) | {"censored_column": beside}
+        types = censored_columns.with_columns(types, self.besides, request.stored_types)
+        check_storable(types.keys() | request.stored_types.keys())
+        return types
 
     def _describe_columns(self, names: list[str], described: Metadata) -> None:
         request, profile = self._request, self._profile
@@ -161,7 +180,7 @@ class _Rows:
             # Neither is a category, however few their values.
             if name in _ROW_NAMES or (column.is_mostly_dates and profile.sql_type(name) == TEXT):
                 facts[name] = {"type": "carried"} | facts[name]
-            elif name not in self.roles and column.has_bands:
+            elif name not in self.roles and column.has_bands and not is_named_as_one(name):
                 facts[name] = {"type": "categorical"} | facts[name]
         self.settings = settings = request.settings({n: each for n, each in facts.items() if each})
         settings["carry"] = [
@@ -171,7 +190,8 @@ class _Rows:
             settings.pop(option, None)
         profile.roles = self.roles = _roles(settings, request.known, request.append)
         named = (each for key in _ROLE_OPTIONS for each in settings.get(key, ()))
-        present = [*names, *request.stored_types]
+        besides = censored_columns.stated(request, settings["variables"]).values()
+        present = [*names, *request.stored_types, *besides]
         require_columns((each for each in named if each != settings.get("outcome")), present)
         if len(names) < 3:
             raise InputError("There is no column but the subject and time. Add those to fill.")
@@ -180,6 +200,7 @@ class _Rows:
         request, report = self._request, self._request.report
         stand_ins = {key: datasets.numeric_code(request.cursor, key) for key in CODES}
         for table in self._batches(report):
+            table = report.skipping_bad_rows(table, self._joined)
             for name in table.columns.keys() & types.keys() - set(self._keys):
                 if types[name] != TEXT:
                     words = self._word_codes(name, table.metadata.get(name, {})).items()
@@ -190,13 +211,25 @@ class _Rows:
                     table = report.replace_non_numbers(table, name, given)
             yield report.skipping_bad_rows(table, partial(self._convert, types=types))
 
+    def _joined(self, table: Batch) -> Batch:
+        """With the file's own censored columns written into their variables' cells."""
+        for name, beside in self.besides.items():
+            if beside in table.columns:
+                table = censored.joined(table, name, beside, self._profile)
+        return table
+
     def _convert(self, table: Batch, types: dict[str, str]) -> tuple[dict[str, pa.Array], pa.Array]:
         stored = self._request.stored_types
-        return {
+        table = censored_columns.moved(table, self.besides, self._profile)
+        columns = {
             name: convert(table, name, self.roles.get(name), kind, self._profile, name in stored)
             for name, kind in types.items()
             if name in table.columns
-        }, table.row_numbers
+        }
+        for name, beside in self.besides.items():
+            if beside in columns:
+                self._request.report.count_censored(name, len(columns[beside].drop_null()))
+        return columns, table.row_numbers
 
 
 def _roles(options: dict[str, Any], known: StoredDataset | None, append: bool) -> dict[str, str]:

@@ -12,7 +12,7 @@ from pgmiss.core.panel import MAX_MAGNITUDE
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_text, matches
 from pgmiss.ingest.batch import Batch
-from pgmiss.ingest.parsing import dates, numbers
+from pgmiss.ingest.parsing import dates, limits, numbers
 from pgmiss.ingest.parsing.dates import SERIAL_FORMAT
 from pgmiss.ingest.parsing.distinct import DistinctValues
 from pgmiss.ingest.parsing.profile import Profile
@@ -170,9 +170,9 @@ class _Converter(DistinctValues):
         problem = f"is not {SQL_TYPES[sql_type].description}. "
         if sql_type in NUMBER_TYPES and self._role != "subject":
             self._refuse(
-                pc.and_(wrong, matches(self.text, numbers.CENSORED)),
-                f"{problem}It is censored: say what to store with --censored limit or --censored "
-                "missing, or name the column in --categorical or --carry.",
+                pc.and_(wrong, matches(self.text, limits.WITH_LIMIT)),
+                f"{problem}It is censored, and this column cannot keep bounds: say what to store "
+                "with --censored limit or missing, or name the column in --categorical or --carry.",
             )
             self._refuse(
                 pc.and_(wrong, matches(self.text, r"^[-+]?\d+(,[\d.,]+|(\.\d{3})+(,\d+)?)$")),

@@ -47,7 +47,7 @@ def comparators(text: pa.Array) -> pa.Array:
 
 def spelled(signs: pa.Array, limits: pa.Array) -> pa.Array:
     """The one spelling that is stored: <0.6 or >=90, and with no limit Low or High."""
-    words = pc.if_else(pc.starts_with(signs, "<"), "Low", "High")
+    words = pc.if_else(matches(signs, "[<≤]"), "Low", "High")
     return pc.coalesce(pc.binary_join_element_wise(signs, limits.cast(pa.string()), ""), words)
 
 

@@ -11,7 +11,6 @@ from pgmiss.ingest.arrays import is_text, matches
 NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)$"
 # Meant as a number, but not safe to read as one: <19, 1,234, 5% and the like.
 NUMBER_LIKE = r"^[-+<>≤≥=~−$€£( ]*\d[\d.,'’ \x{a0}\x{202f}]*[-%)€]?$"  # noqa: RUF001
-CENSORED = r"^[<>≤≥]=?\s*([-+]?[\d.,]+)$"
 AMBIGUOUS_POINT = r"^[-+]?[1-9]\d{0,2}\.\d{3}$"  # 1.234 may be about one, or over a thousand.
 _SPACES = r"[ '’\x{a0}\x{202f}]"  # noqa: RUF001
 _POINT = r"^[-+]?(\d*\.(\d{1,2}|\d{4,})|(0?|\d{4,})\.\d+|\d{1,3}(,\d{3})+(\.\d+|,\d{3}))$"

@@ -272,7 +272,8 @@ class Profile:
         if role == "time":
             return self._time_type(column)
         is_numeric_answers = column.holds_answers and 2 * counts["number"] >= present
-        if column.is_typed_text and role != "continuous" and not is_numeric_answers:
+        is_numbers = role == "continuous" or is_numeric_answers or column.is_censored
+        if column.is_typed_text and not is_numbers:
             return TEXT
         if not present:
             return TEXT if role in ("categorical", "carried") else FLOAT

@@ -14,6 +14,7 @@ from pgmiss.ingest.formats.redcap.branching import EVENT, Column, Mask
 from pgmiss.ingest.formats.redcap.dictionary import Field
 from pgmiss.ingest.formats.redcap.export import INSTANCE, INSTRUMENT, Export
 from pgmiss.ingest.formats.redcap.skip_if import SkipIfTranslator, quoted
+from pgmiss.ingest.parsing.censored import profile_censored
 
 _TYPE_OPTIONS = ("categorical", "ordinal", "continuous", "carry")
 
@@ -109,7 +110,8 @@ class Reshaper:
         export, name = self._export, field.name
         if "type" not in settings:
             is_number = export.answers(name).str.fullmatch(r"-?[\d.]+([eE][-+]?\d+)?")
-            if not is_number.all() or (is_number.empty and field.type != "calc"):
+            is_numeric = is_number.all() or profile_censored(export.answers(name))
+            if not is_numeric or (is_number.empty and field.type != "calc"):
                 settings["type"] = "carried"
         declared = [option for option in _TYPE_OPTIONS if name in self._options.get(option, ())]
         if settings.get("type") == "carried" and (not declared or "carry" in declared):
