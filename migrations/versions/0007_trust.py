@@ -57,6 +57,15 @@ update pgmiss_private.dataset d set shared = jsonb_strip_nulls(jsonb_build_objec
 update pgmiss_private.dataset_column c set inherited = shared from pgmiss_private.dataset d
 where d.id = dataset_id and type in ('continuous', 'integer') and rule = shared ->> 'rule';
 
+alter type pgmiss_private.readings add attribute sides integer[];
+alter type pgmiss_private.period add attribute sides integer[];
+-- sql/readings/queries.sql says what each holds.
+alter type pgmiss_private.merging
+    add attribute day_shifts interval[], add attribute blanks float8[],
+    add attribute may_idle integer[], add attribute always_idle integer[],
+    add attribute regular integer[], add attribute counters integer[],
+    add attribute total_devices text[];
+
 -- With no primary key, nothing could be deleted from them under a publication of all tables.
 alter table pgmiss_private.score replica identity full;
 alter table pgmiss_private.skipped_row replica identity full;

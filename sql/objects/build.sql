@@ -44,6 +44,7 @@ declare
 begin
     -- The one place that names the source and its columns. Being a view, it follows renames and a restore.
     execute format('create or replace view pgmiss_private.source_%s with (security_invoker) as %s', d.id, alias_query);
+    perform pgmiss_private.check_merge_settings(d), pgmiss_private.survey_readings(d) where d.kind = 'readings';
     perform pgmiss_private.build_store(d) where d.kind = 'readings' and d.loaded;
     execute format('create or replace view pgmiss_private.rows_%s with (security_invoker) as %s', d.id,
         case d.kind when 'readings' then pgmiss_private.wide_query(d) else pgmiss_private.rows_query(d) end);

@@ -1,15 +1,51 @@
 -- One subject's amounts of one variable, cut so that devices can be compared stretch by stretch.
 
+-- Give each record's amount the shape of other devices' finer records within it. `pieces` are the records, cut where any
+-- starts or ends, each with its record's start and end in `firsts` and `lasts`.
+--
+-- A day's total says nothing of when its steps were taken. Spread evenly, it would be added to another device's walks
+-- for most of the day. So the time that finer records cover gets as much of it as they say, and the rest goes to
+-- the time between them, which is taken to be at most four times as busy as the whole.
+create or replace function pgmiss_private.follow_finer(pieces pgmiss_private.spans, firsts float8[], lasts float8[])
+returns float8[] language plpgsql immutable parallel safe as $$
+begin
+    return array(
+        with piece as materialized (
+            select *, finish - start as length from unnest(pieces.starts, pieces.ends, pieces.devices, pieces.numbers, firsts, lasts)
+            with ordinality given (start, finish, device, x, first, last, place)
+        ), shared as (
+            select *, array_agg(x) over stretch as others, array_agg(first) over stretch as other_firsts, array_agg(last) over stretch as other_lasts
+            from piece window stretch as (partition by start)
+        ), guided as (
+            select place, device, first, last, x, length, case when cardinality(others) > 1 then (
+                select avg(others[n]) from generate_subscripts(others, 1) n
+                where others[n] >= 0 and others[n] <> 'NaN' and other_lasts[n] - other_firsts[n] < last - first and (
+                    (other_firsts[n] >= first and other_lasts[n] <= last) or other_lasts[n] - other_firsts[n] <= (last - first) / 2)) end as guide
+            from shared offset 0
+        ), summed as (
+            select *, sum(x) over record as total, sum(guide) over record as finer, sum(length) over record as whole,
+                coalesce(sum(length) filter (where guide is null) over record, 0) as free
+            from guided window record as (partition by device collate "C", first, last)
+        )
+        select case when finer is null or total <= 0 or total = 'NaN' then x
+            when guide is null then rest * length / free
+            when finer > 0 then (total - rest) * guide / finer
+            else (total - rest) * length / (whole - free) end
+        from summed, least(greatest(total - finer, 0), total * 4 * free / whole) rest order by place);
+end $$;
+
 -- Cut spans so that any two either cover the same stretch of time or do not overlap.
 --
 -- Within one device, a span that holds others is their total, and counts once: the inner spans keep their
 -- amounts, and the remainder goes to the time between them. If they add up to more, the total is ignored.
 -- Where a device's spans only partly overlap, the overlap gets their mean rate.
-create or replace function pgmiss_private.align_spans(given pgmiss_private.spans)
+-- A span's amount is spread evenly over it, unless `reshape` lets it follow other devices.
+create or replace function pgmiss_private.align_spans(given pgmiss_private.spans, reshape boolean)
 returns pgmiss_private.spans language plpgsql immutable parallel safe as $$
 declare
     cuts pgmiss_private.grid;
     aligned pgmiss_private.spans;
+    result record;
 begin
     select array(select distinct unnest(given.starts || given.ends) order by 1), null into cuts;
     with nested as (
@@ -35,7 +71,7 @@ begin
             bool_or(crosses) over kin is true or bool_and(not held) over kin as alone
         from families window kin as (partition by device, family)
     ), rated as (
-        select device, held, case
+        select device, held, start, finish, case
                 when alone then x / (finish - start)
                 when total + parts = 'NaN' then 'NaN'
                 when not held then greatest(total - parts, 0) / nullif(free, 0)
@@ -47,14 +83,22 @@ begin
             width_bucket(start, cuts.edges) as first, width_bucket(finish, cuts.edges) - 1 as last
         from measured where not (held and alone)
     )
-    select array_agg(cuts.edges[cut]), array_agg(cuts.edges[cut + 1]), array_agg(device),
-        array_agg(rate * (cuts.edges[cut + 1] - cuts.edges[cut]))
-    into aligned
+    select (array_agg(cuts.edges[cut]), array_agg(cuts.edges[cut + 1]), array_agg(device),
+            array_agg(rate * (cuts.edges[cut + 1] - cuts.edges[cut])))::pgmiss_private.spans as pieces,
+        array_agg(start) as firsts, array_agg(finish) as lasts, count(*) > count(distinct cut) as overlap
+    into result
     from (
-        select cut, device, coalesce(avg(rate) filter (where held), avg(rate)) as rate
-        from (select device, held, rate, generate_series(first, last) as cut from rated) pieces
+        select cut, device, coalesce(avg(rate) filter (where held), avg(rate)) as rate, max(start) as start, min(finish) as finish
+        from (select device, held, rate, start, finish, generate_series(first, last) as cut from rated) pieces
         group by 1, 2
     ) stretches;
+    aligned := result.pieces;
+    if reshape and result.overlap then
+        -- A day follows its hours, which follow their minutes: one round for each level.
+        for round in 2 .. least((select count(distinct device) from unnest(given.devices) device), 4) loop
+            aligned.numbers := pgmiss_private.follow_finer(aligned, result.firsts, result.lasts);
+        end loop;
+    end if;
     return aligned;
 end $$;
 
@@ -62,7 +106,7 @@ end $$;
 --
 -- Amounts with no end are added up by device, and taken to cover their whole period: two devices'
 -- are then never added to each other. How much they really cover is unknown, so `length` is NULL.
-create or replace function pgmiss_private.cut_amounts(given pgmiss_private.spans, g pgmiss_private.grid)
+create or replace function pgmiss_private.cut_amounts(given pgmiss_private.spans, g pgmiss_private.grid, reshape boolean)
 returns table (period integer, stretch float8, length float8, device text, x float8)
 language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
@@ -90,7 +134,7 @@ begin
         where next_start < finish
             and (next_start <> start or next_finish <> finish or next_device = device)
     ) then
-        given := pgmiss_private.align_spans(given);
+        given := pgmiss_private.align_spans(given, reshape);
     end if;
     return query
     select period, greatest(start, g.edges[period]), case when not open_ended then inside end, device,

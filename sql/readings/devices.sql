@@ -1,1 +1,68 @@
-select;
+-- Devices that give one variable on different scales, whose values must not be merged.
+--
+-- Devices differ for many reasons, so a ratio alone says little: a resting pulse is half an exercising one. A change
+-- of unit shows in a ratio that is large and steady, or in one that is steady and equal to a known factor.
+
+-- Whether two devices are on different scales. Over `n` periods, `low` and `high` are the geometric means of
+-- their values, and `scatter` is the standard deviation of the logarithm of their ratio. `apart` says that
+-- their ranges are far from each other.
+create or replace function pgmiss_private.scales_differ(is_level boolean, n bigint, low float8, high float8, scatter float8, apart boolean)
+returns boolean language sql immutable parallel safe as $$
+    select case
+        -- Near zero, a large ratio is a small difference.
+        when is_level and n < 3 then apart and (miss < 0.03 or (ratio >= 8 and high >= 10))
+        when is_level then (miss < 0.05 and scatter < 0.1) or (ratio >= 5 and high >= 10 and scatter < ln(ratio) / 4)
+            or (ratio >= 3 and high >= 1 and n >= 5 and scatter < 0.05)
+        -- A phone that was left on the desk has any fraction of a watch's steps, but not the same one each day.
+        when n < 3 then abs(ln(ratio / 1000)) < 0.1
+        else (miss < 0.05 and scatter < 0.1) or (ratio >= 8 and scatter < ln(ratio) / 15) end
+    from (select high / low) compared (ratio), lateral (
+        -- Pounds, inches, feet and kilojoules; then Fahrenheit, for a body's temperature; then miles.
+        select min(abs(ln(ratio / factor))) from unnest(array[2.2046, 2.54, 3.2808, 4.184,
+            case when is_level and low between 20 and 45 then 1.8 + 32 / low end, case when not is_level and n >= 7 then 1.6093 end]) factor
+        where high >= 1
+    ) nearest (miss)
+$$;
+
+-- The cells that scales put in doubt, from each device's values. Of two devices on different scales, the one that
+-- the rule prefers is kept, or else the one with more periods. A cell with a value from the other is a conflict,
+-- unless priority passes over that value.
+create or replace function pgmiss_private.off_scale(
+    variables integer[], periods integer[], stretches float8[], devices text[], numbers float8[], m pgmiss_private.merging
+) returns table (variable integer, period integer) language plpgsql immutable parallel safe as $$
+#variable_conflict use_column
+begin
+    return query
+    with own as materialized (
+        select * from unnest(variables, periods, stretches, devices, numbers) given (variable, period, stretch, device, x) where x <> 'NaN'
+    ), profiles as materialized (
+        select variable, device, variable <> all (m.amounts || m.totals) as is_level, count(distinct period) as n, min(x) as lowest, max(x) as highest,
+            avg(ln(x)) filter (where x > 0) as size, stddev(ln(x)) filter (where x > 0) as scatter,
+            case when m.rules[variable] like 'priority:%' then coalesce(array_position(pgmiss_private.preferred(m.rules[variable]), device), 1000) else 0 end as place
+        from own group by 1, 2
+    ), together as materialized (
+        select variable, period, one.device, other.device as other, ln(sum(one.x)) as a, ln(sum(other.x)) as b
+        from (select variable, period, array_agg(device) as devices, array_agg(x) as numbers from own
+            group by variable, period, stretch having count(*) > 1) shared,
+            unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)
+        where one.device <> other.device group by 1, 2, 3, 4 having sum(one.x) > 0 and sum(other.x) > 0
+    ), odd as materialized (
+        select one.variable, one.device, other.device as other, one.place > other.place as outranked
+        from profiles one join profiles other on other.variable = one.variable and other.device <> one.device
+        left join (select variable, device, other, count(*) as n, avg(a) as a, avg(b) as b, stddev(a - b) as scatter from together group by 1, 2, 3) paired
+            on (paired.variable, paired.device, paired.other) = (one.variable, one.device, other.device),
+        lateral (select coalesce(a, one.size), coalesce(b, other.size),
+            least(one.lowest, other.lowest) > 0 and greatest(one.lowest, other.lowest) > 1.3 * least(one.highest, other.highest)) sizes (own, others, apart)
+        -- Levels that never share a period are compared as wholes.
+        where (one.place, -one.n) >= (other.place, -other.n) and (paired.n is not null or (one.is_level and apart and least(one.n, other.n) >= 3))
+            and pgmiss_private.scales_differ(one.is_level, coalesce(paired.n, least(one.n, other.n)), exp(least(own, others)), exp(greatest(own, others)),
+                coalesce(paired.scatter, sqrt(one.scatter ^ 2 + other.scatter ^ 2)), apart)
+    )
+    (select variable, period from own where (variable, device) in (select variable, device from odd)
+    except
+    select variable, period from own where (variable, device) in (select variable, other from odd where outranked))
+    union
+    -- One of them changed its unit for a while.
+    select t.variable, period from together t join profiles steady using (variable, device)
+    where is_level and m.rules[t.variable] not like 'priority:%' and lowest > 0 and n >= 3 and scatter < 0.5 and abs(a - b) > ln(12) and greatest(a, b) > ln(10);
+end $$;

@@ -10,14 +10,12 @@ returns pgmiss_private.readings language plpgsql immutable parallel safe securit
 set search_path = pg_catalog, pg_temp set jit = off set plan_cache_mode = force_generic_plan as $$
 begin
     select array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x),
-        array_agg(version), case when r.zones is not null then array_agg(zone) end
-    into r.variables, r.starts, r.ends, r.devices, r.numbers, r.versions, r.zones
+        array_agg(version), case when r.zones is not null then array_agg(zone) end, case when r.sides is not null then array_agg(side) end
+    into r.variables, r.starts, r.ends, r.devices, r.numbers, r.versions, r.zones, r.sides
     from (
-        select variable, start, finish, device, version, min(zone) as zone,
-            case when min(x) < max(x) then 'NaN' else min(x) end as x
-        from (select unnest(r.variables) as variable, unnest(r.starts) as start, unnest(r.ends) as finish,
-            unnest(r.devices) as device, unnest(r.numbers) as x, unnest(r.versions) as version,
-            unnest(r.zones) as zone) given
+        select variable, start, finish, device, version, min(zone) as zone, min(side) as side,
+            case when min(x) < max(x) or min(side) < max(side) then 'NaN' else min(x) end as x
+        from pgmiss_private.each_reading(r)
         group by 1, 2, 3, 4, 5
     ) agreed;
     return r;
@@ -26,7 +24,7 @@ end $$;
 -- Each device's own value: for an amount in each stretch, and else in each period. `hours` has a
 -- bit for each 24th of the period with a reading in it.
 create or replace function pgmiss_private.device_values(
-    r pgmiss_private.readings, m pgmiss_private.merging, g pgmiss_private.grid
+    r pgmiss_private.readings, m pgmiss_private.merging, g pgmiss_private.grid, reshape boolean
 ) returns table (variable integer, period integer, stretch float8, device text, x float8, length float8, hours integer)
 language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
@@ -38,13 +36,7 @@ declare
 begin
     return query
     with latest as materialized (
-        select * from (
-            select distinct on (start, finish, variable, device) variable, start, finish, device, x
-            from (select unnest(r.variables) as variable, unnest(r.starts) as start, unnest(r.ends) as finish,
-                unnest(r.devices) collate "C" as device, unnest(r.numbers) as x,
-                unnest(r.versions) as version) given
-            order by start, finish, variable, device, version desc nulls last
-        ) newest where x is not null
+        select variable, start, finish, device collate "C", x from pgmiss_private.latest_readings(r) where x is not null
     ), levels as (
         select variable, period, device, sum(x * weight) / sum(weight) as x, null::float8 as length,
             bit_or(hours) as hours
@@ -68,8 +60,7 @@ begin
         union all
         (select distinct on (variable, period, device) variable, period, device, x,
             case when variable = any (m.totals) then coalesce(finish, start) - g.edges[period] end, null
-        from (select *, case when finish > start then pgmiss_private.last_period(finish, g.edges)
-            else width_bucket(start, g.edges) end as period from latest
+        from (select *, pgmiss_private.ends_in(start, finish, g.edges) as period from latest
             where cardinality(lasts) > 0 and (variable = any (m.totals) or variable = any (m.categories))) placed
         order by variable, period, device, coalesce(finish, start) desc, start)
     ), amounts as materialized (
@@ -82,7 +73,7 @@ begin
             from latest where variable = any (m.amounts) and finish = start and variable <> all (summed)
         ) spanned group by 1
     ), parts as not materialized (
-        select variable, s.* from amounts, pgmiss_private.cut_amounts(spans, g) s where variable <> all (summed)
+        select variable, s.* from amounts, pgmiss_private.cut_amounts(spans, g, reshape) s where variable <> all (summed)
         union all
         select variable, s.* from amounts, pgmiss_private.cut_summed_amounts(spans, g) s where variable = any (summed)
     )
@@ -105,6 +96,21 @@ returns float8 language sql immutable parallel safe as $$
         then round(x * 1e6::float8) / 1e6::float8 else x end
 $$;
 
+-- The readings as the merge takes them: with a value for Low and High, in their variables' own days, and with running totals converted.
+create or replace function pgmiss_private.prepare_readings(r pgmiss_private.readings, m pgmiss_private.merging)
+returns pgmiss_private.readings language plpgsql stable parallel safe as $$
+begin
+    if not '{-2,-1,1,2}' && coalesce(r.sides, '{}') then
+        r.sides := null;
+    elsif '{-2,2}' && r.sides then
+        r := pgmiss_private.place_extremes(r);
+    end if;
+    if m.day_shifts is not null and m.width >= 86400 then
+        r := pgmiss_private.shift_days(r, m);
+    end if;
+    return pgmiss_private.convert_counters(r, m);
+end $$;
+
 -- Each device's values, calibrated under the rule learned, then combined by stretch and added up by period.
 create or replace function pgmiss_private.merge_on_grid(r pgmiss_private.readings, m pgmiss_private.merging)
 returns setof pgmiss_private.period language plpgsql stable parallel safe as $$
@@ -113,11 +119,18 @@ declare
     -- The variables whose rule is not a weighted mean.
     ranked integer[] := array(select place from generate_subscripts(m.rules, 1) place
         where m.rules[place] not in ('mean', 'learned'));
+    reported pgmiss_private.readings;
+    several boolean := (r.devices[1] = all (r.devices)) is not true;
 begin
+    r := pgmiss_private.prepare_readings(r, m);
+    if (m.may_idle || m.always_idle) && r.variables then
+        select array_agg(variable), array_agg(start), array_agg(finish), least(min(start), r.earliest), greatest(max(finish), r.last_end)
+        into reported.variables, reported.starts, reported.ends, r.earliest, r.last_end from pgmiss_private.reported_days(r, m);
+    end if;
     g := pgmiss_private.grid_of(r, m);
     return query
     with own as materialized (
-        select * from pgmiss_private.device_values(r, m, g)
+        select * from pgmiss_private.device_values(r, m, g, true)
     ), weighted as (
         select variable, period, stretch, device, x, 1::float8 as weight, length, hours
         from own where variable <> all (m.learned)
@@ -140,7 +153,7 @@ begin
                 else pgmiss_private.combine_devices(array_agg(x), array_agg(device), m.rules[variable])
             end as x
         from weighted group by stretch, variable, period
-    ), cells as (
+    ), cells as materialized (
         select variable, period, pgmiss_private.round_off(sum(x)) as x, count(excess)::integer as devices,
             pgmiss_private.round_off(max(excess) - min(excess)) as spread, pgmiss_private.round_off(coalesce(
                 bit_count(bit_or(hours)::bit(24)) / 24::float8,
@@ -153,16 +166,30 @@ begin
             from (select variable, period, x, unnest(devices) as device, unnest(numbers) as own from agreed) apart
             group by variable, period, device
         ) parts group by 1, 2
+    ), doubtful as materialized (
+        -- Only variables whose devices are far apart, or never meet, are worth comparing.
+        select variable from cells where several and x <> 'NaN' and variable <> all (m.categories) group by 1
+        having avg((spread > 0.35 * abs(x))::integer) filter (where devices > 1) >= 0.5 or (variable <> all (m.amounts || m.totals)
+            and (bool_or(spread > 0.9 * abs(x)) or (max(devices) = 1 and max(x) > 2 * min(x))))
+    ), conflicts as (
+        select found.* from (
+            select array_agg(variable) as variables, array_agg(period) as periods, array_agg(stretch) as stretches,
+                array_agg(device) as devices, array_agg(x) as numbers
+            from own where exists (table doubtful) and variable = any (array(table doubtful)) having count(*) > 0
+        ) compared, pgmiss_private.off_scale(variables, periods, stretches, devices, numbers, m) found
     )
-    select g.labels[period], array_agg(variable) filter (where variable is not null),
-        array_agg(case when (coverage < m.min_coverages[variable]) is not true then x end)
-            filter (where variable is not null),
+    select g.labels[period], array_agg(variable) filter (where variable is not null), array_agg(x) filter (where variable is not null),
         array_agg(devices) filter (where variable is not null), array_agg(spread) filter (where variable is not null),
-        array_agg(coverage) filter (where variable is not null)
+        array_agg(coverage) filter (where variable is not null), array_agg(side) filter (where variable is not null and r.sides is not null)
     from (
-        select * from cells
+        select variable, period, case when coverage < m.min_coverages[variable] then null
+            when (variable, period) in (table conflicts) then 'NaN' else x end as x, devices, spread, coverage, side
+        from cells left join (select * from pgmiss_private.censored_cells(r, g) where r.sides is not null) censored using (variable, period)
         union all
-        select null, generate_subscripts(g.labels, 1), null, null, null, null
+        select variable, period, x, 0, null, 0, null from pgmiss_private.blank_cells(r, m, g, reported.variables, reported.starts, reported.ends)
+        where reported.variables is not null or m.blanks is not null
+        union all
+        select null, generate_subscripts(g.labels, 1), null, null, null, null, null
     ) gridded group by period order by period;
 end $$;
 
@@ -191,10 +218,11 @@ begin
     return query
     select variable, one.device, other.device, sum(one.x - other.x)
     from (
-        select earliest, variable, period, array_agg(device) as devices, array_agg(x) as numbers
-        from pgmiss_private.split_at_gaps(r, m) era, pgmiss_private.device_values(era, m, pgmiss_private.grid_of(era, m))
+        select era.earliest, variable, period, array_agg(device) as devices, array_agg(x) as numbers
+        from pgmiss_private.split_at_gaps(r, m) part, pgmiss_private.prepare_readings(part, m) era,
+            pgmiss_private.device_values(era, m, pgmiss_private.grid_of(era, m), false)
         where x <> 'NaN' and variable <> all (m.categories)
-        group by earliest, variable, period, stretch having count(*) > 1
+        group by era.earliest, variable, period, stretch having count(*) > 1
     ) together, unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)
     where one.device < other.device collate "C"
     group by earliest, variable, period, one.device, other.device;

@@ -1,8 +1,8 @@
 -- Cutting one subject's time into periods.
 
 -- Periods that follow the wall clock, so that a day may have 23 or 25 hours. Each day is cut in
--- the zone of its first reading, where readings have one.
-create or replace function pgmiss_private.local_period_edges(r pgmiss_private.readings, m pgmiss_private.merging)
+-- the zone of its first reading, where readings have one. Each edge is `early` before its time on the `wall`.
+create or replace function pgmiss_private.local_period_edges(r pgmiss_private.readings, m pgmiss_private.merging, early interval default '0')
 returns table (edge float8, wall float8) language plpgsql stable parallel safe as $$
 declare
     days date[];
@@ -22,13 +22,13 @@ begin
     ) changes where zone is distinct from before;
     return query
     -- Where a clock change repeats midnight, PostgreSQL gives the second, and the day starts at the first.
-    select max(date_part('epoch', case when timezone(zone, moment - interval '1 hour') = tick
+    select max(date_part('epoch', case when timezone(zone, moment - interval '1 hour') = tick - early
         then moment - interval '1 hour' else moment end)) over (order by tick), date_part('epoch', tick)
     from generate_series(case when months = 0 then date_bin(m.step, earliest, origin)
             else origin + m.step * floor(((extract(year from earliest) - 2001) * 12
                 + extract(month from earliest) - 1) / months) end,
             latest + m.step, m.step) tick,
-        coalesce(zones[greatest(width_bucket(tick::date, days), 1)], m.zone) zone, timezone(zone, tick) moment;
+        coalesce(zones[greatest(width_bucket(tick::date, days), 1)], m.zone) zone, timezone(zone, tick - early) moment;
 end $$;
 
 create or replace function pgmiss_private.fits_one_grid(r pgmiss_private.readings, m pgmiss_private.merging)
@@ -48,16 +48,15 @@ begin
     return query
     select era.* from (
         select (array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x), array_agg(version),
-            case when r.zones is not null then array_agg(zone) end, min(start), max(start), max(finish))::pgmiss_private.readings as part
+            case when r.zones is not null then array_agg(zone) end, min(start), max(start), max(finish),
+            case when r.sides is not null then array_agg(side) end)::pgmiss_private.readings as part
         from (
             select *, count(*) filter (where start - before > gap * m.width) over (order by start) as number from (
                 select *, max(greatest(start, finish)) over (order by start rows between unbounded preceding and 1 preceding) as before
                 from (
-                    select variable, start, case when sound then finish end as finish, device, version, zone,
+                    select variable, start, case when sound then finish end as finish, device, version, zone, side,
                         case when sound then x else 'NaN' end as x
-                    from unnest(r.variables, r.starts, r.ends, r.devices, r.numbers, r.versions, r.zones)
-                        given (variable, start, finish, device, x, version, zone),
-                        lateral (select (finish - start > 1e5 * m.width) is not true) span (sound)
+                    from pgmiss_private.each_reading(r), lateral (select (finish - start > 1e5 * m.width) is not true) span (sound)
                     where abs(start) < 1e15 * m.width
                 ) usable
             ) ordered

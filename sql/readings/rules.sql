@@ -40,6 +40,12 @@ end $$;
 comment on function pgmiss.representative is
     'One value for several: mean, median, mode, quartile:N, percentile:N, trimmed_mean or priority.';
 
+-- The devices that a rule such as priority:watch,phone lists.
+create or replace function pgmiss_private.preferred(rule text)
+returns text[] language sql immutable parallel safe as $$
+    select regexp_split_to_array(btrim(substr(rule, 10)), '\s*,\s*')
+$$;
+
 -- Apply a variable's rule to the values that `devices` gave for one stretch of time.
 create or replace function pgmiss_private.combine_devices(numbers float8[], devices text[], rule text)
 returns float8 language plpgsql immutable parallel safe as $$
@@ -49,7 +55,7 @@ begin
     elsif rule like 'priority:%' then
         -- Devices that the list leaves out share the last place.
         return (select avg(x) from (
-            select x, array_position(regexp_split_to_array(btrim(substr(rule, 10)), '\s*,\s*'), device) as place
+            select x, array_position(pgmiss_private.preferred(rule), device) as place
             from unnest(numbers, devices) given (x, device)) ranked group by place order by place limit 1);
     end if;
     return pgmiss.representative(numbers, rule);

@@ -27,10 +27,11 @@ begin
         delete from pgmiss_private.merged_{id};
         delete from pgmiss_private.details_{id};
         analyze pgmiss_private.unmerged_{id};
+        alter table pgmiss_private.details_{id} add if not exists sides integer[];
         alter table pgmiss_private.merged_{id} {add_columns} $sql$,
         'subject_type', pgmiss_private.source_type(d.id, 'subject')::text,
         'readings', pgmiss_private.readings_query(d, '$1'), 'settings', pgmiss_private.merge_settings(d),
-        'add_columns', (select string_agg(format('add if not exists c%s float8', position), ', ') from pgmiss_private.variables_of(d.id)));
+        'add_columns', (select string_agg(format('add if not exists %s %s', name, type), ', ') from pgmiss_private.wide_columns(d)));
 end $$;
 
 -- Store the merged rows of the subjects in the log. No view's content changes, only its speed.
@@ -52,16 +53,16 @@ begin
     execute format('create temp table pgmiss_fresh as select *, %s as "time" from (%s) periods',
         pgmiss_private.period_time(d), pgmiss_private.unmerged_query(d));
     analyze pg_temp.pgmiss_fresh (subject);
-    execute pgmiss_private.render_for(d, $sql$
+    execute (select pgmiss_private.render_for(d, $sql$
         with taken as (delete from pgmiss_private.unmerged_{id} where ctid = any ($1) returning subject),
         changed as (select subject from taken union select subject from pg_temp.pgmiss_fresh),
         old_rows as (delete from pgmiss_private.merged_{id} where subject in (table changed)),
         old_details as (delete from pgmiss_private.details_{id} where subject in (table changed)),
         new_rows as (insert into pgmiss_private.merged_{id} (subject, "time", {columns}) select subject, "time", {values} from pg_temp.pgmiss_fresh)
-        insert into pgmiss_private.details_{id} select subject, "time", variables, numbers, devices, spreads, coverages
+        insert into pgmiss_private.details_{id} select subject, "time", variables, numbers, devices, spreads, coverages, sides
         from pg_temp.pgmiss_fresh where variables is not null $sql$,
-        'values', pgmiss_private.wide_columns(d.id),
-        'columns', (select string_agg('c' || position, ', ' order by position) from pgmiss_private.variables_of(d.id)))
+        'values', string_agg(expression, ', '), 'columns', string_agg(name, ', '))
+        from pgmiss_private.wide_columns(d))
     using entries;
     drop table pg_temp.pgmiss_fresh;
     execute format('analyze %s', log);

@@ -126,7 +126,7 @@ begin
         'source', source, 'time', pgmiss_private.as_number(d.id, 'time'), 'value', pgmiss_private.reading_value(d))
     into problem using names;
     perform pgmiss_private.fail('bad rows',
-        'A reading has an empty key, an infinite value, an end before its start, or another unit than its variable.',
+        'A reading has an empty key, an infinite value, an end before its start, an unknown comparator, or another unit than its variable.',
         'Correct it, or attach a view that converts it or leaves it out. Only load converts units.', problem)
     where problem is not null;
     perform pgmiss_private.check_spans(d.name);
@@ -138,8 +138,10 @@ begin
         execute pgmiss_private.render($query$
             select format('Variable "%s", subject %s, time %s.', variable, subject, "time") from {source}
             where variable::text = any ($1) group by subject, variable, "time"{other_keys?}
-            having min({value}) < max({value}) limit 1 $query$,
-            'source', source, 'value', pgmiss_private.reading_value(d), 'other_keys', (
+            having min({value}) < max({value}) {other_side?} limit 1 $query$,
+            'source', source, 'value', pgmiss_private.reading_value(d),
+            'other_side', case when d.reading_columns ? 'comparator' then format('or count(distinct %s) > 1', pgmiss_private.reading_side()) end,
+            'other_keys', (
                 select string_agg(', ' || alias, '') from unnest('{device,finish,version}'::text[]) alias where d.reading_columns ? alias))
         into problem using names;
         perform pgmiss_private.fail('bad rows', 'One device gave two values for one time.',

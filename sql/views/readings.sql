@@ -14,20 +14,21 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         'One row for each subject, period and variable that has a reading: how its value was made.',
         pgmiss_private.key_columns(d) || array[
             ('variable', pgmiss_private.setting_at_position(d.id, 'name', 'cell.place'), 'The variable.'),
-            ('value', 'nullif(cell.x, ''NaN'')', 'The merged value.'),
+            ('value', 'case when cell.side is null then nullif(cell.x, ''NaN'') end', 'The merged value.'),
             ('status', $sql$ case when cell.x = 'NaN' then 'conflict' when cell.x is null
-                then 'too little coverage' else 'observed' end $sql$,
-                'observed; too little coverage; or conflict: a reading cannot be used, or two disagree.'),
-            ('device_count', 'cell.devices', 'How many devices gave a value.'),
+                then 'too little coverage' when cell.side is not null then 'censored' else 'observed' end $sql$,
+                'observed; too little coverage; censored: every reading lies beyond a limit; or conflict: a reading cannot be used, '
+                'two of one device disagree, or devices are on different scales.'),
+            ('device_count', 'cell.devices', 'How many devices gave a value. With 0, the value is what having no record means.'),
             ('spread', 'nullif(cell.spread, ''NaN'')',
                 'The highest device''s value minus the lowest''s. For an amount, where they cover the same time.'),
             ('coverage', 'cell.coverage',
                 'The share of the period that readings cover, from 0 to 1. NULL if that is unknown.'),
             ('rule', pgmiss_private.setting_at_position(d.id, 'rule', 'cell.place'), 'How devices were merged.')
         ]::pgmiss_private.view_column[],
-        format('(%s) r, unnest(r.variables, r.numbers, r.devices, r.spreads, r.coverages) '
-            'cell (place, x, devices, spread, coverage)', pgmiss_private.merged_query(d, 'details', arrays, arrays)))
-    from concat('variables, numbers, devices, spreads, coverages') arrays;
+        format('(%s) r, unnest(r.variables, r.numbers, r.devices, r.spreads, r.coverages, r.sides) '
+            'cell (place, x, devices, spread, coverage, side)', pgmiss_private.merged_query(d, 'details', arrays, arrays)))
+    from concat('variables, numbers, devices, spreads, coverages, sides') arrays;
 $$;
 
 create or replace function pgmiss_private.build_agreement(d pgmiss_private.dataset)

@@ -33,6 +33,9 @@ _SETTINGS = {
     _AMOUNT: {"measure": "amount"},
     _LEVEL: {"measure": "level"},
 }
+# Few people are asleep at 18:00. A day that starts then keeps a late sleeper's night whole, and
+# gives an afternoon nap to the date on which it was taken.
+_SLEEP = {"measure": "amount", "day_starts": "18:00"}
 # Nobody has under 2% of these, so a number above that is already a percentage.
 _NEVER_SMALL = ("oxygen_saturation", "body_fat_percentage")
 
@@ -77,7 +80,7 @@ class RecordHandler(BatchBuilder):
         name: str | None
         if kind == "HKCategoryTypeIdentifierSleepAnalysis":
             name = "in_bed_minutes" if value and value.endswith("InBed") else "sleep_minutes"
-            self.metadata.setdefault(name, {"measure": "amount"})
+            self.metadata.setdefault(name, dict(_SLEEP))
             value, unit = "0" if value and value.endswith("Awake") else _minutes(start, end), "min"
         elif (name := self._variable(kind)) is None or not value:
             self.leave_out(kind if name is None else "no value")
