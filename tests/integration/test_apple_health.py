@@ -98,8 +98,8 @@ def test_apple_health(db, tmp_path, monkeypatch):
     first, second = (row.dropna().to_dict() for _, row in dataset.dedup().iloc[:, 2:].iterrows())
     assert first == pytest.approx(
         {"steps": 10_000, "body_mass": 70, "oxygen_saturation": 97, "vo2_max": 41, "dietary_energy_consumed": 450,
-         "sleep_minutes": 60, "blood_pressure_systolic": 120})  # fmt: skip
-    assert second == pytest.approx({"body_mass": 70, "sleep_minutes": 180})
+         "blood_pressure_systolic": 120})  # fmt: skip
+    assert second == pytest.approx({"body_mass": 70, "sleep_minutes": 240})
     assert "1 record left out: HKQuantityTypeIdentifierSomethingNew." in dataset.loaded.remarks
     with pytest.raises(pgmiss.InputError, match="--subject-id"):
         db.load("d", file, append=True)

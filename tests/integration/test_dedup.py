@@ -283,7 +283,8 @@ def test_random_feeds_match_an_hour_by_hour_count(make, sql, rule):
     random, rows, rates = np.random.default_rng(1), [], defaultdict(list)
     for subject in range(6):
         for device in "abc":
-            cuts = np.unique(random.integers(0, 96, 14)).tolist()
+            # Of one length, since a longer record would follow the shorter ones within it.
+            cuts = list(range(int(random.integers(0, 7)), 96, 7))
             for start, end in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
                 if random.random() < 0.7:
                     rows.append(steps(device, random.integers(0, 999), start, end, subject=subject))

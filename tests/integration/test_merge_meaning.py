@@ -297,3 +297,18 @@ def test_censored_readings_give_bounds_or_count_at_their_limit(db, sql):
     sql("update pgmiss_private.dataset_column set suspect_codes = '{100}' where name = 'x'")
     dataset.set("x", rule="median")
     assert sql.one(f"select lo3 from {rows} where time = '2024-01-05'") == inf
+
+
+def test_devices_that_agree_give_the_true_count_at_any_grain(attach, sql):
+    random, cases = np.random.default_rng(0), {}
+    for subject in range(20):
+        truth = random.integers(1, 900, 192) * (random.random(192) < 0.2)
+        rows = [
+            record("steps", str(size), int(total), n * size / 4, (n + 1) * size / 4)
+            for size in random.choice([1, 4, 24, 96], 3, replace=False)
+            for n, total in enumerate(truth.reshape(-1, size).sum(1))
+            if total
+        ]
+        cases[str(subject)] = rows, truth.reshape(2, -1).sum(1).tolist()
+    attach(rows_of(cases), amount=["steps"])
+    check(sql, cases)

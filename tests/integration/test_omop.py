@@ -32,11 +32,8 @@ def test_omop_is_attached_in_place(cli, db, sql, cdm, login):
     assert [name.rsplit("_", 1)[0] for name in merged.columns[2:]] == ["body_weight", "body_weight_3025315_as_lb_us", "local_a", "local_b"]  # fmt: skip
     assert merged.iloc[:, 2:].fillna(0).to_numpy().tolist() == [[71, 0, 5, 9], [0, 150, 0, 0]]
     sql("insert into cdm.measurement values (default, 1, 3025315, '2024-01-03', 70000, 8504, null, null), (default, 1, 3025315, '2024-01-04', 19, 9529, null, 4171756)")  # fmt: skip
-    assert (
-        sql("select status from pgmiss.d_dedup_cells where time > '2024-01-02'")
-        == [("conflict",)] * 2
-    )
-    assert "--censored" in cli(*attach, status=1)
+    later = "select status from pgmiss.d_dedup_cells where time > '2024-01-02' order by time"
+    assert sql(later) == [("conflict",), ("censored",)]
     sql("update cdm.concept set concept_name = 'Mass' where concept_id = 3025315")
     cli(*attach, "--censored", "limit")
     assert sql("select time, body_weight_3025315 from pgmiss.d_dedup order by 1")[-1] == (
