@@ -50,9 +50,13 @@ $$;
 -- so that the same source always gives the same answer.
 create or replace function pgmiss_private.sample_query(d pgmiss_private.dataset, rows text, size integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select pgmiss_private.render(case when d.kind <> 'readings' then '(select * from {rows} r order by {hash} limit {size})' else $query$(
+    select pgmiss_private.render(case
+        when d.kind = 'readings' then $query$(
             select r.* from {rows} r join (select variable, count(*) / {size} + 1 as one_in from {rows} r group by 1) rates using (variable)
-            where {hash} % one_in = 0) $query$ end,
+            where one_in = 1 or {hash} % one_in = 0) $query$
+        when d.loaded then '(select * from {rows} r where {hash} % (select count(*) / {size} + 1 from {rows} r) = 0)'
+        -- Slower on a table, but it computes a view only once.
+        else '(select * from {rows} r order by {hash} limit {size})' end,
         'rows', rows, 'size', size::text, 'hash', 'hash_record_extended(row(subject, "time"), 1)')
 $$;
 
@@ -63,9 +67,9 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         format_type(pgmiss_private.source_type(d.id, 'subject'), -1))
 $$;
 
--- For each variable that has them, by position, the spikes among the rows of `sample` that are not ruled on.
-create or replace function pgmiss_private.find_spikes(d pgmiss_private.dataset, sample text, places integer[])
-returns table (place integer, codes float8[]) language plpgsql stable set search_path = pg_catalog, pg_temp as $$
+-- The values that `sample` has of each variable among `places` that may have spikes, with a number for each one's subject.
+create or replace function pgmiss_private.sampled_numbers(d pgmiss_private.dataset, sample text, places integer[])
+returns table (place integer, numbers float8[], owners integer[]) language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
     cells text := (select case when d.kind = 'readings' then pgmiss_private.render($query$
                 select ({positions:literal}::jsonb ->> variable::text)::integer, array_agg({x}), array_agg(hashtext(subject::text))
@@ -80,14 +84,16 @@ declare
         from pgmiss_private.variables_of(d.id) c where position = any (places) and pgmiss_private.may_have_spikes(c) having count(*) > 0);
 begin
     if cells is not null then
-        return query execute format($query$
-            select place, pgmiss_private.spikes(numbers, owners, ruled, is_amount)
-            from (%s) cells (place, numbers, owners) join pgmiss_private.variables_of($1) c on position = place,
-                pgmiss_private.ruled_numbers(c) ruled,
-                coalesce(nullif(measure <> 'level', false), pgmiss_private.names_an_amount(name)) is_amount $query$, cells)
-        using d.id;
+        return query execute cells;
     end if;
 end $$;
+
+-- For each of those variables, the spikes that are not ruled on.
+create or replace function pgmiss_private.find_spikes(d pgmiss_private.dataset, sample text, places integer[])
+returns table (place integer, codes float8[]) language sql stable set search_path = pg_catalog, pg_temp as $$
+    select place, pgmiss_private.spikes(numbers, owners, pgmiss_private.ruled_numbers(c), (measure <> 'level') is true or pgmiss_private.names_an_amount(name))
+    from pgmiss_private.sampled_numbers(d, sample, places) join pgmiss_private.variables_of(d.id) c on position = place
+$$;
 
 -- The spellings that the variable's settings name, and that must therefore stay as they are.
 create or replace function pgmiss_private.named_spellings(d pgmiss_private.dataset, c pgmiss_private.dataset_column)
@@ -109,7 +115,7 @@ $$;
 create or replace function pgmiss_private.published_spellings(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select format('select position, value from pgmiss_private.variables_of(%s), jsonb_each_text(spellings) where %L', d.id, d.model_id is not null)
-        || coalesce(' union select place, x from (select * from ' || fills::text || ' limit 2000) f, lateral (values '
+        || coalesce(' union select place, x from (select * from ' || fills::text || ' limit 500) f, lateral (values '
             || (select string_agg(format('(%s, f%s::text collate "default")', position, position), ', ')
                 from pgmiss_private.variables_of(d.id) c join pgmiss_private.relation_columns(fills) fill on fill.name = 'f' || position
                 where c.storage = 'text' and c.spellings is null) || ') fill (place, x)', '')
@@ -121,20 +127,24 @@ $$;
 create or replace function pgmiss_private.find_spellings(d pgmiss_private.dataset, sample text, places integer[])
 returns table (place integer, spellings jsonb) language plpgsql stable set search_path = pg_catalog, pg_temp as $$
 declare
-    cells text := (select string_agg(format('(%s, c%s::text collate "C")', position, position), ', ')
-        from pgmiss_private.variables_of(d.id) where position = any (places) and storage = 'text');
+    slots text[] := (select array[
+            'texts', string_agg(format('c%s::text collate "C" as c%s', position, position), ', '), 'each', string_agg('c' || position, ', '),
+            'pairs', string_agg(format('(%s, c%s)', position, position), ', '), 'sample', sample]
+        from pgmiss_private.variables_of(d.id) where position = any (places) and storage = 'text' having count(*) > 0);
 begin
-    if cells is not null then
+    if slots is not null then
         return query execute pgmiss_private.render_for(d, $query$
             with seen (place, spelling, cells) as (
-                select place, x collate "default", count(*) from ({sample}) r, lateral (values {cells}) cell (place, x) where x <> '' group by place, cell.x
+                select place, x collate "default", cells
+                from (select {each}, count(*) as cells from (select {texts} from ({sample}) r) r group by grouping sets ({each})) counted,
+                    lateral (values {pairs}) cell (place, x) where x <> ''
             ), tallies as (
                 select place, jsonb_object_agg(spelling, cells + case when (place, spelling) in ({published}) then 1e12 else 0 end) as counts
                 from seen group by 1 having count(*) <= 5000)
             select place, pgmiss_private.same_levels(jsonb_build_object(coalesce(nullif(blank, 'missing'), ''), 0) - '' || counts,
                 pgmiss_private.named_spellings($1, c))
             from tallies join pgmiss_private.variables_of({id}) c on position = place $query$,
-            'sample', sample, 'cells', cells, 'published', pgmiss_private.published_spellings(d))
+            variadic slots || array['published', pgmiss_private.published_spellings(d)])
         using d;
     end if;
 end $$;
@@ -177,7 +187,7 @@ create or replace function pgmiss_private.findings(d pgmiss_private.dataset, row
 returns table (c pgmiss_private.dataset_column, codes text[], spellings jsonb)
 language plpgsql stable set search_path = pg_catalog, pg_temp set jit = off set extra_float_digits = 1 as $$
 declare
-    size integer := (select least(greatest(200000 / greatest(count(*), 1), 2000), 10000) from pgmiss_private.variables_of(d.id));
+    size integer := (select least(greatest(80000 / greatest(count(*), 1), 2000), 5000) from pgmiss_private.variables_of(d.id));
     sample text := pgmiss_private.sample_query(d, rows, size);
 begin
     if cardinality(changed) > 0 then

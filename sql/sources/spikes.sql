@@ -113,29 +113,49 @@ begin
             or (depth = 1 and (highest >= 50 or (highest >= 4 and last >= 5 and 10 * inner_one >= 7 * next_in))))));
 end $$;
 
--- The `numbers` that look like codes for missing, in ascending order. `owners` has a number for each one's subject.
--- Those that are `ruled` on are passed over.
+-- The tally of the `numbers` that are not `ruled` on. `owners` has a number for each one's subject. With NULL,
+-- each cell counts as a subject.
+create or replace function pgmiss_private.tally_of(numbers float8[], owners integer[], ruled float8[])
+returns pgmiss_private.tally[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+begin
+    return array(
+        with counted as (
+            select x, count(*) as cells from (select unnest(numbers)) cell (x) group by x
+        ), held as (
+            select x, count(distinct owner) as holders from unnest(numbers, owners) cell (x, owner) where owners is not null group by x
+        ), kept as (select * from counted left join held using (x) where abs(x) < 1e30 and x <> all (ruled))
+        select (x, cells, coalesce(holders, cells), round(abs(x) * 1000) / 1000 = any (pgmiss_private.customary_codes()) or x in (7, 8, 9)
+            -- On a scale from -3 to 3, no negative number is a code.
+            or (x between -9 and -1 and x = trunc(x) and exists (select -x from kept where abs(x) <= 9 except select x from kept))
+        )::pgmiss_private.tally from kept order by x);
+end $$;
+
+-- The codes above the rest; with none, those below it. NULL if there is none.
+create or replace function pgmiss_private.outermost_codes(tally pgmiss_private.tally[], is_amount boolean, subjects bigint)
+returns float8[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
+begin
+    return case when cardinality(tally) > 2 then coalesce(pgmiss_private.codes_beyond(tally, 1, is_amount, subjects),
+        pgmiss_private.codes_beyond(tally, -1, is_amount, subjects), pgmiss_private.negative_codes(tally)) end;
+end $$;
+
+-- The `numbers` that look like codes for missing, in ascending order.
 create or replace function pgmiss_private.spikes(numbers float8[], owners integer[], ruled float8[], is_amount boolean)
 returns float8[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
-    subjects bigint := (select count(*) from (
-        select distinct owner from unnest(numbers, owners) cell (x, owner) where abs(x) < 1e30 and x <> all (ruled) limit 5) some_of_them);
-    tally pgmiss_private.tally[] := array(
-        with counted as (
-            select x, sum(cells) as cells, count(*) as holders
-            from (select x, count(*) as cells from unnest(numbers, owners) cell (x, owner) group by x, owner) held
-            where abs(x) < 1e30 and x <> all (ruled) group by x)
-        select (x, cells, holders, round(abs(x) * 1000) / 1000 = any (pgmiss_private.customary_codes()) or x in (7, 8, 9)
-            -- On a scale from -3 to 3, no negative number is a code.
-            or (x between -9 and -1 and x = trunc(x) and exists (select -x from counted where abs(x) <= 9 except select x from counted))
-        )::pgmiss_private.tally from counted order by x);
+    tally pgmiss_private.tally[];
+    subjects bigint;
     codes float8[];
     spikes float8[] := '{}';
 begin
+    -- Counting subjects takes most of the time, and can only clear a value.
+    if pgmiss_private.outermost_codes(pgmiss_private.tally_of(numbers, null, ruled), is_amount, 0) is null then
+        return spikes;
+    end if;
+    tally := pgmiss_private.tally_of(numbers, owners, ruled);
+    subjects := (select count(distinct owner) from unnest(numbers, owners) cell (x, owner) where abs(x) < 1e30 and x <> all (ruled));
     -- One code can hide another, by widening the range of the rest.
-    while cardinality(tally) > 2 loop
-        codes := coalesce(pgmiss_private.codes_beyond(tally, 1, is_amount, subjects),
-            pgmiss_private.codes_beyond(tally, -1, is_amount, subjects), pgmiss_private.negative_codes(tally));
+    loop
+        codes := pgmiss_private.outermost_codes(tally, is_amount, subjects);
         exit when codes is null;
         spikes := spikes || codes;
         tally := array(select each from unnest(tally) each where x <> all (codes));
