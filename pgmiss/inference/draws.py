@@ -5,7 +5,7 @@ the uncertainty of the model as well as by noise, as Rubin's rules require.
 """
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +20,9 @@ from pgmiss.imputation.methods.base import FillPolicy, check_whole
 from pgmiss.imputation.methods.baselines import spread_constants
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.inference.chains import Chain
+from pgmiss.kernels import row_rng
 from pgmiss.kernels.runtime import parallel_map
+from pgmiss.meaning import censored
 
 _MAX_DRAWS, _MAX_DRAWN_CELLS = 200, 200_000_000
 _TRAINING_CELLS, _BATCH_ROWS = 1_000_000, 20_000
@@ -32,7 +34,8 @@ _MIN_SUBJECTS = 15
 
 @dataclass(frozen=True)
 class MultipleImputer:
-    """`state` has the layout that all chains share, and chain N's models under "chainN."."""
+    """`state` has the layout that all chains share, and chain N's models under "chainN.". Its
+    models of censored cells are under "chainN.censored.", which an older state lacks."""
 
     count: int
     shift: dict[str, float]  # added to a variable's drawn values
@@ -70,17 +73,25 @@ class MultipleImputer:
         cls, panel: Panel, count: int, shift: Mapping[str, float], seed: int, outcome: str | None
     ) -> Self:
         """`outcome` names the variable that every model is to include."""
-        panel = with_constants(panel.only(np.asarray(~panel.gaps.all(axis=1))))
-        panel = spread_constants(panel, past=False)
-        state = _shared_layout(panel, outcome, np.random.default_rng([seed, 4]))
+        panel = with_constants(panel)
+        # The layout needs the whole range of each variable, with what lies beyond its limits.
+        tobits = _fit_tobits(panel, seed)
+        example = _uncensored(panel, tobits, (seed, 2))
+        keep = np.asarray(~example.gaps.all(axis=1))
+        panel, random = panel.only(keep), np.random.default_rng([seed, 4])
+        state = _shared_layout(example.only(keep), outcome, random)
         max_rows = max(_TRAINING_CELLS // max(len(state["owner"]), 20), 10_000)
+        # A "Low" lies below all that was measured, whichever subjects a sample has.
+        extremes = {key: tobits[key][keep] for key in ("least", "most")}
 
         def learn(draw: int) -> Arrays:
             random = np.random.default_rng([seed, 5, draw])
             sample = _bootstrap(panel, max_rows, random)
+            own = _fit_tobits(sample, seed) | extremes
+            sample = _uncensored(sample, own, (seed, 3, draw))
             chain = Chain(sample, state, {}, (seed, 0, draw), random)
             chain.run()
-            return prefixed(f"chain{draw}.", chain.models)
+            return prefixed(f"chain{draw}.", chain.models | prefixed("censored.", own))
 
         with threadpool_limits(1):
             for models in parallel_map(learn, range(count)):
@@ -93,23 +104,28 @@ class MultipleImputer:
             if variable.name not in panel.names:
                 # An outcome that the dataset no longer has.
                 panel = panel.with_variable(variable, np.full(len(panel), np.nan))
-        panel = spread_constants(panel.aligned(self.variables), past=False)
+        panel = panel.aligned(self.variables)
         places = {each.name: at for at, each in enumerate(self.variables)}
-        copied, known = fills.copied[fills.filled], fills.values[fills.filled]
+        unknown = spread_constants(panel, past=False).gaps
 
         def one(draw: int) -> Floats:
-            models, values = section(self.state, f"chain{draw}."), panel.values.copy()
+            models = section(self.state, f"chain{draw}.")
+            given = _uncensored(panel, section(models, "censored."), (self.seed, 6, draw))
+            values, cells = given.values.copy(), [np.empty(0)]
             for rows in panel.batches(_BATCH_ROWS):
-                chain = Chain(panel.take(rows), self.state, models, (self.seed, 1, draw))
+                chain = Chain(given.take(rows), self.state, models, (self.seed, 1, draw))
                 values[:, rows] = chain.run()
-            cells = [
-                self._constrained(places[each.name], values[places[each.name], rows])
-                for each, rows in zip(fills.variables, fills.filled, strict=True)
-                if rows.any()
-            ]
-            drawn = np.concatenate([np.empty(0), *cells])
-            # A constant that its subject is known to have is neither drawn nor shifted.
-            return np.where(copied, known, drawn)
+            for place, variable in enumerate(fills.variables):
+                rows = np.flatnonzero(fills.filled[place])
+                drawn = fills.values[place, rows]
+                if (at := places.get(variable.name)) is not None:
+                    # A censored cell is neither shifted nor rounded, which could take it out of its
+                    # bounds. Nor is a constant that its subject is known to have.
+                    own = values[at, rows]
+                    own = np.where(given.gaps[at, rows], self._constrained(at, own), own)
+                    drawn = np.where(fills.copied[place, rows] & ~unknown[at, rows], drawn, own)
+                cells.append(drawn)
+            return np.concatenate(cells)
 
         return tuple(parallel_map(one, range(self.count)))
 
@@ -131,6 +147,25 @@ class MultipleImputer:
         if variable.type == "ordinal" and not variable.levels:
             values = nearest(self.state[f"grid{at}"], values)
         return variable.bounded(values)
+
+
+def _fit_tobits(panel: Panel, seed: int) -> Arrays:
+    """The models of censored cells. For a draw, these may read an outcome too."""
+    variables = tuple(replace(each, hindsight=False) for each in panel.variables)
+    return censored.fit(replace(panel, variables=variables), past=False, seed=seed)
+
+
+def _uncensored(panel: Panel, tobits: Arrays, stream: tuple[int, ...]) -> Panel:
+    """With each censored cell at a random value within its bounds, and constants spread."""
+    if tails := censored.tails(tobits, panel, past=False):
+        values = panel.values.copy()
+        for tail in tails:
+            # A subject's constant is drawn once.
+            rows = panel.first_of_row[tail.rows] if panel.constants[tail.at] else tail.rows
+            [shares] = row_rng.uniform(panel.row_keys[rows], (*stream, tail.at))
+            values[tail.at, tail.rows] = tail.quantile(shares)
+        panel = panel.with_values(values)
+    return spread_constants(panel, past=False)
 
 
 def _shared_layout(panel: Panel, outcome: str | None, random: np.random.Generator) -> Arrays:
@@ -172,4 +207,8 @@ def _bootstrap(panel: Panel, max_rows: int, random: np.random.Generator) -> Pane
     new = np.append(0, np.cumsum(sizes))
     rows = np.arange(new[-1]) + np.repeat(starts[picks] - new[:-1], sizes)
     subjects = np.arange(count).astype(str).astype(object)
-    return Panel(panel.variables, panel.values.take(rows, axis=1), panel.time[rows], new, subjects)
+    values, limits = (
+        panel.values.take(rows, axis=1),
+        {k: v[:, rows] for k, v in panel.limits.items()},
+    )
+    return Panel(panel.variables, values, panel.time[rows], new, subjects, limits=limits)

@@ -3,12 +3,13 @@
 Each variable that has some gets a Tobit regression on related variables and on time, whose errors
 follow the subject. Every other number gets only a distribution, for the day when it has one.
 
-The state has, for each variable, its "least" and "most" measured value, whether it is "whole" and
-"constant", and its "marginal" fit. Variable N's regression is "tobitN", with its "inputsN".
+The state has, for each variable, its "least" and "most" measured value, whether it is "whole", and
+its "marginal" fit. Variable N's regression is "tobitN", with its "inputsN". With any regression
+come which variables are "constant", and the "longest" time that a subject was followed.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from pgmiss.meaning.tobit import Scale, Tobit
 
 __all__ = ["Tail", "fit", "tails"]
 
-_MARGINAL_VALUES, _MAX_ROWS = 2000, 20_000
+_MARGINAL_VALUES, _MAX_ROWS, _BLOCK_ROWS = 2000, 20_000, 500
 _MAX_INPUTS, _VALUES_PER_INPUT, _MAX_LEVELS = 24, 8, 8
 _MAX_SCORE = 4
 _ONE, _ELAPSED, _FIRST_ROW = range(3)
@@ -150,10 +151,7 @@ def _regression(
     state: Arrays, panel: Panel, at: int, past: bool, random: np.random.Generator
 ) -> Arrays:
     """A variable's regression, and the inputs that it was given."""
-    known = ~np.isnan(_ends(state, panel, at, past=False)[0])
-    subjects = np.flatnonzero(panel.per_subject(np.logical_or, known))
-    # Rows that lack the variable cost little, so they do not count towards the sample's size.
-    panel = panel.take(subjects).sample(_MAX_ROWS * len(subjects) // int(known.sum()), random)
+    panel = _sample(panel, ~np.isnan(_ends(state, panel, at, past=False)[0]), random)
     ends, design = _ends(state, panel, at, past=False), _Design(state, panel, past)
     rows = np.flatnonzero(_informative(state, panel, at, ends))
     if len(rows) < 2:
@@ -164,6 +162,15 @@ def _regression(
     marginal, ends = Tobit.restore(state["marginal"][at]), _latent(state, at, ends[:, rows])
     tobit = marginal.fit(ends, design.matrix(inputs, rows), panel.take(rows).steps)
     return {f"tobit{at}": tobit.stored, f"inputs{at}": inputs}
+
+
+def _sample(panel: Panel, known: Mask, random: np.random.Generator) -> Panel:
+    """Blocks of rows from all over the panel, with at most about `_MAX_ROWS` that are `known`."""
+    stride = int(known.sum()) // _MAX_ROWS + 1
+    chosen = np.cumsum(known) // _BLOCK_ROWS % stride == random.integers(stride)
+    # With each subject's first row, which time is counted from.
+    chosen |= np.isinf(panel.steps) & panel.per_subject(np.logical_or, chosen)
+    return panel.take(np.flatnonzero(chosen & panel.per_subject(np.logical_or, known)))
 
 
 def _informative(state: Arrays, panel: Panel, at: int, ends: Floats) -> Mask:
@@ -214,7 +221,7 @@ class _Design:
 
     def __init__(self, state: Arrays, panel: Panel, past: bool) -> None:
         self._state, self._panel, self._past = state, panel, past
-        self._column = cache(self._filled)
+        self._column = lru_cache(_MAX_LEVELS)(self._filled)
 
     def matrix(self, inputs: Iterable[Iterable[float]], rows: Ints) -> Floats:
         """(inputs, rows)."""

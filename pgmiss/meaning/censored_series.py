@@ -1,5 +1,9 @@
 """The state-space model of `kernels.smoother`, for a series in which some values are only bounded.
 
+`model` has five variances: a subject's level, the slow drift, the fast drift, noise, and a smooth
+curve. Then come the drifts' two time constants. The curve is the difference of a slow and a fast
+drift that the same shocks drive. It carries a sensor's rise on beyond its limit.
+
 A row's value lies between `low` and `high`. They are equal where it was measured, and both NaN in a
 gap. A bounded row acts as the normal measurement, its site, that has the same effect on the mean
 and the variance (expectation propagation: Minka, 2001). `sites` is (rows, 2): each one's precision,
@@ -66,18 +70,21 @@ def _forward(
     """The Kalman filter, as (rows, 10). For each row, given the earlier ones: its mean, its
     variance, its covariance with each state, the drifts' decay factors, its weight, its weighted
     error and its log likelihood. With `renew`, it sets `sites` from the earlier rows as it goes."""
-    assert len(model) == 6
+    assert len(model) == 7
     result = np.empty((len(low), 10))
-    level, slow, fast, noise = model[0], model[1], model[2], model[3]
+    level, noise, ratio = model[0], model[3], model[6] / model[5]
+    curve = model[4] * (1 + ratio) / (1 - ratio) ** 2
+    slow, fast, both = model[1] + curve, model[2] + curve * ratio, -2 * curve * ratio / (1 + ratio)
     a0 = a1 = a2 = p00 = p01 = p02 = p11 = p12 = p22 = k1 = k2 = 0.0
     step = -1.0
     for row in range(len(low)):
         if steps[row] != step:
             step = steps[row]
-            k1, k2 = math.exp(-step / model[4]), math.exp(-step / model[5])
+            k1, k2 = math.exp(-step / model[5]), math.exp(-step / model[6])
         if step == np.inf:
             a0, p00 = 0.0, level
-        a1, a2, p01, p02, p12 = k1 * a1, k2 * a2, k1 * p01, k2 * p02, k1 * k2 * p12
+        a1, a2, p01, p02 = k1 * a1, k2 * a2, k1 * p01, k2 * p02
+        p12 = both + k1 * k2 * (p12 - both)
         p11, p22 = slow + k1 * k1 * (p11 - slow), fast + k2 * k2 * (p22 - fast)
         c0, c1, c2 = p00 + p01 + p02, p01 + p11 + p12, p02 + p12 + p22
         mean, variance = a0 + a1 + a2, c0 + c1 + c2 + noise
@@ -102,7 +109,7 @@ def _forward(
 @kernel
 def _backward(low: Floats, high: Floats, steps: Floats, filtered: Floats, sites: Floats) -> Floats:
     """(rows, 2): each bounded row's mean and variance without its own site, which is updated."""
-    moments = np.zeros((len(low), 2))
+    moments = np.empty((len(low), 2))
     r0 = r1 = r2 = n00 = n01 = n02 = n11 = n12 = n22 = 0.0
     for row in range(len(low) - 1, -1, -1):
         mean, variance, c0, c1, c2, k1, k2, weight, error, _ = filtered[row]
@@ -111,6 +118,7 @@ def _backward(low: Floats, high: Floats, steps: Floats, filtered: Floats, sites:
         q2 = n02 * c0 + n12 * c1 + n22 * c2
         known = c0 * q0 + c1 * q1 + c2 * q2
         u, d = error - weight * pull, weight + weight * weight * known
+        moments[row, 0], moments[row, 1] = mean, variance
         if low[row] < high[row]:
             left = 1 - variance * weight
             smoothed = mean + variance * error + left * pull

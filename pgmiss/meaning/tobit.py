@@ -12,12 +12,15 @@ import numpy as np
 from pgmiss.core.panel import Floats, Mask
 from pgmiss.meaning import censored_series
 
-# Positions in `Tobit.parameters`. The model is the logs of those in `kernels.smoother`.
-_POWER, _MODEL, _SLOPES = 0, slice(1, 7), slice(7, None)
+# Positions in `Tobit.parameters`. The model is the logs of those in `censored_series`.
+_POWER, _MODEL, _SLOPES = 0, slice(1, 8), slice(8, None)
 _MAX_POWER, _MIN_VARIANCE = 2.0, 1e-5
-# The priors' standard deviations. They decide only where the data cannot: the power leans to the
-# log, which suits most laboratory values, and a slope is all but free.
-_POWER_PRIOR, _MODEL_PRIOR, _SLOPE_PRIOR = 0.5, 1.5, 2.0
+# The priors' standard deviations. They decide only where the data cannot, so a slope is all but
+# free, and the power leans to halfway between the log and no transform.
+_POWER_PRIOR, _MODEL_PRIOR, _SLOPE_PRIOR = 0.6, 1.5, 2.0
+# How the variance is divided at first, for visits and for a sensor. From the wrong one of the two,
+# a fit may stop at a poor optimum.
+_STARTING_SHARES = (0.3, 0.15, 0.15, 0.25, 0.15), (0.2, 0.02, 0.005, 0.002, 0.77)
 _MAX_ITERATIONS, _TOLERANCE, _NUDGE = 40, 0.02, 1e-5
 
 
@@ -41,7 +44,8 @@ class Scale:
         ratios, powers = (values + shift) / centre, np.array([0, 0.5, 1])
         # Around the geometric mean, the likeliest power is the one with the least spread.
         spreads = np.maximum([logs.std(), 2 * np.sqrt(ratios).std(), ratios.std()], 1e-12)
-        best = np.argmin(len(values) * np.log(spreads) + (powers / _POWER_PRIOR) ** 2 / 2)
+        # The penalty favours the log, which suits most laboratory values.
+        best = np.argmin(len(values) * np.log(spreads) + 2 * powers**2)
         power, mean = powers[best], (ratios ** powers[best]).mean()
         return cls(power, shift, centre * mean ** (1 / (power or 1)), spreads[best] / mean)
 
@@ -77,7 +81,7 @@ class Tobit:
     @classmethod
     def start(cls, scale: Scale) -> Self:
         """With no input, standard normal scores, and rows that are all but independent."""
-        model = np.log([_MIN_VARIANCE] * 3 + [1, 1, 1])
+        model = np.log([_MIN_VARIANCE] * 3 + [1, _MIN_VARIANCE, 1, 1])
         units = np.array([scale.shift, scale.centre, scale.spread])
         return cls(units, np.concatenate([[scale.power], model, [0]]))
 
@@ -95,12 +99,14 @@ class Tobit:
 
     @property
     def model(self) -> Floats:
-        return np.asarray(np.exp(self.parameters[_MODEL]) + np.repeat([_MIN_VARIANCE, 0], [4, 2]))
+        *variances, slow, fast = np.exp(self.parameters[_MODEL])
+        # With equal time constants there would be no smooth curve.
+        return np.array([*(each + _MIN_VARIANCE for each in variances), slow + 2 * fast, fast])
 
     @property
     def marginal(self) -> tuple[float, float]:
         """The mean and standard deviation of a score whose inputs are all 0."""
-        return self.parameters[_SLOPES][0], np.sqrt(self.model[:4].sum())
+        return self.parameters[_SLOPES][0], np.sqrt(self.model[:5].sum())
 
     def expect(self, ends: Floats, x: Floats, steps: Floats, past: bool) -> tuple[Floats, Floats]:
         """Each censored row's mean and standard deviation as a score, before its own bounds."""
@@ -114,7 +120,7 @@ class Tobit:
 
     def fit_marginal(self, ends: Floats) -> Self:
         """With the power, mean and variance that fit `ends` as independent values."""
-        free = np.array([not self.scale.signed, 0, 0, 0, 1, 0, 0, 1], bool)
+        free = np.array([not self.scale.signed, 0, 0, 0, 1, 0, 0, 0, 1], bool)
         count = ends.shape[1]
         return self._fitted(ends, np.ones((1, count)), np.full(count, np.inf), free)
 
@@ -122,8 +128,16 @@ class Tobit:
         """The full regression, starting from this marginal fit. `ends` has no gap."""
         (mean, spread), within = self.marginal, steps[np.isfinite(steps)]
         usual = np.median(within) if len(within) else 1.0
-        model = np.log([*(spread**2 * np.array([0.3, 0.2, 0.2, 0.3])), 16 * usual, 2 * usual])
-        start = np.concatenate([[self.scale.power], model, [mean], np.zeros(len(x) - 1)])
+        models = [
+            np.array([*(spread**2 * np.array(shares)), 14 * time, 2 * time])
+            for shares in _STARTING_SHARES
+            for time in usual * np.array([1, 4])
+        ]
+        low, high = self.scale.scores(ends) - mean
+        model = max(
+            models, key=lambda m: censored_series.log_likelihoods(low, high, steps, m).sum()
+        )
+        start = np.concatenate([[self.scale.power], np.log(model), [mean], np.zeros(len(x) - 1)])
         free = np.ones(len(start), bool)
         free[_POWER] = not self.scale.signed
         return replace(self, parameters=start)._fitted(ends, x, steps, free)
@@ -146,8 +160,15 @@ class Tobit:
             return censored_series.log_likelihoods(low, high, steps, trial.model) + jacobian
 
         prior, widths = self.parameters.copy(), np.full(len(free), _SLOPE_PRIOR * self.marginal[1])
-        prior[_POWER], widths[_POWER], widths[_MODEL] = 0, _POWER_PRIOR, _MODEL_PRIOR
-        found = _maximise(log_likelihoods, self.parameters, free, prior, widths**-2)
+        prior[_POWER], widths[_POWER], widths[_MODEL] = 0.5, _POWER_PRIOR, _MODEL_PRIOR
+        found, errors = _maximise(log_likelihoods, self.parameters, free, prior, widths**-2)
+        # A long tail magnifies any error in the power, and most variables are log-normal or normal.
+        # So where the data allow just one of the two, it is taken.
+        nearer = float(found[_POWER] > 0.5)
+        near, far = abs(found[_POWER] - nearer), abs(found[_POWER] - 1 + nearer)
+        if near > 0 and near / 3 < errors[_POWER] < far / 2:
+            found[_POWER], others = nearer, free & (np.arange(len(free)) != _POWER)
+            found = _maximise(log_likelihoods, found, others, prior, widths**-2)[0]
         return replace(self, parameters=found)
 
 
@@ -157,9 +178,9 @@ def _maximise(
     free: Mask,
     prior: Floats,
     precision: Floats,
-) -> Floats:
-    """The mode under a normal prior, by the method of Berndt, Hall, Hall and Hausman (1974): the
-    rows' gradients give the curvature too."""
+) -> tuple[Floats, Floats]:
+    """The mode under a normal prior, and its standard errors, by the method of Berndt, Hall, Hall
+    and Hausman (1974): the rows' gradients give the curvature too."""
 
     def posterior(point: Floats, rows: Floats) -> float:
         return float(rows.sum() - (precision * (point - prior) ** 2)[free].sum() / 2)
@@ -183,4 +204,6 @@ def _maximise(
                 break
         if not gain > _TOLERANCE:
             break
-    return point
+    errors = np.zeros(len(point))
+    errors[free] = np.sqrt(np.abs(np.diag(np.linalg.inv(curvature))))
+    return point.copy(), errors

@@ -1,16 +1,21 @@
 """Multiple imputation and pooling, with no database."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import pgmiss
 from benchmarks import inference
+from pgmiss.core.fills import CONSTANT, Fills, Origin
+from pgmiss.core.panel import Variable
+from pgmiss.inference.draws import MultipleImputer
+from tests.support.censoring import censor, grid, trial
 from tests.support.pooling import as_fits
 
 
@@ -28,6 +33,52 @@ def test_pooled_intervals_cover_where_complete_rows_do_not():
     assert (abs(bias) < 0.03).all()
     assert (ours >= 0.85).all()
     assert theirs[0] < 0.8
+
+
+def drawn(sampler, panel):
+    """(draws, rows): the first variable, if every gap has a fill."""
+    sources, origins = (
+        panel.gaps.astype(np.uint8),
+        (Origin("observed"), Origin("imputed"), CONSTANT),
+    )
+    fills = Fills(panel.variables, np.nan_to_num(panel.values), sources, np.empty(0), origins)
+    copies = np.tile(panel.values, (sampler.count, 1, 1))
+    copies[:, panel.gaps] = sampler.draw(panel, fills)
+    return copies[:, 0]
+
+
+def test_draws_of_a_censored_variable_have_its_true_distribution():
+    truth = trial(lambda scores: 5 + scores, subjects=400)
+    hidden = np.zeros_like(truth.gaps)
+    hidden[0] = np.random.default_rng(1).random(len(truth)) < 0.2
+    panel = censor(truth.without(hidden), 4.5)
+    copies = drawn(MultipleImputer.fit(panel, 4, {}, 0, None), panel)
+    assert (copies[:, panel.gaps[0] & ~hidden[0]] < 4.5).all()
+    assert (copies[:, hidden[0]] < 4.5).mean() == pytest.approx(
+        (truth.values[0] < 4.5).mean(), abs=0.05
+    )
+    assert_allclose(
+        [copies.mean(), copies.std()], [truth.values[0].mean(), truth.values[0].std()], atol=0.05
+    )
+
+
+@pytest.mark.parametrize("older", [False, True])
+def test_no_shift_or_rounding_takes_a_censored_draw_out_of_its_bounds(older):
+    truth = trial(lambda scores: np.ceil(8 * np.exp(scores)), Variable("y", "integer"), 60)
+    panel = censor(truth, 5, 20, words=not older)
+    sampler = MultipleImputer.fit(truth if older else panel, 3, {"y": 2.5}, 0, None)
+    kept = {k: v for k, v in sampler.state.items() if not (older and ".censored." in k)}
+    copies = drawn(replace(sampler, state=kept), panel)
+    assert_array_equal(copies < 5, np.tile(truth.values[0] < 5, (3, 1)))
+    assert_array_equal(copies > 20, np.tile(truth.values[0] > 20, (3, 1)))
+    assert (copies > 0).all()
+    assert (copies[0] != copies[1]).any()
+
+
+def test_a_variable_with_no_measured_value_is_drawn_below_its_limit():
+    panel = censor(grid(y=np.ones((20, 3)), x=np.random.default_rng(0).random((20, 3))), 2)
+    copies = drawn(MultipleImputer.fit(panel, 2, {}, 0, None), panel)
+    assert ((copies > 0) & (copies < 2)).all()
 
 
 def test_rubins_rules_by_hand():
