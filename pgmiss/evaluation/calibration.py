@@ -24,11 +24,11 @@ def reliability_curve(confidence: Floats, correct: Mask) -> Floats:
     return np.stack([np.bincount(member, confidence) / counts, rates])
 
 
-def conformal_bounds(residuals: Floats) -> Floats:
-    """What to add to an estimate for the two ends of a 90% split conformal interval.
+def conformal_bounds(residuals: Floats, tail: float = TAIL) -> Floats:
+    """What to add to an estimate for the two ends of a split conformal interval; 90% by default.
 
     The interval always contains the estimate. Both are NaN with fewer than 19 held-out residuals.
     """
-    rank = int((len(residuals) + 1) * TAIL)
+    rank = max(int((len(residuals) + 1) * tail), int(len(residuals) + 1 >= 1 / TAIL))
     ends = np.sort(residuals)[[rank - 1, -rank]] if rank else np.full(2, np.nan)
     return np.array([np.minimum(ends[0], 0), np.maximum(ends[1], 0)])
