@@ -274,6 +274,25 @@ class Panel:
         """The time from each row to `rows`, as `before` or `after` gives them; infinite for -1."""
         return np.where(rows < 0, np.inf, np.abs(self.time - self.time[rows]))
 
+    def far_from(self, marked: Mask, length: float, past: bool) -> Mask:
+        """The rows with no marked row of their subject within `length`, which may be infinite."""
+        distance = np.min([self.distance_to(each) for each in self.around(marked, past)], axis=0)
+        # The slack is for times whose fraction of a day has no exact binary form.
+        return np.asarray(
+            distance > length + 4 * np.spacing(np.abs(self.time) + min(length, 1e300))
+        )
+
+    def subject_range(self, column: Floats, past: bool) -> tuple[Floats, Floats]:
+        """On each row, its subject's lowest and highest value or NaN; with `past`, so far."""
+        if not past:
+            return self.per_subject(np.fmin, column), self.per_subject(np.fmax, column)
+        groups, last = (
+            pd.Series(column).groupby(self.subject_of_row),
+            self.before(~np.isnan(column)),
+        )
+        low, high = groups.cummin().to_numpy(), groups.cummax().to_numpy()
+        return np.where(last < 0, np.nan, low[last]), np.where(last < 0, np.nan, high[last])
+
     def aligned(self, trained: Sequence[Variable]) -> Self:
         """The `trained` variables, coded as in training. New levels go after the known ones."""
         present = {each.name: position for position, each in enumerate(self.variables)}
@@ -315,6 +334,24 @@ def with_constants(panel: Panel) -> Panel:
             variable = replace(variable, constant=panel.never_changes(column, _CONSTANT_EVIDENCE))
         variables.append(variable)
     return replace(panel, variables=tuple(variables))
+
+
+def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
+    """`column` carried forward within each subject; and unless `past`, backward before that."""
+    rows = panel.before(~np.isnan(column))
+    if not past:
+        rows = np.where(rows < 0, panel.after(~np.isnan(column)), rows)
+    return np.where(rows < 0, np.nan, column[rows])
+
+
+def spread_constants(panel: Panel, past: bool) -> Panel:
+    """Copy each constant variable's value into its subject's gaps."""
+    if not panel.constants.any():
+        return panel
+    values = panel.values.copy()
+    for at in np.flatnonzero(panel.constants):
+        values[at] = last_values(panel, values[at], past)
+    return panel.with_values(values)
 
 
 def _align(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from pgmiss.core.panel import Floats, Ints, Mask, Panel, nearest
+from pgmiss.core.panel import Floats, Ints, Panel, nearest
 from pgmiss.core.storage import Arrays
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.methods.baselines import subject_means
@@ -60,31 +59,9 @@ class Constraints:
 
     def observed_range(self, at: int, rows: Ints | slice = slice(None)) -> tuple[Floats, Floats]:
         """For each row, the lowest and highest value seen in training or in its own subject."""
-        panel, column = self.panel, self.panel.values[at]
-        if self.policy.past:
-            groups = pd.Series(column).groupby(panel.subject_of_row)
-            last = panel.before(~panel.gaps[at])[rows]
-            running = groups.cummin().to_numpy(), groups.cummax().to_numpy()
-            low, high = (np.where(last < 0, np.nan, each[last]) for each in running)
-        else:
-            low, high = (panel.per_subject(each, column)[rows] for each in (np.fmin, np.fmax))
-        return np.fmin(low, self.learned["least"][at]), np.fmax(high, self.learned["most"][at])
-
-    def too_far(self) -> Mask | bool:
-        """The cells that are more than the max gap from any row with a time-varying value."""
-        if self.policy.max_gap is None:
-            return False
-        panel, varying = self.panel, ~self.panel.constants
-        sides = panel.around(np.asarray(~panel.gaps[varying].all(axis=0)), self.policy.past)
-        distance = np.min([panel.distance_to(each) for each in sides], axis=0)
-        return varying[:, None] & self.beyond_max_gap(distance)
-
-    def beyond_max_gap(self, distance: Floats, rows: Ints | slice = slice(None)) -> Mask:
-        if (max_gap := self.policy.max_gap) is None:
-            return np.zeros(len(distance), bool)
-        # The slack is for times whose fraction of a day has no exact binary form.
-        slack = 4 * np.spacing(np.abs(self.panel.time[rows]) + max_gap)
-        return np.asarray(distance > max_gap + slack)
+        low, high = self.panel.subject_range(self.panel.values[at], self.policy.past)
+        least, most = self.learned["least"][at], self.learned["most"][at]
+        return np.fmin(low[rows], least), np.fmax(high[rows], most)
 
     def _one_per_subject(self, at: int, estimates: Floats) -> Floats:
         """The mean or mode of each subject's estimates. With direction past, its first row's."""

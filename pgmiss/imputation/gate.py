@@ -13,6 +13,7 @@ from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import root_mean_squares
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
+from pgmiss.meaning.rules import Meaning
 
 _ANYWAY = "To publish it anyway, use --force."
 # With the same config, the incumbent has fewer rows, so having seen a cell helps it a little more.
@@ -23,6 +24,15 @@ _OUTLIER_DISTANCE, _MIN_REPEATS = 0.5, 3
 _ERROR_GROWTH, _MIN_CELLS = 1.3, 20
 # Corrupt values have moved the fills if those differ by this share of the incumbent's error.
 _MOVED = 0.75
+_FITTED_SETTINGS = (
+    "type",
+    "hindsight",
+    "always_measured",
+    "blank",
+    "rising",
+    "wraps_at",
+    "formula",
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +60,7 @@ def judge(
     model, holdout, (truth, cells) = candidate.model, candidate.holdout, candidate.holdout.scored
     unseen = incumbent.unseen_rows(truth) | changes.replaced
     suspect = _suspect_cells(incumbent, truth, unseen)
-    final, old = _fill(model, holdout.masked), _fill(incumbent, holdout.masked)
+    final, old = (_fill(each, holdout.masked, model.meaning) for each in (model, incumbent))
     corruption = _corruption(incumbent, candidate, changes, ~unseen)
     corruption = corruption or _moved_fills(truth, cells, suspect, final, old)
     new, same_config = candidate.fills, model.config == incumbent.config
@@ -103,10 +113,15 @@ def carry_over(model: Model, variables: Sequence[Variable], policy: FillPolicy) 
 
     def bounded(known: Sequence[Variable]) -> tuple[Variable, ...]:
         pairs = ((each, now.get(each.name, each)) for each in known)
-        return tuple(replace(old, lower=new.lower, upper=new.upper) for old, new in pairs)
+        return tuple(
+            replace(old, lower=new.lower, upper=new.upper, max_gap=new.max_gap)
+            for old, new in pairs
+        )
 
     method = copy(model.method)
     method.policy = policy
+    if model.sampler and model.meaning.clocks:
+        return None
     sampler = model.sampler and replace(model.sampler, variables=bounded(model.sampler.variables))
     return replace(model, method=method, variables=bounded(model.variables), sampler=sampler)
 
@@ -117,19 +132,22 @@ def _needs_attention(reason: str) -> Verdict:
 
 def _compatible(then: Variable, now: Variable) -> bool:
     return (
-        (then.type, then.hindsight) == (now.type, now.hindsight)
+        all(getattr(then, name) == getattr(now, name) for name in _FITTED_SETTINGS)
         and now.constant in (None, then.constant)
         and (then.categorical or then.levels == now.levels)
     )
 
 
-def _fill(model: Model, masked: Panel) -> Floats:
-    """The model's value for every cell, coded as in `masked`. NaN for a variable that it lacks."""
+def _fill(model: Model, masked: Panel, meaning: Meaning) -> Floats:
+    """The model's value for every cell, coded as in `masked`, whose clocks `meaning` unwrapped.
+
+    NaN for a variable that the model lacks.
+    """
     fills = model.fill(masked, scoring=True)
     filled = replace(masked, variables=fills.variables, values=fills.values, skipped=None)
     values, shared = np.full(masked.values.shape, np.nan), np.isin(masked.names, filled.names)
     values[shared] = filled.aligned(masked.only(shared).variables).values
-    return values
+    return meaning.unwrapped(masked.with_values(values)).values
 
 
 def _learned(model: Model, key: str, panel: Panel) -> Floats:

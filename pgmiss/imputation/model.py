@@ -1,7 +1,7 @@
 """An imputation model: a fitted method, with all else that its fills need, and its stored form."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
 from itertools import compress
 from typing import Any, Self
 
@@ -10,17 +10,21 @@ import numpy as np
 from pgmiss.core import storage
 from pgmiss.core.fills import Fills, Forecasts, Origin
 from pgmiss.core.fingerprints import Fingerprints
-from pgmiss.core.panel import Ints, Mask, Panel, Variable, with_constants
+from pgmiss.core.panel import Floats, Ints, Mask, Panel, Variable, with_constants
 from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import reliability_curve
 from pgmiss.evaluation.metrics import Score
 from pgmiss.imputation import constraints, intervals, levels, methods
+from pgmiss.imputation.adjusting import Adjuster
+from pgmiss.imputation.constraints import Constraints
 from pgmiss.imputation.filling import Filler
+from pgmiss.imputation.known import Known
 from pgmiss.imputation.methods.base import FillPolicy, Method
-from pgmiss.imputation.methods.baselines import spread_constants
 from pgmiss.inference.draws import MultipleImputer
 from pgmiss.kernels.runtime import parallel_map, thread_count
+from pgmiss.meaning import censored, notes
+from pgmiss.meaning.rules import Meaning
 
 _BATCH_CELLS = 1_500_000
 
@@ -29,14 +33,15 @@ _BATCH_CELLS = 1_500_000
 class Model:
     """A fitted method, and what is learned in the same way for every method.
 
-    `learned` has the arrays of `constraints`, `levels`, `intervals` and `Fingerprints`, each
-    category's reliability curve, and the span of time that each subject was trained on.
+    `learned` has the arrays of `constraints`, `censored`, `levels`, `intervals` and `Fingerprints`,
+    each category's reliability curve, and the span of time that each subject was trained on.
     """
 
     method: Method
     options: dict[str, Any]
     variables: tuple[Variable, ...]
     learned: Arrays
+    meaning: Meaning
     sampler: MultipleImputer | None = None
 
     @classmethod
@@ -49,29 +54,35 @@ class Model:
         withheld: Mask | None = None,
         parent: "Model | None" = None,
         *,
+        meaning: Meaning | None = None,
         scoring: bool = False,
     ) -> Self:
         """Fit the method `name`, without the `withheld` cells. It may reuse parts of `parent`.
 
-        A model that is only for `scoring` skips the calibration of its levels' probabilities.
+        `meaning` is inferred unless it is given. A model that is only for `scoring` skips the
+        calibration of its levels' probabilities.
         """
         method = methods.create(name, policy, options)
         _check_names(method, options, panel.names)
         if parent:
             method.warm_start(parent.method)
-        panel = with_constants(panel)
+        meaning = meaning or infer_meaning(panel, policy)
+        panel = with_constants(meaning.with_constants(panel))
+        tails = censored.fit(meaning.unwrapped(panel), policy.past, policy.seed)
+        known = Known.of(panel, meaning, tails, policy.past).panel
         learned: Arrays = {
-            **constraints.fit(panel),
+            **constraints.fit(known),
+            **prefixed("tails.", tails),
             "missing_share": panel.missing.sum(axis=1) / max(len(panel), 1),
             "subject_keys": panel.subject_keys,
             "first_times": panel.time[panel.starts[:-1]],
             "last_times": panel.time[panel.starts[1:] - 1],
         }
-        model = cls(method, dict(options), panel.variables, learned)
+        model = cls(method, dict(options), panel.variables, learned, meaning)
         if withheld is not None and withheld.any():
-            panel = panel.without(withheld)
+            known = model._filler.known(panel.without(withheld)).panel
         if (usable := model._usable).any():
-            method.fit(panel := spread_constants(panel, policy.past).only(usable))
+            method.fit(panel := known.only(usable))
             if policy.estimate == "mean" and not scoring:
                 grids = [learned.get(f"grid_{at}") for at in np.flatnonzero(usable)]
                 learned |= prefixed("levels.", levels.fit(method, panel, grids))
@@ -80,8 +91,8 @@ class Model:
     def fill(self, panel: Panel, *, scoring: bool = False) -> Fills:
         """Fill the model's variables. Each subject's result depends on its own rows alone.
 
-        For `scoring`, the max gap does not apply, and each level is the most probable one. A
-        sampled level would add noise to a score, and count against a model that is right.
+        For `scoring`, no gap is left empty, clocks stay unwrapped, and each level is the most
+        probable one. A sampled level would add noise, and count against a model that is right.
         """
         panel, filler = panel.aligned(self.variables), self._filler
         fills, batches = filler.allocate(panel), list(self._batches(panel))
@@ -104,6 +115,36 @@ class Model:
             batch = panel.take(rows)
             yield from self._filler.forecast(batch.extended(step), rows[batch.starts[1:] - 1])
 
+    def for_draws(self, panel: Panel, shifted: Collection[str]) -> Panel:
+        """`panel` as a sampler is fitted on it. Refuses a shift that a formula would undo."""
+        for formula in self.meaning.formulas:
+            if formula.name in shifted:
+                raise InputError(
+                    f"{formula.name!r} is computed from {', '.join(formula.inputs)}, so it cannot "
+                    "be shifted on its own. Shift an input, or set its --formula none."
+                )
+        return self.meaning.unwrapped(self.meaning.with_constants(panel))
+
+    def draw(self, panel: Panel, fills: Fills) -> tuple[Floats, ...]:
+        """For each draw, its values for the cells in `fills.filled`. `panel` may add an outcome."""
+        assert self.sampler
+        if not (self.meaning.clocks or self.meaning.trends or self.meaning.formulas):
+            return self.sampler.draw(panel, fills)
+        known = self._filler.known(panel.aligned(self.variables))
+        # The sampler has no model of a variable that only its formula gives.
+        drawn = np.isin(known.panel.names, [each.name for each in self.sampler.variables])
+        modelled = replace(fills, values=np.where(drawn[:, None], fills.values, np.nan))
+        adjuster = Adjuster(
+            self.meaning, Constraints(known.panel, self.method.policy, self.learned)
+        )
+        results = []
+        for cells in self.sampler.draw(self.meaning.unwrapped(panel), modelled):
+            values = known.panel.values.copy()
+            values[modelled.filled] = cells
+            values[known.computed] = known.panel.values[known.computed]
+            results.append(adjuster.adjust_draw(fills.variables, values)[fills.filled])
+        return tuple(results)
+
     def forecast_scores(self) -> list[Score]:
         names = [each.name for each in compress(self.variables, self._usable)]
         return self.method.forecast_scores(names) if names else []
@@ -117,7 +158,7 @@ class Model:
                 self.learned[f"curve_{at}"] = reliability_curve(confidence, right)
         past, errors = self.method.policy.past, truth.values - fills.values
         masked = truth.without(hidden | self._hindsight[:, None]).aligned(self.variables)
-        masked = spread_constants(masked, past)
+        masked = self._filler.known(masked).panel
         state = intervals.fit(masked, errors, fills.values, hidden & masked.gaps, past)
         self.learned |= prefixed("intervals.", state)
 
@@ -128,12 +169,17 @@ class Model:
         first, last = -panel.look_up(keys, -first), panel.look_up(keys, last)
         return (panel.time < first) | (panel.time > last)
 
-    def parameters(self) -> dict[str, dict[str, Any]]:
-        """For each variable, what was learned about it, as JSON can hold it."""
+    def parameters(self, dates: bool = False) -> dict[str, dict[str, Any]]:
+        """For each variable, what was learned about it, as JSON can hold it.
+
+        With `dates`, the panel's times are calendar days.
+        """
         shown: dict[str, dict[str, Any]] = {
             each.name: {"constant": each.constant, "missing_share": float(share)}
             for each, share in zip(self.variables, self.learned["missing_share"], strict=True)
         }
+        for name, note in notes.describe(self.meaning, self.variables, dates).items():
+            shown[name]["inferred"] = note
         fitted = list(compress(shown.values(), self._usable))
         for name, values in self.method.parameters().items() if fitted else ():
             for entry, value in zip(fitted, values.tolist(), strict=True):
@@ -156,6 +202,7 @@ class Model:
             "settings": asdict(self.method.policy),
             "options": self.options,
             "variables": [asdict(each) for each in self.variables],
+            "meaning": asdict(self.meaning),
         }
         sections = {"model": self.learned, "method": self.method.state}
         if self.sampler:
@@ -170,7 +217,8 @@ class Model:
         method = methods.create(described["method"], policy, options)
         method.state = section(tensors, "method.")
         variables = storage.variables(described["variables"])
-        model = cls(method, options, variables, section(tensors, "model."))
+        meaning = Meaning.restore(described.get("meaning", {}))
+        model = cls(method, options, variables, section(tensors, "model."), meaning)
         if draws := described.get("draws"):
             model.sampler = MultipleImputer.restore(draws, section(tensors, "draws."))
         if model._usable.any():
@@ -192,7 +240,7 @@ class Model:
 
     @property
     def _filler(self) -> Filler:
-        return Filler(self.method, self.learned, self._usable)
+        return Filler(self.method, self.learned, self._usable, self.meaning)
 
     @property
     def _usable(self) -> Mask:
@@ -205,6 +253,10 @@ class Model:
 
     def _batches(self, panel: Panel) -> Iterator[Ints]:
         return panel.batches(max(_BATCH_CELLS // len(self.variables), 1))
+
+
+def infer_meaning(panel: Panel, policy: FillPolicy) -> Meaning:
+    return Meaning.infer(panel, policy.of_readings, policy.max_gap)
 
 
 def _check_names(method: Method, options: Mapping[str, Any], names: list[str]) -> None:

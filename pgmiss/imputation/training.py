@@ -17,7 +17,8 @@ from pgmiss.evaluation.metrics import Score, root_mean_squares, score
 from pgmiss.imputation import gate
 from pgmiss.imputation.methods import BASELINES, create
 from pgmiss.imputation.methods.base import FillPolicy
-from pgmiss.imputation.model import Model
+from pgmiss.imputation.model import Model, infer_meaning
+from pgmiss.meaning.rules import Meaning
 
 _IDENTITY_CURVE = np.array([[0.0, 1.0], [0.0, 1.0]])
 # A model is clearly worse than a baseline if its error is higher by this share.
@@ -51,7 +52,8 @@ def train(
     If `earlier` has the same config and only lacks some variables, parts of it may be reused.
     """
     on_stage("Fitting")
-    holdout = Holdout.of(panel, policy.seed, policy.past)
+    meaning = infer_meaning(panel, policy)
+    holdout = holdout_of(panel, policy, meaning)
     parent = None
     if (
         earlier
@@ -64,15 +66,15 @@ def train(
     truth, hidden, withheld = holdout.truth, holdout.hidden, np.zeros_like(panel.gaps)
     if single_fit := len(panel) >= create(method, policy, options).single_fit_rows:
         withheld[:, holdout.rows] = hidden
-    model = Model.fit(panel, method, policy, options, withheld, parent)
+    model = Model.fit(panel, method, policy, options, withheld, parent, meaning=meaning)
     model.learned |= Fingerprints.of_panel(panel).arrays()
 
     on_stage("Scoring on hidden cells")
     if single_fit:
         fills = _uncalibrated(model, truth, hidden)
     else:
-        fills = refill(truth, hidden, method, policy, options, parent)
-    scores, beaten_by = _score_beside_baselines(method, fills.values, holdout, policy)
+        fills = refill(truth, hidden, method, policy, options, meaning, parent)
+    scores, beaten_by = _score_beside_baselines(method, fills.values, holdout, policy, meaning)
     model.calibrate(truth, hidden, fills)
     model.learned["errors"] = root_mean_squares(fills.values, *holdout.scored)
     verdict = None
@@ -80,8 +82,22 @@ def train(
         on_stage("Comparing")
         candidate = gate.Candidate(model, holdout, fills.values, saw_holdout=not single_fit)
         changes = incumbent.fingerprints.compare(panel, representative=True)
-        verdict = gate.judge(candidate, incumbent, changes, partial(_refit, incumbent, options))
+        verdict = gate.judge(
+            candidate, incumbent, changes, partial(_refit, incumbent, options, meaning)
+        )
     return Trained(model, scores + model.forecast_scores(), verdict, beaten_by)
+
+
+def holdout_of(panel: Panel, policy: FillPolicy, meaning: Meaning) -> Holdout:
+    """The cells to score on. Its clocks are unwrapped, so that 23:59 for 00:01 is a small error."""
+    holdout = Holdout.of(meaning.with_constants(panel), policy.seed, policy.past)
+    hidden = meaning.fair_to_hide(holdout.truth, holdout.hidden)
+    if meaning.marks and not hidden.any():
+        raise InputError(
+            f"Column {meaning.marks[0]!r} has one value and blanks, and there is nothing else to "
+            "fill. Say what a blank is: a value, as in --blank no, or a gap, with --blank missing."
+        )
+    return replace(holdout, truth=meaning.unwrapped(holdout.truth), hidden=hidden)
 
 
 def refill(
@@ -90,22 +106,25 @@ def refill(
     method: str,
     policy: FillPolicy,
     options: Mapping[str, Any],
+    meaning: Meaning,
     parent: Model | None = None,
 ) -> Fills:
     """Fill the `hidden` cells, by a model that is fitted without them."""
     policy = replace(policy, forecast_step=None)
-    model = Model.fit(truth.without(hidden), method, policy, options, parent=parent, scoring=True)
+    model = Model.fit(
+        truth.without(hidden), method, policy, options, None, parent, meaning=meaning, scoring=True
+    )
     return _uncalibrated(model, truth, hidden)
 
 
 def _score_beside_baselines(
-    method: str, fills: Floats, holdout: Holdout, policy: FillPolicy
+    method: str, fills: Floats, holdout: Holdout, policy: FillPolicy, meaning: Meaning
 ) -> tuple[list[Score], tuple[str, Comparison] | None]:
     """The scores of the method and the baselines; and the best baseline that clearly beats it."""
     scores, beaten_by = score(method, fills, *holdout.scored), []
     squared = policy.estimate == "mean"
     for name in (each for each in BASELINES if each != method):
-        baseline = refill(holdout.truth, holdout.hidden, name, policy, {}).values
+        baseline = refill(holdout.truth, holdout.hidden, name, policy, {}, meaning).values
         scores += score(name, baseline, *holdout.scored)
         # A user who asks for a baseline wants just that, as a reference or for its simplicity.
         if method not in BASELINES:
@@ -115,11 +134,13 @@ def _score_beside_baselines(
     return scores, min(beaten_by, key=lambda each: each[1].old / each[1].new, default=None)
 
 
-def _refit(incumbent: Model, options: Mapping[str, Any], truth: Panel, hidden: Mask) -> Floats:
+def _refit(
+    incumbent: Model, options: Mapping[str, Any], meaning: Meaning, truth: Panel, hidden: Mask
+) -> Floats:
     """`refill` with the incumbent's config, on the device in `options`: its GPU may be gone."""
     method, policy, own = incumbent.config
     device = {"device": options.get("device", "auto")} if "device" in own else {}
-    return refill(truth, hidden, method, policy, own | device).values
+    return refill(truth, hidden, method, policy, own | device, meaning).values
 
 
 def _uncalibrated(model: Model, truth: Panel, hidden: Mask) -> Fills:

@@ -13,11 +13,10 @@ from threadpoolctl import threadpool_limits
 
 from pgmiss.core import storage
 from pgmiss.core.fills import Fills
-from pgmiss.core.panel import Floats, Panel, Variable, nearest, with_constants
+from pgmiss.core.panel import Floats, Panel, Variable, nearest, spread_constants, with_constants
 from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy, check_whole
-from pgmiss.imputation.methods.baselines import spread_constants
 from pgmiss.imputation.methods.channels import Channels
 from pgmiss.inference.chains import Chain
 from pgmiss.kernels import row_rng

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from pgmiss.core.panel import Floats, Panel
-from pgmiss.evaluation.holdout import Holdout
 from pgmiss.evaluation.metrics import score
 from pgmiss.imputation import methods as imputers
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
+from pgmiss.imputation.model import infer_meaning
 from pgmiss.prediction import families, splits
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.target import Target
@@ -61,11 +61,14 @@ def compare(panel: Panel, methods: Sequence[str], policy: FillPolicy) -> pd.Data
     """Score each method on the cells that `train` would hide, having fitted it without them."""
     for method in methods:
         imputers.create(method, policy, {})
-    holdout = Holdout.of(panel, policy.seed, policy.past)
+    meaning = infer_meaning(panel, policy)
+    holdout = imputer_training.holdout_of(panel, policy, meaning)
     rows = []
     for method in dict.fromkeys(methods):
         start = time.perf_counter()
-        filled = imputer_training.refill(holdout.truth, holdout.hidden, method, policy, {}).values
+        filled = imputer_training.refill(
+            holdout.truth, holdout.hidden, method, policy, {}, meaning
+        ).values
         took = {"seconds": time.perf_counter() - start}
         rows += [asdict(each) | took for each in score(method, filled, *holdout.scored)]
     return pd.DataFrame(rows).drop(columns="validation")

@@ -42,7 +42,7 @@ class Candidate:
 
         `missing` counts each variable's missing cells in the whole dataset, if all was read.
         """
-        row = self._row(rows, subjects)
+        row = self._row(rows, subjects, has_dates(sample))
         if lost := self.in_place_of:
             row.summary["in_place_of"] = {
                 "method": lost.method.name,
@@ -56,11 +56,11 @@ class Candidate:
         if self.copy_of:
             registry.copy_history(cursor, self.id, self.copy_of)
 
-    def _row(self, rows: int, subjects: int) -> registry.ModelRow:
+    def _row(self, rows: int, subjects: int, dates: bool) -> registry.ModelRow:
         if isinstance(model := self.model, Model):
             method = model.method
             name, seed, libraries = method.name, method.policy.seed, method.libraries
-            parameters, sampler = model.parameters(), model.sampler
+            parameters, sampler = model.parameters(dates), model.sampler
         else:
             name, seed, parameters, sampler = model.name, model.seed, {}, None
             libraries = tuple(library for each in model.members for library in each.libraries)
@@ -81,3 +81,9 @@ class Candidate:
             verdict=self.verdict.reason,
             concern=self.verdict.concern,
         )
+
+
+def has_dates(rows: Snapshot) -> bool:
+    """Whether the times are points in the calendar."""
+    time = rows.layout.keys["time"]
+    return time.storage == "time" and time.sql_type != "interval"

@@ -136,7 +136,9 @@ class Training:
             self._lease.stage("Learning to draw")
             target, seed = self._dataset.target, config.policy.seed
             given = (config.draws, config.shift, seed, target.name if target else None)
-            model.sampler = MultipleImputer.fit(self._data.with_outcome, *given)
+            model.sampler = MultipleImputer.fit(
+                model.for_draws(self._data.with_outcome, config.shift), *given
+            )
         if trained.beaten_by and verdict.publish and not self._config.force:
             verdict = gate.lost_to_baseline(model, incumbent, *trained.beaten_by)
         if verdict.publish:

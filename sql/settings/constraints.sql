@@ -31,6 +31,12 @@ begin
             'cannot have bounds', 'They apply to numbers. Reset lower and upper.'),
         ('dataset_column', 'possible_bounds', 'lower <= upper and greatest(abs(lower), abs(upper)) <= 1e100',
             'has impossible bounds', 'Give finite ones, with lower at most upper.'),
+        ('dataset_column', 'rules_are_of_numbers',
+            $c$ (coalesce(wraps_at, 0) = 0 and coalesce(formula, 'none') = 'none') or (storage = 'number' and type <> 'categorical') $c$,
+            'cannot have a formula or wrap', 'Those apply to numbers that are not categories.'),
+        ('dataset_column', 'possible_wraps_at', $c$ wraps_at between 0 and 1e100 and (coalesce(wraps_at, 0) = 0 or (type <> 'ordinal' and rising is not true and coalesce(formula, 'none') = 'none')) $c$,
+            'cannot wrap there', 'Give a number above 0, for a variable that is not ordinal, rising or computed.'),
+        ('dataset_column', 'short_formula', 'length(formula) <= 2000', 'has a formula of over 2,000 characters', 'Shorten it.'),
         ('dataset_column', 'readings_are_not_refused', 'measure is null or num_nonnulls(refused_codes, dont_know_codes) = 0',
             'is a reading, which cannot be refused', 'Use missing_codes.'),
         ('dataset_column', 'short_skip_if', 'length(skip_if) <= 2000', 'has a skip_if of over 2,000 characters', 'Shorten it.'),
@@ -57,6 +63,28 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
     where conname = broken and connamespace = 'pgmiss_private'::regnamespace
 $$;
 
+-- A formula may name only other variables, and never in a circle. pgmiss/meaning/expressions.py has its grammar.
+create or replace function pgmiss_private.check_formulas(dataset_id integer)
+returns void language sql set search_path = pg_catalog, pg_temp as $$
+    with recursive inputs as (
+        select c.name, word, input.name as input
+        from pgmiss_private.variables_of(dataset_id) c
+        cross join regexp_matches(c.formula,
+            $re$'(?:[^']|'')*'|[\d.]+(?:[eE][-+]?\d+)?|\w+\s*\(|"((?:[^"]|"")+)"|\[([^]]+)\]|([[:alpha:]_][\w.]*)$re$, 'g') found
+        cross join coalesce(replace(found[1], '""', '"'), found[2], found[3]) word
+        left join pgmiss_private.variables_of(dataset_id) input on input.name = word
+        where c.formula <> 'none' and word is not null
+    ), reached as (
+        select name, input from inputs
+        union select reached.name, inputs.input from reached join inputs on inputs.name = reached.input)
+    select pgmiss_private.fail('invalid', format('The formula of "%s" names "%s", which is not a variable.', name, word),
+        'Put a name with spaces or signs in double quotes. A carried column cannot be an input.')
+    from inputs where input is null
+    union all
+    select pgmiss_private.fail('invalid', format('The formula of "%s" depends on itself.', name), 'Give a formula for only one of the variables.')
+    from reached where name = input
+$$;
+
 -- What a constraint cannot say, since it needs a subquery or another table.
 create or replace function pgmiss_private.check_variables(d pgmiss_private.dataset)
 returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
@@ -66,6 +94,8 @@ begin
     from pgmiss_private.variables_of(d.id) having count(*) not between 1 and 400;
     perform pgmiss._rule_parameter(case rule when 'priority' then 'priority:' else rule end)
     from pgmiss_private.variables_of(d.id) where rule !~ '^(learned$|sum$|priority:.)';
+    perform pgmiss_private.duration(d.id, 'max_gap', max_gap) from pgmiss_private.variables_of(d.id) where max_gap <> 'none';
+    perform pgmiss_private.check_formulas(d.id);
     perform pgmiss_private.fail('invalid', format('Variable "%s" %s.', name, problem[1]), problem[2])
     from pgmiss_private.variables_of(d.id), lateral (select case
         when cardinality(levels) <> (select count(distinct level) from unnest(levels) level) or levels = '{}' then

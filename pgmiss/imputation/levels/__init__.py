@@ -25,7 +25,7 @@ from pgmiss.kernels.runtime import parallel_map
 _MAX_ROWS, _MAX_CELLS = 40_000, 800_000
 _BATCH_CELLS = 1_000_000
 # Negligible probabilities are set to 0, which must not make another level certain.
-_MAX_PROBABILITY = 0.995
+MAX_PROBABILITY = 0.995
 
 
 class SampledLevels(NamedTuple):
@@ -46,7 +46,7 @@ class SampledLevels(NamedTuple):
             # A baseline's own probabilities are too high, so its measured accuracy caps them.
             capped = np.minimum(probability, fills.probability[at, rows])
             probability = np.where(calibrated, probability, capped)
-            fills.probability[at, rows] = probability.clip(max=_MAX_PROBABILITY)
+            fills.probability[at, rows] = probability.clip(max=MAX_PROBABILITY)
         if at in fills.probability_of_one:
             fills.probability_of_one[at][rows] = mean
         if fills.bounds is not None:

@@ -5,9 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmiss.core.panel import Floats, Ints, Panel, nearest
+from pgmiss.core.panel import Floats, Ints, Panel, last_values, nearest
 from pgmiss.imputation.methods.base import COMMON_LEVELS, Estimates
-from pgmiss.imputation.methods.baselines import last_values
 from pgmiss.imputation.methods.regressions import softmax
 
 # A method's probabilities are mixed with this much of the overall shares, so that none is 0.

@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pgmiss.core.panel import Ints, Panel, Singles
+from pgmiss.core.panel import Ints, Panel, Singles, last_values
 from pgmiss.core.storage import Arrays
 from pgmiss.imputation.methods.base import COMMON_LEVELS
-from pgmiss.imputation.methods.baselines import last_values
 from pgmiss.imputation.methods.channels import Channels
 
 # In standard deviations.

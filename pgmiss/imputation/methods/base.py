@@ -37,6 +37,11 @@ class FillPolicy:
     def past(self) -> bool:
         return self.direction == "past"
 
+    @property
+    def of_readings(self) -> bool:
+        """Only readings are forecast."""
+        return self.forecast_step is not None
+
 
 class LevelProbabilities(NamedTuple):
     """The probabilities of some levels in a variable's gaps. The other levels have the rest."""

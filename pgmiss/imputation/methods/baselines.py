@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pgmiss.core.panel import Floats, Panel
+from pgmiss.core.panel import Floats, Panel, last_values
 from pgmiss.imputation.methods.base import Estimates, LevelProbabilities, Method, common_levels
 from pgmiss.kernels.decay import DecayedColumn, decay_factors, shrunk_means
 
@@ -103,24 +103,6 @@ class Linear(Baseline):
 
 def _mode(codes: Floats) -> int:
     return int(np.bincount(codes.astype(np.int64)).argmax())
-
-
-def last_values(panel: Panel, column: Floats, past: bool) -> Floats:
-    """`column` carried forward within each subject; and unless `past`, backward before that."""
-    rows = panel.before(~np.isnan(column))
-    if not past:
-        rows = np.where(rows < 0, panel.after(~np.isnan(column)), rows)
-    return np.where(rows < 0, np.nan, column[rows])
-
-
-def spread_constants(panel: Panel, past: bool) -> Panel:
-    """Copy each constant variable's value into its subject's gaps."""
-    if not panel.constants.any():
-        return panel
-    values = panel.values.copy()
-    for at in np.flatnonzero(panel.constants):
-        values[at] = last_values(panel, values[at], past)
-    return panel.with_values(values)
 
 
 def subject_means(panel: Panel, column: Floats, levels: int, past: bool) -> Floats:

@@ -5,11 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from pgmiss.core.panel import Floats, Ints, Panel
+from pgmiss.core.panel import Floats, Ints, Panel, last_values
 from pgmiss.core.storage import Arrays
 from pgmiss.evaluation.metrics import spreads
 from pgmiss.imputation.methods.base import Estimates, LevelProbabilities, common_levels
-from pgmiss.imputation.methods.baselines import last_values
 
 # Far beyond any real value, and far within single precision.
 _MAX_SCORE = 1e6

@@ -1,0 +1,35 @@
+"""The gaps that are settled without a method, so that the method can read and learn from them."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from pgmiss.core.panel import Mask, Panel, spread_constants
+from pgmiss.core.storage import Arrays
+from pgmiss.meaning import censored
+from pgmiss.meaning.censored import Tail
+from pgmiss.meaning.rules import Meaning
+
+
+@dataclass(frozen=True)
+class Known:
+    """`panel` is what a method sees. Its clocks are unwrapped, and it has a value in each censored
+    cell, in each gap of a constant that the subject has, and wherever a formula gives one."""
+
+    panel: Panel
+    tails: list[Tail]
+    computed: Mask  # the cells that a formula gave
+
+    @classmethod
+    def of(cls, panel: Panel, meaning: Meaning, tail_models: Arrays, past: bool) -> Self:
+        panel = meaning.unwrapped(panel)
+        tails = censored.tails(tail_models, panel, past) if panel.limits else []
+        if tails:
+            values = panel.values.copy()
+            for tail in tails:
+                values[tail.at, tail.rows] = tail.mean
+            panel = panel.with_values(values)
+        solved = meaning.solved(panel := spread_constants(panel, past))
+        computed = panel.gaps & ~solved.gaps if meaning.formulas else np.zeros_like(panel.gaps)
+        return cls(solved, tails, computed)

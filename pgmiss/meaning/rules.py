@@ -1,0 +1,173 @@
+"""All that is inferred about a dataset's variables before a method is fitted."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from pgmiss.core.panel import Floats, Mask, Panel, Variable, spread_constants, with_constants
+from pgmiss.meaning import clocks, evidence, formulas, trends
+from pgmiss.meaning.clocks import Clock
+from pgmiss.meaning.evidence import Absence, Evidence
+from pgmiss.meaning.formulas import Formula
+from pgmiss.meaning.trends import Trend
+
+Rule = TypeVar("Rule")
+
+# A measurement that was taken once or twice has one value without being a mark.
+_FEWEST_MARKS = 3
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """The rules, by the variables' names. A model from before they existed has none.
+
+    Attributes:
+        marks: Variables with one value and blanks, such as a `died` of yes or nothing.
+        baseline: Categories that are recorded on each subject's first row only.
+        readings: Whether the max gap counts from each variable's own values.
+        sparse: The readings of which that left some cells empty in training.
+    """
+
+    marks: tuple[str, ...] = ()
+    baseline: tuple[str, ...] = ()
+    clocks: dict[str, Clock] = field(default_factory=dict)
+    trends: dict[str, Trend] = field(default_factory=dict)
+    formulas: tuple[Formula, ...] = ()
+    absences: dict[str, tuple[Absence, ...]] = field(default_factory=dict)
+    readings: bool = False
+    sparse: tuple[str, ...] = ()
+
+    @classmethod
+    def infer(cls, panel: Panel, readings: bool = False, max_gap: float | None = None) -> Self:
+        """From the variables' settings, and where those are None, from their values."""
+        places = {
+            name: at for at, name in enumerate(panel.names) if not panel.variables[at].hindsight
+        }
+        marks = tuple(name for name, at in places.items() if _is_mark(panel, at))
+        places = {name: at for name, at in places.items() if name not in marks}
+        baseline = tuple(name for name, at in places.items() if _is_baseline(panel, at))
+        found = {
+            n: clocks.find(panel.variables[at], panel.observed(at)) for n, at in places.items()
+        }
+        meaning = cls(marks, baseline, _present(found), readings=readings)
+        panel = with_constants(meaning.with_constants(panel))
+        moving = _present({n: trends.find(panel, at) for n, at in places.items() if not found[n]})
+        computed = [*formulas.stated(panel), *formulas.copies(panel, [*marks, *meaning.clocks])]
+        meaning = replace(meaning, trends=moving, formulas=formulas.in_order(computed))
+        sparse = () if max_gap is None else meaning._find_sparse(panel, max_gap)
+        return replace(meaning, absences=meaning._find_absences(panel, places), sparse=sparse)
+
+    @classmethod
+    def restore(cls, described: Mapping[str, Any]) -> Self:
+        """From `dataclasses.asdict`, after a trip through JSON."""
+        return msgspec.convert(described, cls)
+
+    def filling_every_cell(self) -> Self:
+        return replace(self, marks=(), absences={})
+
+    def counts_own_readings(self, variable: Variable) -> bool:
+        """Whether the dataset's max gap counts from this variable's values, and not from any."""
+        return self.readings and _may_be_absent(variable)
+
+    def with_constants(self, panel: Panel) -> Panel:
+        """With `constant` settled where these rules say more than repeated values can."""
+        known = dict.fromkeys(self.marks, False) | dict.fromkeys(self.baseline, True)
+        variables = (
+            replace(each, constant=known.get(each.name)) if each.constant is None else each
+            for each in panel.variables
+        )
+        return replace(panel, variables=tuple(variables))
+
+    def unwrapped(self, panel: Panel) -> Panel:
+        """With each clock on a line, where the user's bounds for the circle do not apply."""
+        if not self.clocks:
+            return panel
+        values, variables = panel.values.copy(), list(panel.variables)
+        for at, variable in enumerate(variables):
+            if clock := self.clocks.get(variable.name):
+                values[at] = clock.unwrapped(values[at])
+                variables[at] = replace(variable, lower=None, upper=None)
+        return replace(panel, variables=tuple(variables), values=values)
+
+    def solved(self, panel: Panel) -> Panel:
+        """With every gap filled that a formula gives exactly."""
+        if not self.formulas:
+            return panel
+        values = panel.values.copy()
+        # Twice, since an input that is worked out from one formula may complete an earlier one.
+        for formula in self.formulas * 2:
+            formula.fill_exactly(panel, values)
+        return panel.with_values(values)
+
+    def follow_formulas(self, known: Panel, filled: Floats) -> None:
+        """Change `filled`, in the gaps of `known`, so that its rows obey the formulas."""
+        for formula in reversed(self.formulas):
+            formula.adjust_inputs(known, filled)
+        for formula in self.formulas:
+            at, inputs = formula.places(known)
+            computed = formula.compute(known, filled[inputs])
+            filled[at] = np.where(known.gaps[at] & ~np.isnan(computed), computed, filled[at])
+
+    def fair_to_hide(self, truth: Panel, hidden: Mask) -> Mask:
+        """`hidden` without the cells whose fill would be no test of a method."""
+        hidden = hidden & ~np.isin(truth.names, self.marks)[:, None]
+        for formula in self.formulas:
+            at, inputs = formula.places(truth)
+            hidden[at] = hidden[inputs].any(axis=0) & ~truth.gaps[at]
+        return hidden
+
+    def _find_sparse(self, panel: Panel, max_gap: float) -> tuple[str, ...]:
+        if not self.readings:
+            return ()
+        active = ~panel.far_from(np.asarray(~panel.gaps.all(axis=0)), max_gap, past=False)
+        return tuple(
+            each.name
+            for each, gaps in zip(panel.variables, panel.gaps, strict=True)
+            if self.counts_own_readings(each)
+            and each.max_gap is None
+            and not each.constant
+            and (active & panel.far_from(~gaps, max_gap, past=False)).any()
+        )
+
+    def _find_absences(
+        self, panel: Panel, places: Mapping[str, int]
+    ) -> dict[str, tuple[Absence, ...]]:
+        wanted = {n: at for n, at in places.items() if _may_be_absent(panel.variables[at])}
+        if not panel.missing[list(wanted.values())].any():
+            return {}
+        ages = [name for name, trend in self.trends.items() if trend.rate]
+        known = self.solved(spread_constants(panel, past=False))
+        values = known.values.copy() if ages or panel.limits else known.values
+        for name in ages:
+            at = places[name]
+            values[at] = self.trends[name].apply(known, at, values[at], past=False)[0]
+        for name, (lower, _) in panel.limits.items():
+            # A censored cell was measured. Which value stands for it does not matter here.
+            values[panel.names.index(name), ~np.isnan(lower)] = np.pi
+        found = Evidence(known.with_values(values), ages)
+        return _present({name: found.absences(at) for name, at in wanted.items()})
+
+
+def _may_be_absent(variable: Variable) -> bool:
+    return not variable.always_measured and variable.formula in (None, "none")
+
+
+def _is_mark(panel: Panel, at: int) -> bool:
+    variable, seen = panel.variables[at], panel.observed(at)
+    if variable.blank is not None or variable.formula or variable.name in panel.limits:
+        return False
+    if not len(seen) or not panel.missing[at].any() or np.ptp(seen):
+        return False
+    return bool(variable.levels or seen[0] == 1 or len(seen) >= _FEWEST_MARKS)
+
+
+def _is_baseline(panel: Panel, at: int) -> bool:
+    variable = panel.variables[at]
+    return variable.categorical and variable.constant is None and evidence.baseline_only(panel, at)
+
+
+def _present(found: Mapping[str, Rule | None]) -> dict[str, Rule]:
+    return {name: rule for name, rule in found.items() if rule}
