@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pgmiss.errors import DatabaseError, InputError, PgmissError
+from pgmiss.errors import DatabaseError, DataWarning, InputError, PgmissError
 
 if TYPE_CHECKING:
     from pgmiss.api.database import Database, connect
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 __all__ = [
+    "DataWarning",
     "Database",
     "DatabaseError",
     "Dataset",

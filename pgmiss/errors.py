@@ -1,4 +1,4 @@
-"""The exceptions that pgmiss raises on purpose."""
+"""The exceptions that pgmiss raises on purpose, and its warning."""
 
 
 class PgmissError(Exception):
@@ -15,3 +15,7 @@ class DatabaseError(PgmissError):
     def __init__(self, message: str, sqlstate: str | None = None) -> None:
         super().__init__(message)
         self.sqlstate = sqlstate
+
+
+class DataWarning(UserWarning):
+    """`impute` left cells as they were, since the data does not say what they mean."""

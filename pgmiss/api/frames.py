@@ -1,13 +1,17 @@
 """Imputation of a DataFrame, with no database."""
 
-from collections.abc import Collection, Hashable
+import warnings
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
+from pgmiss.core.panel import Panel
+from pgmiss.errors import DataWarning
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
-from pgmiss.ingest.frame import Bounds, Ordinals, Roles
+from pgmiss.ingest.frame import Bounds, Ordinals, PerVariable, Roles
 from pgmiss.settings import defaults
 from pgmiss.settings.table import Duration
 
@@ -23,6 +27,7 @@ def impute(
     constant: Collection[Hashable] = (),
     carry: Collection[Hashable] = (),
     bounds: Bounds | None = None,
+    variables: PerVariable | None = None,
     method: str = defaults.METHOD,
     estimate: Literal["mean", "median"] = "mean",
     direction: Literal["both", "past"] = "both",
@@ -33,6 +38,8 @@ def impute(
     """Fill the gaps of a DataFrame, with no database.
 
     Every column but `subject`, `time` and `carry` is a variable. NaN, None and empty text are gaps.
+    A `DataWarning` tells of cells that are not filled because nothing shows what they would hold,
+    and of values that look like codes for missing.
 
     Parameters
     ----------
@@ -51,6 +58,10 @@ def impute(
         Columns to return as they are, and never to fill from.
     bounds
         The lowest and the highest fill, by column. Either may be None.
+    variables
+        Each column's own settings, such as ``{"died": {"blank": "no"}}``. They are `blank`,
+        `always_measured`, `max_gap`, `rising`, `wraps_at`, `formula`, `missing_codes`,
+        `real_values`, `constant`, `lower` and `upper`.
     method
         The imputation method.
     estimate
@@ -78,8 +89,35 @@ def impute(
     >>> pgmiss.impute(frame, subject="id", time="week", method="linear")["kg"].tolist()
     [80.0, 79.0, 76.0]
     """
-    roles = Roles(subject, time, categorical, ordinal, continuous, constant, carry, bounds or {})
-    layout = roles.settle(frame)
+    named = (categorical, ordinal, continuous, constant, carry, bounds or {}, variables or {})
+    layout = Roles(subject, time, *named).settle(frame)
     panel, places = layout.read(frame)
-    settings = FillPolicy(direction, estimate, layout.length(max_gap), seed)
-    return layout.write(frame, Model.fit(panel, method, settings, options).fill(panel), places)
+    panel = without_codes(panel, layout.suspect_codes(panel))
+    policy = FillPolicy(direction, estimate, layout.length(max_gap), seed)
+    model = Model.fit(panel, method, policy, options)
+    learned = model.parameters(layout.has_dates(frame))
+    for name in (*model.meaning.marks, *model.meaning.absences):
+        note = f"Column {name!r}: {learned[name]['inferred']}"
+        example = "{'blank': 0}" if name in model.meaning.marks else "{'always_measured': True}"
+        advice = f"In Python, give such a setting as variables={{{name!r}: {example}}}."
+        warnings.warn(f"{note} {advice}", DataWarning, stacklevel=2)
+    return layout.write(frame, model.fill(panel), places)
+
+
+def without_codes(panel: Panel, codes: Mapping[str, list[float]]) -> Panel:
+    """With gaps in place of each variable's suspect `codes`, and a warning about those it has."""
+    hidden = np.zeros(panel.values.shape, bool)
+    for name, own in codes.items():
+        at = panel.names.index(name)
+        hidden[at] = np.isin(panel.values[at], own)
+        if hidden[at].any():
+            listed = f"[{', '.join(f'{code:g}' for code in own)}]"
+            warnings.warn(
+                f"Column {name!r} has {listed} far from its other values, like a code for missing. "
+                "Those cells are left as they are, and no fill reads them. Give variables="
+                f"{{{name!r}: {{'missing_codes': {listed}}}}} to fill them, or 'real_values' if "
+                "they are real.",
+                DataWarning,
+                stacklevel=3,
+            )
+    return panel.without(hidden) if hidden.any() else panel

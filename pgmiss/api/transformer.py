@@ -1,6 +1,7 @@
 """`impute` as a scikit-learn transformer."""
 
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,10 +10,11 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from pgmiss.api.frames import without_codes
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy
-from pgmiss.imputation.model import Model
-from pgmiss.ingest.frame import Bounds, Ordinals, Roles
+from pgmiss.imputation.model import Model, infer_meaning
+from pgmiss.ingest.frame import Bounds, Ordinals, PerVariable, Roles
 from pgmiss.settings import defaults
 from pgmiss.settings.table import Duration
 
@@ -20,11 +22,12 @@ from pgmiss.settings.table import Duration
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learns from one DataFrame and fills others, whose subjects and levels may be new.
 
-    It is `pgmiss.impute` as a scikit-learn transformer.
+    It is `pgmiss.impute` as a scikit-learn transformer. Since later steps need every cell, it also
+    fills where a variable is not measured, and a column of one value and blanks.
 
     Parameters
     ----------
-    subject, time, categorical, ordinal, continuous, constant, carry, bounds
+    subject, time, categorical, ordinal, continuous, constant, carry, bounds, variables
         What the columns hold, as for `pgmiss.impute`.
     method, estimate, direction, max_gap, seed
         How to fill, as for `pgmiss.impute`.
@@ -55,6 +58,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         constant: Collection[Hashable] = (),
         carry: Collection[Hashable] = (),
         bounds: Bounds | None = None,
+        variables: PerVariable | None = None,
         method: str = defaults.METHOD,
         estimate: Literal["mean", "median"] = "mean",
         direction: Literal["both", "past"] = "both",
@@ -64,7 +68,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
     ) -> None:
         self.subject, self.time, self.carry = subject, time, carry
         self.categorical, self.ordinal, self.continuous = categorical, ordinal, continuous
-        self.constant, self.bounds = constant, bounds
+        self.constant, self.bounds, self.variables = constant, bounds, variables
         self.method, self.options, self.seed = method, options, seed
         self.estimate, self.direction, self.max_gap = estimate, direction, max_gap
 
@@ -86,11 +90,16 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
             self.constant,
             self.carry,
             self.bounds or {},
+            self.variables or {},
         )
-        layout = self.layout_ = roles.settle(_as_frame(X))
-        settings = FillPolicy(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
-        self.model_ = Model.fit(layout.read(X)[0], self.method, settings, self.options or {})
-        self.levels_ = layout.levels(X)
+        layout = roles.settle(_as_frame(X))
+        policy = FillPolicy(self.direction, self.estimate, layout.length(self.max_gap), self.seed)
+        panel, _ = layout.read(X)
+        self.codes_, self.levels_ = layout.suspect_codes(panel), layout.levels(X)
+        self.layout_ = replace(layout, spelled={k: tuple(v) for k, v in self.levels_.items()})
+        panel = without_codes(panel, self.codes_)
+        meaning = infer_meaning(panel, policy).filling_every_cell()
+        self.model_ = Model.fit(panel, self.method, policy, self.options or {}, meaning=meaning)
         self.variables_ = pd.DataFrame.from_dict(self.model_.parameters(), orient="index")
         self.variables_.insert(0, "type", [each.type for each in self.model_.variables])
         self.feature_names_in_ = np.asarray(X.columns, dtype=object)
@@ -110,7 +119,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         check_is_fitted(self, "model_")
         panel, places = self.layout_.read(_as_frame(X))
         ordered = self._in_fitted_order(X)
-        return self.layout_.write(ordered, self.model_.fill(panel), places, self.levels_)
+        fills = self.model_.fill(without_codes(panel, self.codes_))
+        return self.layout_.write(ordered, fills, places, self.levels_)
 
     def _in_fitted_order(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`set_output` and later steps of a pipeline take columns by their position."""

@@ -81,6 +81,7 @@ def show_preview(preview: Preview) -> None:
     if preview.columns:
         header = ("column", "role", "type", "stored as", "missing")
         table(header, ((*row[:-1], _percent(row.missing_share)) for row in preview.columns))
+    _show_inferred(preview.inferred.items())
     if preview.loaded:
         rest = ", were it not for the problems" if preview.problems else ""
         click.echo(f"{count(preview.loaded.rows_stored, 'row')} would be loaded{rest}.")
@@ -153,6 +154,15 @@ def show_columns(dataset: Dataset, drift: bool = False) -> None:
             for name, *facts, missing_share in server.rows(query, dataset.name)
         ),
     )
+    query = "select variable, inferred from pgmiss.variables where dataset = %s order by position"
+    _show_inferred(server.rows(query, dataset.name))
+
+
+def _show_inferred(notes: Iterable[Sequence[object]]) -> None:
+    """Pairs of a variable and what was inferred about it, if anything."""
+    for variable, note in notes:
+        if note:
+            click.echo(f"{variable}: {note}")
 
 
 def _percent(share: object) -> str | None:

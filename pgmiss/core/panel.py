@@ -354,6 +354,17 @@ def spread_constants(panel: Panel, past: bool) -> Panel:
     return panel.with_values(values)
 
 
+def with_limits(panel: Panel, limits: Mapping[str, Floats], places: Ints) -> Panel:
+    """With the `limits` of the rows that `arrange` put at `places`. A measured value wins."""
+    arranged = {}
+    for name, ends in limits.items():
+        rows = np.flatnonzero(~np.isnan(ends[0]) & np.isnan(panel.column(name)[1])[places])
+        if len(rows):
+            arranged[name] = np.full((2, len(panel)), np.nan)
+            arranged[name][:, places[rows]] = ends[:, rows]
+    return replace(panel, limits=arranged)
+
+
 def _align(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:
     if not variable.levels:
         return known, column

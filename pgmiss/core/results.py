@@ -183,6 +183,8 @@ class Preview:
         The problems that were found. Any one of them would stop the load.
     loaded : Loaded or None
         What would be stored; None if a problem stopped the dry run early.
+    inferred : dict of str to str
+        For each variable, what would be concluded from the data, as in `pgmiss.variables`.
 
     Examples
     --------
@@ -194,3 +196,4 @@ class Preview:
     columns: tuple[ColumnFacts, ...]
     problems: tuple[str, ...]
     loaded: Loaded | None
+    inferred: dict[str, str] = field(default_factory=dict)

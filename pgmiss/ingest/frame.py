@@ -4,36 +4,57 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from itertools import islice
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
 from pgmiss.core.fills import Fills
-from pgmiss.core.panel import Floats, Ints, Panel, Variable, arrange, check_finite, encode
+from pgmiss.core.panel import (
+    Floats,
+    Ints,
+    Panel,
+    Variable,
+    arrange,
+    check_finite,
+    encode,
+    with_limits,
+)
 from pgmiss.errors import InputError
+from pgmiss.ingest.frame_cells import Column, cleaned, label, respelled
+from pgmiss.ingest.parsing import censored
 from pgmiss.ingest.parsing.lengths import in_days
 from pgmiss.kernels.runtime import parallel_map
-from pgmiss.settings.table import Duration
+from pgmiss.meaning.codes import spikes
+from pgmiss.meaning.identifiers import holds_codes
+from pgmiss.settings import VARIABLE
+from pgmiss.settings.checking import checked
+from pgmiss.settings.table import Duration, VariableSettings
 
-Column: TypeAlias = "pd.Series[Any]"
 Bounds = Mapping[Any, tuple[float | None, float | None]]
 Ordinals = Collection[Hashable] | Mapping[Any, Sequence[Any]]
 
-_MOST_VARIABLES = 1000
+PerVariable = Mapping[Any, VariableSettings]
+
+_MOST_VARIABLES, _MOST_LEVELS = 1000, 50
+# The settings of a variable that a Variable holds as they are, and all that apply to a frame.
+_RULES = ("constant", "lower", "upper", "always_measured", "blank", "rising", "wraps_at", "formula")
+_SETTINGS = {name: VARIABLE[name] for name in (*_RULES, "max_gap", "missing_codes", "real_values")}
 _DAY = pd.Timedelta(days=1)
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "empty")
 
 
 @dataclass(frozen=True)
 class FrameLayout:
-    """Which columns of a frame are the keys and the variables."""
+    """Which columns of a frame are the keys and the variables, and how their cells are read."""
 
     subject: Hashable
     time: Hashable
     dated: bool
     columns: dict[Hashable, Variable]
+    settings: dict[Hashable, dict[str, Any]]
+    spelled: dict[Hashable, tuple[str, ...]] = field(default_factory=dict)  # each category's levels
 
     def length(self, duration: Duration | None) -> float | None:
         """The setting max_gap in the panel's unit of time."""
@@ -48,6 +69,10 @@ class FrameLayout:
             raise InputError(
                 f"max_gap cannot be {duration!r}. To suit column {self.time!r}, give it {remedy}."
             ) from None
+
+    def has_dates(self, frame: pd.DataFrame) -> bool:
+        """Whether the times are points in the calendar."""
+        return self.dated and not _kind(frame[self.time]).startswith("timedelta")
 
     def read(self, frame: pd.DataFrame) -> tuple[Panel, Ints]:
         """The frame as a panel, and each row's place in it."""
@@ -69,8 +94,12 @@ class FrameLayout:
                 )
         values = np.empty((len(self.columns), len(frame)))
 
+        limits = {}
+
         def read_column(job: tuple[Column, Variable, Floats]) -> Variable:
-            column, variable, line = job
+            (column, ends), variable, line = self._cells(job[0]), job[1], job[2]
+            if ends is not None:
+                limits[variable.name] = ends
             if variable.categorical or variable.levels:
                 variable, line[:] = encode(variable, *_labels(column)[:2], where)
             else:
@@ -78,11 +107,23 @@ class FrameLayout:
                 check_finite(variable.name, line, where)
             return variable
 
-        columns = (_without_blanks(frame[name]) for name in self.columns)
+        columns = (frame[name] for name in self.columns)
         variables = parallel_map(
             read_column, zip(columns, self.columns.values(), values, strict=True)
         )
-        return arrange(variables, values, time, [_label(each) for each in ids], owners, where)
+        panel, places = arrange(variables, values, time, list(map(label, ids)), owners, where)
+        return with_limits(panel, limits, places), places
+
+    def suspect_codes(self, panel: Panel) -> dict[str, list[float]]:
+        """For each variable that has any, the values that look like codes for missing."""
+        found = {}
+        for at, (name, variable) in enumerate(self.columns.items()):
+            if not (variable.discrete or variable.wraps_at):
+                real = pd.to_numeric(
+                    pd.Series(self.settings[name].get("real_values", [])), "coerce"
+                )
+                found[variable.name] = [x for x in spikes(panel.values[at]) if x not in set(real)]
+        return {name: codes for name, codes in found.items() if codes}
 
     def write(
         self,
@@ -94,7 +135,7 @@ class FrameLayout:
         """Put `fills` in the frame's gaps. `known` is `levels` of the training frame."""
 
         def fill_column(job: tuple[int, Column]) -> Any:
-            at, column = job[0], _without_blanks(job[1])
+            at, column = job[0], self._cells(job[1])[0]
             variable, line = fills.variables[at], fills.values[at]
             gaps = np.flatnonzero(column.isna().to_numpy() & ~np.isnan(line)[places])
             if not len(gaps):
@@ -117,10 +158,19 @@ class FrameLayout:
     def levels(self, frame: pd.DataFrame) -> dict[Hashable, dict[str, Any]]:
         """For each column with levels, the frame's own object for each of them."""
         return {
-            name: _labels(_without_blanks(frame[name]))[2]
+            name: _labels(self._cells(frame[name])[0])[2]
             for name, variable in self.columns.items()
             if variable.categorical or variable.levels
         }
+
+    def _cells(self, column: Column) -> tuple[Column, Floats | None]:
+        """A variable's column as it is read, and the limits of any censored cells."""
+        variable, column = self.columns[column.name], cleaned(column, self.settings[column.name])
+        if variable.categorical or variable.levels:
+            return respelled(column, variable.levels or self.spelled.get(column.name, ())), None
+        if parts := censored.split(column):
+            return pd.Series(parts[0], column.index, name=column.name), parts[1]
+        return column, None
 
 
 @dataclass(frozen=True)
@@ -135,6 +185,7 @@ class Roles:
     constant: Collection[Hashable] = ()
     carry: Collection[Hashable] = ()
     bounds: Bounds = field(default_factory=dict)
+    variables: PerVariable = field(default_factory=dict)
 
     def settle(self, frame: pd.DataFrame) -> FrameLayout:
         """Infer the rest from `frame`."""
@@ -143,12 +194,17 @@ class Roles:
             if isinstance(names, str):
                 raise InputError(f"Give columns as a list: [{names!r}], not {names!r}.")
         named = [self.subject, self.time, *(name for names in lists[:-1] for name in names)]
-        _require(frame, [*named, *self.constant, *self.bounds])
+        _require(frame, [*named, *self.constant, *self.bounds, *self.variables])
         for name in named:
             if named.count(name) > 1:
                 raise InputError(f"Column {name!r} is given two roles. Give it one.")
         others = [name for name in frame if name not in (self.subject, self.time, *self.carry)]
-        variables = ((name, each) for name in others if (each := self._variable(frame[name])))
+        settings = {
+            name: checked(self.variables.get(name, {}), _SETTINGS, f"variable {name!r}: ")
+            for name in others
+        }
+        found = ((name, self._variable(cleaned(frame[name], settings[name]))) for name in others)
+        variables = ((name, each) for name, each in found if each)
         if len(columns := dict(islice(variables, _MOST_VARIABLES + 1))) > _MOST_VARIABLES:
             raise InputError(
                 f"There are over {_MOST_VARIABLES:,} variables, which is the limit. Keep those you "
@@ -156,18 +212,26 @@ class Roles:
             )
         if not columns:
             raise InputError("There is no column to fill. Add one of numbers or categories.")
-        return FrameLayout(self.subject, self.time, _times(frame[self.time])[1], columns)
+        for name in self.variables.keys() - columns.keys():
+            raise InputError(
+                f"Column {name!r} is no variable, so it has no settings. Give its type."
+            )
+        layout = FrameLayout(
+            self.subject, self.time, _times(frame[self.time])[1], columns, settings
+        )
+        ruled = {name: _with_rules(each, settings[name], layout) for name, each in columns.items()}
+        return replace(layout, columns=ruled)
 
     def _variable(self, column: Column) -> Variable | None:
-        name, column = column.name, _without_blanks(column)
+        name = column.name
         variable = Variable(str(name), constant=True if name in self.constant else None)
         if isinstance(self.ordinal, Mapping) and name in self.ordinal:
-            levels = tuple(map(_label, self.ordinal[name]))
+            levels = tuple(map(label, self.ordinal[name]))
             variable = replace(variable, type="ordinal", levels=levels)
         elif name in self.categorical:
             variable = replace(variable, type="categorical")
         elif isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
-            levels = tuple(map(_label, column.dtype.categories))
+            levels = tuple(map(label, column.dtype.categories))
             variable = replace(variable, type="ordinal", levels=levels)
         elif name in self.ordinal:
             variable = replace(variable, type="ordinal")
@@ -176,11 +240,43 @@ class Roles:
                 return None
             variable = replace(variable, type=inferred)
         lower, upper = self.bounds.get(name, (None, None))
-        if name in self.bounds and (variable.categorical or variable.levels):
-            raise InputError(f"Column {name!r} has levels, so it cannot have bounds.")
-        if lower is not None and upper is not None and lower > upper:
-            raise InputError(f"Column {name!r} has its lower bound above its upper. Swap them.")
         return replace(variable, lower=lower, upper=upper)
+
+
+def _with_rules(variable: Variable, settings: Mapping[str, Any], layout: FrameLayout) -> Variable:
+    """With its own `settings`. Raises InputError if they do not suit it."""
+    variable = replace(variable, **{name: settings[name] for name in _RULES if name in settings})
+    if (max_gap := settings.get("max_gap")) is not None:
+        length = layout.length(max_gap)
+        variable = replace(variable, max_gap=np.inf if length is None else length)
+    lower, upper, is_computed = (
+        variable.lower,
+        variable.upper,
+        variable.formula not in (None, "none"),
+    )
+    has_levels, wraps_at = variable.categorical or variable.levels, variable.wraps_at or 0
+    for is_wrong, problem in (
+        (has_levels and (lower, upper) != (None, None), "has levels, so it cannot have bounds."),
+        (
+            has_levels and (wraps_at or is_computed),
+            "has levels, so it cannot have a formula or wrap.",
+        ),
+        (
+            lower is not None and upper is not None and lower > upper,
+            "has its lower bound above its upper. Swap them.",
+        ),
+        (
+            (variable.max_gap or 0) < 0 or wraps_at < 0,
+            "has a max_gap or wraps_at below 0. Give one from 0 up.",
+        ),
+        (
+            wraps_at and (variable.discrete or variable.rising or is_computed),
+            "is ordinal, rising or computed, so it cannot wrap.",
+        ),
+    ):
+        if is_wrong:
+            raise InputError(f"Column {variable.name!r} {problem}")
+    return variable
 
 
 def _infer_type(column: Column) -> Literal["continuous", "integer", "categorical"] | None:
@@ -188,9 +284,13 @@ def _infer_type(column: Column) -> Literal["continuous", "integer", "categorical
     kind = _kind(column)
     if kind in _NUMBERS:
         seen = _as_numbers(column.dropna())
+        if holds_codes(str(column.name), seen):
+            return None if len(np.unique(seen)) > _MOST_LEVELS else "categorical"
         if len(seen) and np.isin(seen, (0, 1)).all() and np.ptp(seen):
             return "categorical"
         return "integer" if len(seen) and (seen == np.rint(seen)).all() else "continuous"
+    if censored.split(column):
+        return "continuous"
     if kind in ("boolean", "categorical"):
         return "categorical"
     if kind not in ("string", "mixed", "mixed-integer") or not column.map(types.is_scalar).all():
@@ -203,17 +303,8 @@ def _infer_type(column: Column) -> Literal["continuous", "integer", "categorical
             "of numbers. Correct it, or name the column in categorical or carry."
         )
     distinct = text.nunique()
-    free_text = distinct > 50 or (distinct >= 10 and distinct > 0.9 * len(text))
+    free_text = distinct > _MOST_LEVELS or (distinct >= 10 and distinct > 0.9 * len(text))
     return None if free_text else "categorical"
-
-
-def _without_blanks(column: Column) -> Column:
-    """Empty text is a gap. Gives `column` itself if it has none."""
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_categories([""]) if "" in column.dtype.categories else column
-    if types.is_string_dtype(column.dtype) and (blank := column.isin([""])).any():
-        return column.mask(blank)
-    return column
 
 
 def _kind(column: Column) -> str:
@@ -256,23 +347,14 @@ def _times(column: Column) -> tuple[Floats, bool]:
     return _as_numbers((stamps - pd.Timestamp("1970-01-01", tz="UTC")) / _DAY), True
 
 
-def _label(value: Any) -> str:
-    """As PostgreSQL writes it. 1 and 1.0 are one level, since a gap turns integers to floats."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if isinstance(value, float | np.floating) and value.is_integer():
-        return str(int(value))
-    return str(value)
-
-
 def _labels(column: Column) -> tuple[list[str], np.ndarray, dict[str, Any]]:
     """The distinct values as text, each row's position among them, and the values by text."""
     picks, distinct = pd.factorize(column)
-    labels = [_label(each) for each in distinct]
+    labels = [label(each) for each in distinct]
     possible = (
         column.dtype.categories if isinstance(column.dtype, pd.CategoricalDtype) else distinct
     )
-    return labels, picks, {_label(each): each for each in possible}
+    return labels, picks, {label(each): each for each in possible}
 
 
 def _holds_numbers(column: Column, known: Mapping[Hashable, Mapping[str, Any]] | None) -> bool:

@@ -55,6 +55,9 @@ class ReportData:
         self.patterns = self._read("patterns", "order by row_count desc limit 5")
         query = f"select * from pgmiss.scores where dataset = {sql.quote(name)} and published"
         self.scores = read_frame(cursor, query)
+        query = "select variable, inferred from pgmiss.variables "
+        query += "where dataset = %s and inferred is not null order by position"
+        self.inferred = records(cursor, query, [name])
         self.parameters = self._of_published("parameters", is_predictor=False)
         self.predictor_summary = self._of_published("summary", is_predictor=True)
         self.landmark = describe_landmark(self.predictor_summary)
