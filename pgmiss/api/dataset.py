@@ -83,6 +83,10 @@ class Dataset:
             from pgmiss.ingest.parsing import units
 
             units.parse(given["unit"])
+        if given.get("formula", "none") != "none":
+            from pgmiss.meaning import expressions
+
+            expressions.parse(given["formula"])
         with self.server.transaction() as cursor:
             given = datasets.qualified(cursor, given)
             if "outcome_file" not in given:

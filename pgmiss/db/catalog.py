@@ -100,6 +100,11 @@ class AttachedDataset(DatasetRow):
     hindsight: str | None  # a variable that would reveal the future to fills from the past
     target: Outcome | None
 
+    @property
+    def sampled_cells(self) -> int:
+        """The most cells that training reads. No method gains from more; outcomes are scarce."""
+        return 40_000_000 if self.outcome else 8_000_000
+
 
 @dataclass(frozen=True)
 class AttachedColumn(ColumnRow):

@@ -29,6 +29,11 @@ class SqlLayout:
     whole_rows: bool  # the table of fills holds observed values too
     result_types: dict[str, dict[str, str]]  # for each table of results, its columns' SQL types
 
+    @property
+    def has_dates(self) -> bool:
+        """Whether the times are points in the calendar."""
+        return self.keys["time"].storage == "time" and self.keys["time"].sql_type != "interval"
+
     def table(self, part: str) -> str:
         """The name of one of the dataset's private tables, such as its "fills"."""
         return f"pgmiss_private.{part}_{self.dataset.id}"

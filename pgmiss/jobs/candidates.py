@@ -42,7 +42,7 @@ class Candidate:
 
         `missing` counts each variable's missing cells in the whole dataset, if all was read.
         """
-        row = self._row(rows, subjects, has_dates(sample))
+        row = self._row(rows, subjects, sample.layout.has_dates)
         if lost := self.in_place_of:
             row.summary["in_place_of"] = {
                 "method": lost.method.name,
@@ -81,9 +81,3 @@ class Candidate:
             verdict=self.verdict.reason,
             concern=self.verdict.concern,
         )
-
-
-def has_dates(rows: Snapshot) -> bool:
-    """Whether the times are points in the calendar."""
-    time = rows.layout.keys["time"]
-    return time.storage == "time" and time.sql_type != "interval"

@@ -18,7 +18,7 @@ from pgmiss.jobs.assessment import Evaluation
 from pgmiss.jobs.config import TrainConfig, target_of
 from pgmiss.jobs.filling import Models
 from pgmiss.jobs.lease import Lease, OnStage, acquire
-from pgmiss.jobs.training import Training, sample_cells
+from pgmiss.jobs.training import Training
 
 
 def run(lease: Lease, cluster: str | None, changes: Plan | None = None) -> JobResult:
@@ -66,7 +66,7 @@ def evaluate(server: Server, name: str, methods: Sequence[str], seed: int) -> Ev
         dataset = catalog.attached(cursor, name)
         policy = TrainConfig.read(cursor, dataset, {"seed": seed}).policy
         plan = plans.make(cursor, dataset, everyone=True)
-        data, _ = snapshot.read_sample(cursor, plan, sample_cells(dataset), seed)
+        data, _ = snapshot.read_sample(cursor, plan, dataset.sampled_cells, seed)
     scores = assessment.compare(data.panel, methods, policy)
     if (outcome := dataset.target) is None:
         return Evaluation(scores, None, None)

@@ -6,7 +6,6 @@ from typing import Any, Generic, TypeVar
 from pgmiss.core.panel import Panel
 from pgmiss.core.results import JobResult, describe_landmark
 from pgmiss.db import catalog, datasets, plans, registry, snapshot
-from pgmiss.db.catalog import AttachedDataset
 from pgmiss.db.query import Cursor
 from pgmiss.errors import PgmissError
 from pgmiss.evaluation.comparison import Verdict
@@ -24,14 +23,6 @@ from pgmiss.prediction.model import OutcomeModel
 from pgmiss.prediction.training_set import TrainingSet
 
 Stored = TypeVar("Stored", Model, OutcomeModel)
-
-# The most cells that training reads: no method gains from more.
-# Outcomes can be scarce, so a dataset with one gets a larger sample.
-_CELLS, _CELLS_WITH_OUTCOME = 8_000_000, 40_000_000
-
-
-def sample_cells(dataset: AttachedDataset) -> int:
-    return _CELLS_WITH_OUTCOME if dataset.outcome else _CELLS
 
 
 @dataclass(frozen=True)
@@ -53,7 +44,7 @@ class Training:
             # A wrong option fails before a long read.
             self._config = TrainConfig.read(cursor, dataset, lease.job.arguments)
             self.plan, seed = plans.make(cursor, dataset, everyone=True), self._config.policy.seed
-            self._data, whole = snapshot.read_sample(cursor, self.plan, sample_cells(dataset), seed)
+            self._data, whole = snapshot.read_sample(cursor, self.plan, dataset.sampled_cells, seed)
             self._unmatched = datasets.match_outcomes(cursor, dataset.name, required=True)
             self._last_id = dataset.model_id or registry.last_published(cursor, dataset)
             self._imputer = self._load(cursor, Model, self._last_id)

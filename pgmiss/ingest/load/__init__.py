@@ -16,7 +16,7 @@ from pgmiss.db.server import Server
 from pgmiss.errors import InputError
 from pgmiss.ingest import pivot
 from pgmiss.ingest.formats import redcap
-from pgmiss.ingest.load import outcomes, plausibility, readings, spellings, wide
+from pgmiss.ingest.load import inferred, outcomes, plausibility, readings, spellings, wide
 from pgmiss.ingest.load.request import Request
 from pgmiss.ingest.parsing.profile import Profile
 from pgmiss.ingest.report import LoadReport
@@ -49,10 +49,11 @@ class Load:
             with report.skipped_file, self.server.transaction() as cursor:
                 loaded = self._store(cursor, report)
                 columns = datasets.describe_columns(cursor, self.name)
+                notes = {} if report.problems else inferred.describe(cursor, self.name)
                 raise psycopg.Rollback
         except InputError as error:
             return Preview(self._file_columns(), (*report.problems, str(error)), None)
-        return Preview(columns, tuple(report.problems), loaded)
+        return Preview(columns, tuple(report.problems), loaded, notes)
 
     def _file_columns(self) -> tuple[ColumnFacts, ...]:
         """As far as the file alone tells, for a dry run that could not be taken to its end."""
