@@ -72,4 +72,4 @@ def _with_blank(column: Column, blank: str) -> Column:
         )
     if isinstance(column.dtype, pd.CategoricalDtype) and value not in column.dtype.categories:
         column = column.cat.add_categories([value])
-    return column.mask(column.isna(), value)  # type: ignore[call-overload,no-any-return]
+    return column.mask(column.isna(), value)

@@ -56,7 +56,7 @@ class Formula:
         typical = [
             [self.free[each].typical if each in self.free else np.nan] for each in self.inputs
         ]
-        start = np.where(unknown[:, rows], typical, values[np.ix_(places, rows)])
+        start = np.where(unknown[:, rows], typical, values[places][:, rows])
         self._solve(panel, values, rows, start, unknown[:, rows])
         gaps = np.isnan(values[at])
         values[at, gaps] = self.compute(panel, values[places][:, gaps])
@@ -65,7 +65,7 @@ class Formula:
         """Where the variable is known, move its filled inputs until they give it."""
         at, places = self.places(panel)
         rows = np.flatnonzero(~panel.gaps[at] & panel.gaps[places].any(axis=0))
-        cells = np.ix_(places, rows)
+        cells = np.ix_(np.array(places), rows)
         self._solve(panel, values, rows, values[cells], panel.gaps[cells])
 
     def _solve(self, panel: Panel, values: Floats, rows: Ints, x: Floats, unknown: Mask) -> None:
@@ -94,7 +94,7 @@ class Formula:
         kept = np.where(unknown, np.clip(x, least, most), x)
         is_solved = np.abs(self.compute(panel, kept) - wanted) <= 0.02 * np.sqrt(steepness)
         kept = np.where(unknown & (step > 0), np.rint(kept), kept)
-        values[np.ix_(places, rows[is_solved])] = kept[:, is_solved]
+        values[np.ix_(np.array(places), rows[is_solved])] = kept[:, is_solved]
 
 
 def stated(panel: Panel) -> list[Formula]:
@@ -137,7 +137,7 @@ def copies(panel: Panel, excluded: Collection[str]) -> Iterator[Formula]:
     numbers.sort(key=lambda at: (panel.gaps[at].sum(), panel.names[at]))
     stride = len(panel) * len(numbers) // _SCREENED_CELLS + 1
     alike = np.abs(_correlations(panel.values[numbers, ::stride])) > _LEAST_CORRELATION
-    copied = set()
+    copied: set[int] = set()
     for copy, original in np.array(numbers)[np.argwhere(np.tril(alike, -1))].tolist():
         if {copy, original} & copied or panel.constants[copy] != panel.constants[original]:
             continue

@@ -8,6 +8,7 @@ import pytest
 import pgmiss
 from pgmiss.db import publish
 from pgmiss.db.server import Server
+from pgmiss.db.catalog import AttachedDataset
 from pgmiss.jobs import drift, training
 from tests.support.data import KEYS
 from tests.support.database import contents, results
@@ -34,9 +35,9 @@ def test_batches_and_a_spool_on_disk_give_the_same_views(
 def test_training_on_a_sample_still_fills_every_subject(
     db, sql, visits, small_batches, monkeypatch
 ):
-    monkeypatch.setattr(training, "_CELLS", 600)
-    visits["rare"] = np.where((visits["id"] == 7) & (visits.index % 2 == 0), 3.5, np.nan)
-    dataset = db.load("d", visits, **KEYS)
+    monkeypatch.setattr(AttachedDataset, "sampled_cells", 600)
+    visits["rare"] = np.where((visits["id"] == 7) & (visits.index % 2 == 0), visits.index, np.nan)
+    dataset = db.load("d", visits, **KEYS, variables={"rare": {"always_measured": True}})
     assert dataset.train("knn", force=True).subjects == 60
     assert dataset.imputed().notna().all(axis=None)
     assert sql.one("select cardinality(subject_keys) from pgmiss_private.model") < 25

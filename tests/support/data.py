@@ -33,3 +33,22 @@ def related(rows=2000):
     random = np.random.default_rng(0)
     a, b, noise = random.normal(size=(3, rows))
     return pd.DataFrame({"id": range(rows), "day": 0, "a": a, "b": a + b, "y": 9 + a - b + noise})
+
+
+def grid(subjects, visits, seed=0):
+    """Rows 30 days apart with one ordinary variable, `sbp`; and the generator, for more."""
+    random = np.random.default_rng(seed)
+    rows = pd.DataFrame({"id": np.repeat(range(subjects), visits)})
+    rows["day"] = np.tile(range(visits), subjects) * 30
+    level = np.repeat(random.normal(130, 15, subjects), visits)
+    return rows.assign(sbp=level + random.normal(0, 6, len(rows))), random
+
+
+def with_gaps(rows, random, share=0.25):
+    """Each cell but the keys is emptied with that probability."""
+    lost = pd.DataFrame(random.random(rows.shape) < share, rows.index, rows.columns)
+    return rows.mask(lost.assign(id=False, day=False))
+
+
+def fill(rows, method="linear", **options):
+    return pgmiss.impute(rows, subject="id", time="day", method=method, **options)
