@@ -122,7 +122,11 @@ class FrameLayout:
                 real = pd.to_numeric(
                     pd.Series(self.settings[name].get("real_values", [])), "coerce"
                 )
-                found[variable.name] = [x for x in spikes(panel.values[at]) if x not in set(real)]
+                found[variable.name] = [
+                    x
+                    for x in spikes(panel.values[at], variable.name, panel.subject_of_row)
+                    if x not in set(real)
+                ]
         return {name: codes for name, codes in found.items() if codes}
 
     def write(

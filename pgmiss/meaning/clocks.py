@@ -57,6 +57,9 @@ def _day_length(seen: Floats) -> float | None:
     # A clock passes through midnight, so each side thins out away from it. A count with a long
     # tail does not, and a length such as hours of wear piles up at a whole day instead.
     near = np.mean(early < day / 6) > 0.5 and np.mean(late > 5 * day / 6) > 0.5
-    is_pile = np.mean(late == day) > 0.5 or (high == day and not early.any())
+    values, counts = np.unique(seen, return_counts=True)
+    at_midnight = values % day == 0
+    stands_out = counts[at_midnight].sum() > 2 * counts[~at_midnight].max(initial=0)
+    is_pile = low == 0 and high == day and (stands_out or not early.any())
     crosses = min(len(early), len(late)) >= max(2, 0.005 * len(seen))
     return day if near and crosses and not is_pile else None

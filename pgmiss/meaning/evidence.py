@@ -178,7 +178,7 @@ class Evidence:
             is_shared = is_at_an_end and record.runs(region) >= _SUBJECTS_AT_AN_END
             # A pause could have begun after any value.
             level = self._log_level - log(2 * len(self._axes) if is_at_an_end else values.sum())
-            if (is_shared or line.is_long(low, high)) and record.log_chance(region) < level:
+            if line.is_long(low, high, is_shared) and record.log_chance(region) < level:
                 eras.append(era)
         return eras
 
@@ -210,11 +210,16 @@ class _Timeline:
             padded = np.concatenate([[-np.inf], self.points, [np.inf]])
             yield float(padded[first]), float(padded[end + 1])
 
-    def is_long(self, low: float, high: float) -> bool:
-        """Whether a stretch is too long to be bridged by the values on its two sides."""
+    def is_long(self, low: float, high: float, is_shared_end: bool) -> bool:
+        """Whether a stretch is too long to be bridged by the values beside it.
+
+        At an end that many subjects share, only the likes of a last day's late results are.
+        """
         inside = self.points[(self.points > low) & (self.points < high)]
         length = min(high, self.points[-1]) - max(low, self.points[0])
         share = length / (self.points[-1] - self.points[0])
+        if is_shared_end:
+            return bool(len(inside) >= 3 or share >= 0.05)
         return bool((len(inside) >= 14 and share >= 0.2) or (len(inside) >= 3 and share >= 0.5))
 
 

@@ -79,20 +79,19 @@ class Formula:
         unknown = unknown & (widths > 0)
         if not unknown.any():
             return
-        nudges, x = 1e-6 * np.diagflat(widths)[..., None], x.copy()
-        for _ in range(_NEWTON_STEPS):
-            now = self.compute(panel, x)
-            slopes = (
-                unknown * np.array([self.compute(panel, x + each) - now for each in nudges]) * 1e6
-            )
-            steepness = (slopes**2).sum(axis=0)
-            moves = widths * slopes * (wanted - now) / np.where(steepness > 0, steepness, np.nan)
-            x += np.where(unknown, moves, 0)
         # A measurement may pass its observed range somewhat, and keeps its sign.
         room = widths / 2 * (step == 0)
         least, most = np.where(low >= 0, (low - room).clip(0), low - room), high + room
-        kept = np.where(unknown, np.clip(x, least, most), x)
-        is_solved = np.abs(self.compute(panel, kept) - wanted) <= 0.02 * np.sqrt(steepness)
+        nudges, kept = 1e-6 * np.diagflat(widths)[..., None], x
+        for _ in range(_NEWTON_STEPS):
+            now = self.compute(panel, kept)
+            slopes = unknown * np.array([self.compute(panel, kept + e) - now for e in nudges]) * 1e6
+            # An input that has reached its limit leaves the rest of the change to the others.
+            pushes = slopes * (wanted - now)
+            usable = slopes * ~(((kept <= least) & (pushes < 0)) | ((kept >= most) & (pushes > 0)))
+            moves = widths * usable * (wanted - now) / (usable**2).sum(axis=0).clip(1e-300)
+            kept = np.where(unknown, np.clip(kept + moves, least, most), kept)
+        is_solved = np.abs(self.compute(panel, kept) - wanted) < 0.02 * np.abs(slopes).max(axis=0)
         kept = np.where(unknown & (step > 0), np.rint(kept), kept)
         values[np.ix_(np.array(places), rows[is_solved])] = kept[:, is_solved]
 

@@ -33,9 +33,9 @@ def _sentences(
     if absences := meaning.absences.get(name):
         runs = groupby(absences, lambda each: (each.kind, each.by))
         places = "; ".join(_place(list(alike), named, dates) for _, alike in runs)
-        remedy = "--always-measured"
-        if any(each.low == 0 or each.kind == "time" for each in absences if each.high == np.inf):
-            remedy += ", or --constant if it never changes"
+        remedy = "--always-measured" + ", or --constant if it never changes" * (
+            name in meaning.once
+        )
         yield f"It is not measured {places}, and is not filled there ({remedy})."
     if name in meaning.sparse:
         yield "It is not measured, and not filled, far from its subject's own readings (--max-gap)."

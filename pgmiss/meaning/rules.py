@@ -26,12 +26,14 @@ class Meaning:
 
     Attributes:
         marks: Variables with one value and blanks, such as a `died` of yes or nothing.
-        baseline: Categories that are recorded on each subject's first row only.
+        once: Variables that are recorded on each subject's first row only.
+        baseline: Those of them that are categories, and are taken to be constant.
         readings: Whether the max gap counts from each variable's own values.
         sparse: The readings of which that left some cells empty in training.
     """
 
     marks: tuple[str, ...] = ()
+    once: tuple[str, ...] = ()
     baseline: tuple[str, ...] = ()
     clocks: dict[str, Clock] = field(default_factory=dict)
     trends: dict[str, Trend] = field(default_factory=dict)
@@ -48,11 +50,12 @@ class Meaning:
         }
         marks = tuple(name for name, at in places.items() if _is_mark(panel, at))
         places = {name: at for name, at in places.items() if name not in marks}
-        baseline = tuple(name for name, at in places.items() if _is_baseline(panel, at))
+        once = tuple(name for name, at in places.items() if _is_once(panel, at))
+        baseline = tuple(name for name in once if panel.column(name)[0].categorical)
         found = {
             n: clocks.find(panel.variables[at], panel.observed(at)) for n, at in places.items()
         }
-        meaning = cls(marks, baseline, _present(found), readings=readings)
+        meaning = cls(marks, once, baseline, _present(found), readings=readings)
         panel = with_constants(meaning.with_constants(panel))
         moving = _present({n: trends.find(panel, at) for n, at in places.items() if not found[n]})
         computed = [*formulas.stated(panel), *formulas.copies(panel, [*marks, *meaning.clocks])]
@@ -164,9 +167,8 @@ def _is_mark(panel: Panel, at: int) -> bool:
     return bool(variable.levels or seen[0] == 1 or len(seen) >= _FEWEST_MARKS)
 
 
-def _is_baseline(panel: Panel, at: int) -> bool:
-    variable = panel.variables[at]
-    return variable.categorical and variable.constant is None and evidence.baseline_only(panel, at)
+def _is_once(panel: Panel, at: int) -> bool:
+    return panel.variables[at].constant is None and evidence.baseline_only(panel, at)
 
 
 def _present(found: Mapping[str, Rule | None]) -> dict[str, Rule]:

@@ -27,6 +27,7 @@ Column = Annotated[str | None, Form(str, "a column's name", metavar="COLUMN")]
 Table = Annotated[str | None, Form(str, "a table's name", "regclass", "TABLE")]
 File = Annotated[str | PathLike[str] | None, Form(str, "a file's path", metavar="FILE")]
 Value = Annotated[str | float | None, Form(str | int | float, "text or a number", metavar="VALUE")]
+Cell = Annotated[_Scalar | None, Form(_Scalar, "text, a number or a boolean", metavar="VALUE")]
 Length = Annotated[Duration | None, Form(str | int | float, "a length of time", metavar="LENGTH")]
 Flag = Annotated[bool | None, Form(bool, "true or false", "boolean")]
 Whole = Annotated[int | None, Form(int, "a whole number", "integer")]
@@ -75,7 +76,7 @@ class VariableSettings(TypedDict, total=False):
     always_measured: Annotated[Flag, Setting(
         "Fill it even in a group or an era that has no value of it.", "no",
         flag="--always-measured/--not-always-measured")]
-    blank: Annotated[Value, Setting(
+    blank: Annotated[Cell, Setting(
         "What an empty cell is: a value, such as 0 or no, or 'missing' for a gap.",
         "a gap, unless the column has only one value")]
     rising: Annotated[Flag, Setting(

@@ -7,9 +7,9 @@ import pytest
 
 import pgmiss
 from pgmiss.db import publish
-from pgmiss.db.server import Server
 from pgmiss.db.catalog import AttachedDataset
-from pgmiss.jobs import drift, training
+from pgmiss.db.server import Server
+from pgmiss.jobs import drift
 from tests.support.data import KEYS
 from tests.support.database import contents, results
 from tests.support.processes import until

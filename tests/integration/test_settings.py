@@ -73,11 +73,17 @@ def possible_settings(kind, dated):
         "unit": ["kg"],
         "label": ['Body weight, "naked"'],
         "missing_codes": [["0"]],
+        "real_values": [["999"]],
+        "max_gap": dataset["max_gap"],
+        "always_measured": [True, False],
+        "blank": ["missing"],
+        "formula": ["none", "steps + 30"],
     }
     variables = {
         "weight": weight,
-        "steps": {"type": ["continuous", "integer"], "constant": [False]},
+        "steps": {"type": ["continuous", "integer"], "constant": [False], "rising": [False]},
     }
+    variables["steps"]["wraps_at"] = [0, 60]
     variables["stage"] = {
         "type": ["ordinal", "categorical"],
         "value_labels": [{"1": "early", "3": "a = b"}],
@@ -88,6 +94,8 @@ def possible_settings(kind, dated):
             "not_worn": [True],
             "min_coverage": [0.5],
             "rule": ["mode"],
+            "day_starts": ["12:00"],
+            "total_devices": [["counter"]],
         }
         del weight["unit"]
         return dataset | {"rule": ["median"]}, variables

@@ -63,7 +63,9 @@ ERAS = {
 def test_nothing_is_filled_in_an_era_with_no_value(said):
     rows, random = grid(30, 40)
     measured = ERAS[said](rows)
-    rows = with_gaps(rows.assign(sleep=pd.Series(random.normal(7, 1, 1200)).where(measured)), random)
+    rows = with_gaps(
+        rows.assign(sleep=pd.Series(random.normal(7, 1, 1200)).where(measured)), random
+    )
     assert filled_where(rows, "sleep", said).equals(measured)
 
 
@@ -115,8 +117,13 @@ def test_random_gaps_give_no_rule(share):
         subjects, visits = [(1, 2000), (12, 40), (60, 8), (400, 3), (900, 1), (30, 100)][seed % 6]
         rows, random = grid(subjects, visits, seed)
         rows["day"] += random.integers(0, 30, len(rows)) * (seed % 4 // 2)
-        rows["site"] = np.repeat(random.choice(list("abcdef"), subjects), visits)
-        rows["mood"], rows["ill"] = random.integers(1, 6, len(rows)), random.integers(0, 2, len(rows))
+        rows["site"] = random.choice(list("abcdef"), len(rows))
+        if subjects > 1:
+            rows["site"] = rows.groupby("id")["site"].transform("first")
+        rows["mood"], rows["ill"] = (
+            random.integers(1, 6, len(rows)),
+            random.integers(0, 2, len(rows)),
+        )
         rows["hours"], rows["dbp"] = random.uniform(0, 24, len(rows)), random.normal(rows["sbp"], 4)
         meaning = Meaning.infer(panel_of(with_gaps(rows, random, share)))
         assert meaning == Meaning(), seed

@@ -123,7 +123,8 @@ def test_a_formula_reads_names_as_skip_if_does():
 
 
 @pytest.mark.parametrize(
-    ("slope", "intercept", "decimals"), [(1 / 18, 0, 12), (1 / 18, 0, 1), (1.8, 32, 1), (-1, 300, 0)]
+    ("slope", "intercept", "decimals"),
+    [(1 / 18, 0, 12), (1 / 18, 0, 1), (1.8, 32, 1), (-1, 300, 0)],
 )
 def test_a_copy_in_another_unit_agrees_with_its_original(slope, intercept, decimals):
     rows, random = grid(60, 5)
