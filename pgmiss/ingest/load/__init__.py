@@ -49,11 +49,12 @@ class Load:
             with report.skipped_file, self.server.transaction() as cursor:
                 loaded = self._store(cursor, report)
                 columns = datasets.describe_columns(cursor, self.name)
-                notes = {} if report.problems else inferred.describe(cursor, self.name)
+                problems = tuple(report.problems)
+                notes = {} if problems else inferred.describe(cursor, self.name)
                 raise psycopg.Rollback
         except InputError as error:
             return Preview(self._file_columns(), (*report.problems, str(error)), None)
-        return Preview(columns, tuple(report.problems), loaded, notes)
+        return Preview(columns, problems, loaded, notes)
 
     def _file_columns(self) -> tuple[ColumnFacts, ...]:
         """As far as the file alone tells, for a dry run that could not be taken to its end."""
