@@ -22,12 +22,20 @@ class Adjuster:
     meaning: Meaning
     constraints: Constraints
 
-    def adjust(self, fills: Fills) -> None:
-        """Apply the trends and then the formulas, to fills, intervals and probabilities."""
+    def adjust(self, fills: Fills, computed: Mask) -> None:
+        """Apply the trends and then the formulas, to fills, intervals and probabilities.
+
+        The `computed` cells came from observed values, and are as uncertain as their rounding.
+        """
         for name, trend in self.meaning.trends.items():
             self._follow_trend(self.constraints.panel.names.index(name), trend, fills)
         if self.meaning.formulas:
             self._follow_formulas(fills)
+        for formula in self.meaning.formulas if fills.bounds is not None else ():
+            for name, margin in formula.margins.items():
+                at = self.constraints.panel.names.index(name)
+                ends = fills.variables[at].bounded(fills.values[at] + [[-margin], [margin]])
+                _set_interval(fills, at, computed[at], ends)
 
     def wrap(self, given: Panel, fills: Fills) -> None:
         """Put clocks back on their circle. An interval moves with its fill, and may pass an end."""

@@ -41,9 +41,9 @@ class Filler:
         return tuple(dict.fromkeys((_OBSERVED, *filled, *empty)))
 
     def known(self, panel: Panel) -> Known:
-        return Known.of(
-            panel, self.meaning, section(self.learned, "tails."), self.method.policy.past
-        )
+        # A model of release 0.3.0 has only the extremes.
+        tails = section(self.learned, "tails.") or {k: self.learned[k] for k in ("least", "most")}
+        return Known.of(panel, self.meaning, tails, self.method.policy.past)
 
     def allocate(self, panel: Panel) -> Fills:
         """The arrays that `fill` writes to."""
@@ -69,7 +69,7 @@ class Filler:
         self._put_known(given, known, fills)
         self._put_method(given, constraints, fills, scoring)
         self._put_tails(known, fills)
-        (adjuster := Adjuster(self.meaning, constraints)).adjust(fills)
+        (adjuster := Adjuster(self.meaning, constraints)).adjust(fills, known.computed)
         if not scoring:
             self._leave_empty(given, known.panel, fills)
             adjuster.wrap(given, fills)
@@ -174,10 +174,8 @@ class Filler:
     def _leave_empty(self, given: Panel, known: Panel, fills: Fills) -> None:
         def empty(at: int, rows: Mask, code: int | Ints) -> None:
             rows = rows & ~np.isnan(fills.values[at])
-            fills.values[at, rows], fills.sources[at] = (
-                np.nan,
-                np.where(rows, code, fills.sources[at]),
-            )
+            fills.values[at, rows] = fills.probability[at, rows] = np.nan
+            fills.sources[at] = np.where(rows, code, fills.sources[at])
 
         emptiness = Emptiness(given, known, self.method.policy, self.meaning)
         for at, rows, origin in emptiness.cells(fills.values):

@@ -189,12 +189,12 @@ def _corruption(
     then, cells = _learned(incumbent, "errors", truth), cells & seen
     now = root_mean_squares(candidate.fills, truth, cells)
     for at, name in enumerate(truth.names):
-        if name not in changes.rewritten or cells[at].sum() < _MIN_CELLS:
+        if name not in changes.rewritten:
             continue
-        start = f"Values of {name!r} were rewritten"
-        if not np.ptp(truth.values[at, cells[at]]):
+        start, kept = f"Values of {name!r} were rewritten", truth.values[at, seen & ~truth.gaps[at]]
+        if len(kept) >= _MIN_CELLS and not np.ptp(kept):
             return f"{start}, and are now all the same."
-        if now[at] > _ERROR_GROWTH * then[at]:
+        if cells[at].sum() >= _MIN_CELLS and now[at] > _ERROR_GROWTH * then[at]:
             return f"{start}, and are harder to fill: RMSE {now[at]:.3g} against {then[at]:.3g}."
     return None
 

@@ -9,7 +9,7 @@ from pgmiss.core.panel import Mask, Panel, spread_constants
 from pgmiss.core.storage import Arrays
 from pgmiss.meaning import censored
 from pgmiss.meaning.censored import Tail
-from pgmiss.meaning.rules import Meaning
+from pgmiss.meaning.rules import Meaning, with_tails
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,9 @@ class Known:
     def of(cls, panel: Panel, meaning: Meaning, tail_models: Arrays, past: bool) -> Self:
         panel = meaning.unwrapped(panel)
         tails = censored.tails(tail_models, panel, past) if panel.limits else []
-        if tails:
-            values = panel.values.copy()
-            for tail in tails:
-                values[tail.at, tail.rows] = tail.mean
-            panel = panel.with_values(values)
         solved = meaning.solved(panel := spread_constants(panel, past))
         computed = panel.gaps & ~solved.gaps if meaning.formulas else np.zeros_like(panel.gaps)
-        return cls(solved, tails, computed)
+        for tail in tails:
+            computed[tail.at, tail.rows] = False
+        known = spread_constants(with_tails(solved, tails), past) if tails else solved
+        return cls(known, tails, computed)

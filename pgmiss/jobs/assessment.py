@@ -13,7 +13,7 @@ from pgmiss.imputation import methods as imputers
 from pgmiss.imputation import training as imputer_training
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import infer_meaning
-from pgmiss.prediction import families, splits
+from pgmiss.prediction import families, limits, splits
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.target import Target
 
@@ -83,6 +83,7 @@ def missingness_signal(panel: Panel, target: Target, seed: int) -> Signal | None
 
     random = np.random.default_rng(seed)
     panel = panel.sample(_MOST_ROWS * (5 if target.per_subject else 1), random)
+    panel = limits.resolved(panel, {})
     entries = Entries.of(panel, family := families.infer(target, panel))
     scored = entries.labelled & entries.is_scored
     labels, subjects = entries.labels[scored], entries.inputs.subject_of_row[scored]

@@ -1,7 +1,7 @@
 """Variables that follow from others: by a formula that the user gave, or as a rescaled copy."""
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from pgmiss.errors import InputError
 from pgmiss.meaning.expressions import parse, quoted
 from pgmiss.meaning.rounding import resolution
 
-_NEWTON_STEPS = 8
+_NEWTON_STEPS, _MARGIN_ROWS = 8, 500
 _SCREENED_CELLS, _FEWEST_PAIRS, _LEAST_CORRELATION = 1_000_000, 12, 0.98
 # The share of rows in which a copy may be wrong, as after a typing error.
 _WRONG_ROWS = 0.02
@@ -29,11 +29,15 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Formula:
-    """The variable `name` equals `text`. `free` has the inputs that can be worked out from it."""
+    """The variable `name` equals `text`. `free` has the inputs that can be worked out from it.
+
+    `margins` has how far a value that is worked out may be from the recorded one, by rounding.
+    """
 
     name: str
     text: str
     free: dict[str, Range]
+    margins: dict[str, float]
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -157,7 +161,21 @@ def _formula(panel: Panel, name: str, text: str) -> Formula:
         ):
             low, typical, high = np.quantile(seen, [0, 0.5, 1]).tolist()
             free[each] = Range(low, typical, high, float(is_ordinal))
-    return Formula(name, text, free)
+    formula = Formula(name, text, free, {})
+    return replace(formula, margins=dict(_margins(panel, formula)))
+
+
+def _margins(panel: Panel, formula: Formula) -> Iterator[tuple[str, float]]:
+    """From complete rows, with each variable in turn hidden and worked out again."""
+    at, inputs = formula.places(panel)
+    complete = np.flatnonzero(~panel.gaps[[at, *inputs]].any(axis=0))
+    panel = panel.take(complete[:: len(complete) // _MARGIN_ROWS + 1])
+    for name in (formula.name, *formula.free):
+        place, values = panel.names.index(name), panel.values.copy()
+        values[place] = np.nan
+        formula.fill_exactly(panel, values)
+        if len(errors := np.abs(values - panel.values)[place, ~np.isnan(values[place])]):
+            yield name, float(np.quantile(errors, 0.95, method="higher"))
 
 
 def _check_agrees(panel: Panel, formula: Formula) -> None:

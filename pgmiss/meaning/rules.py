@@ -1,6 +1,6 @@
 """All that is inferred about a dataset's variables before a method is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -12,6 +12,7 @@ from pgmiss.meaning import clocks, evidence, formulas, trends
 from pgmiss.meaning.clocks import Clock
 from pgmiss.meaning.evidence import Absence, Evidence
 from pgmiss.meaning.formulas import Formula
+from pgmiss.meaning.tails import Tail
 from pgmiss.meaning.trends import Trend
 
 Rule = TypeVar("Rule")
@@ -152,6 +153,16 @@ class Meaning:
             values[panel.names.index(name), ~np.isnan(lower)] = np.pi
         found = Evidence(known.with_values(values), ages)
         return _present({name: found.absences(at) for name, at in wanted.items()})
+
+
+def with_tails(panel: Panel, tails: Sequence[Tail]) -> Panel:
+    """With each censored cell at the mean of its tail."""
+    if not tails:
+        return panel
+    values = panel.values.copy()
+    for tail in tails:
+        values[tail.at, tail.rows] = tail.mean
+    return panel.with_values(values)
 
 
 def _may_be_absent(variable: Variable) -> bool:

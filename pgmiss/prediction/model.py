@@ -10,7 +10,7 @@ from pgmiss.core.fills import Predictions
 from pgmiss.core.fingerprints import Fingerprints
 from pgmiss.core.panel import Floats, Ints, Panel, Variable
 from pgmiss.core.storage import Arrays, section
-from pgmiss.prediction import families, predictors
+from pgmiss.prediction import families, limits, predictors
 from pgmiss.prediction.blend import Blend, spline_basis
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.features import FeatureTable, feature_count
@@ -57,7 +57,9 @@ class OutcomeModel:
 
         Of two classes, `stated_level` is the one whose probability is shown.
         """
-        entries = Entries.of(panel.aligned(self.variables), self.family)
+        entries = Entries.of(
+            limits.resolved(panel.aligned(self.variables), self.learned), self.family
+        )
         trained_on = np.isin(entries.label_keys, self.learned["trained_rows"])
         scores, time = self._scores(entries), entries.progress[0]
         expected, columns = self.family.predict(scores, time, self.learned, stated_level)

@@ -9,7 +9,7 @@ import numpy as np
 from pgmiss.core.panel import Floats, Mask, Panel, Variable
 from pgmiss.core.storage import Arrays
 from pgmiss.errors import InputError
-from pgmiss.prediction import families, leaks, predictors
+from pgmiss.prediction import families, leaks, limits, predictors
 from pgmiss.prediction.blend import spline_knots
 from pgmiss.prediction.entries import Entries
 from pgmiss.prediction.features import FeatureTable, feature_count, fit_layout
@@ -57,10 +57,11 @@ def prepare(
     predictors.check(name, options)
     random = np.random.default_rng([seed, 2])
     panel = panel.sample(_MAX_CELLS // len(panel.variables), random)
+    panel = limits.resolved(panel, extremes := limits.fit(panel))
     entries = Entries.of(panel, families.infer(target, panel))
     _check_labels(entries)
     leaks.check(panel, entries, confirmed)
-    learned = fit_layout(entries) | {"bounds": _bounds(*panel.column(target.name))}
+    learned = fit_layout(entries) | extremes | {"bounds": _bounds(*panel.column(target.name))}
     learned["trained_rows"] = np.unique(entries.label_keys[entries.labelled])
     table = _sample(entries, learned, random)
     learned["stages"] = spline_knots(entries.progress[:, table.rows], target.per_subject)

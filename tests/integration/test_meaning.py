@@ -124,3 +124,12 @@ def test_readings_are_filled_only_near_their_own_variables_values(db, sql):
     dataset.set("psa", max_gap="3 days")
     dataset.train()
     assert sql(query) == [(1, days[47], days[55])]
+
+
+def test_an_outcome_below_its_limit_is_an_outcome(db, sql):
+    rows, random = grid(80, 5)
+    load = np.exp((rows["sbp"] - 130) / 8 + random.normal(3, 1, len(rows))).round()
+    rows["load"] = load.astype(str).mask(load < 20, "<20")
+    db.load("d", rows, **KEYS, outcome="load", threshold=50).train("linear", predictor="logistic")
+    risk = sql.one("select avg(probability) from pgmiss.d_predicted")
+    assert risk == pytest.approx((load >= 50).mean(), abs=0.03)

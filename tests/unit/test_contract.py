@@ -73,7 +73,11 @@ def test_a_saved_model_fills_the_same(visits, method):
 
 
 def test_an_empty_variable_stays_empty_and_a_constant_one_constant(visits, method):
-    filled = impute(visits.assign(nothing=np.nan, flat=visits["bmi"] * 0 + 0.1), method)
+    filled = impute(
+        visits.assign(nothing=np.nan, flat=visits["bmi"] * 0 + 0.1),
+        method,
+        variables={"flat": {"blank": "missing"}},
+    )
     assert filled["nothing"].isna().all()
     assert (filled["flat"] == 0.1).all()
     assert filled["bmi"].notna().all()

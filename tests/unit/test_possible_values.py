@@ -8,6 +8,7 @@ import pgmiss
 from pgmiss import DataWarning, InputError
 from pgmiss.imputation import training
 from pgmiss.imputation.methods.base import FillPolicy
+from pgmiss.ingest.frame import Roles
 from pgmiss.meaning.expressions import parse
 from pgmiss.meaning.rules import Meaning
 from tests.support.data import fill, grid, panel_of, with_gaps
@@ -202,3 +203,14 @@ def test_a_frames_codes_teach_nothing_and_its_spellings_are_one_level():
     told = fill(dirty, "mean", variables={"sbp": {"missing_codes": [999]}})
     pd.testing.assert_frame_equal(told, clean)
     assert fill(dirty, "mean", variables={"sbp": {"real_values": [999]}})["sbp"].mean() > 170
+
+
+def test_a_value_that_is_worked_out_has_the_interval_of_its_rounding():
+    truth, rows = bodies()
+    panel = Roles("id", "day", variables=BMI).settle(rows).read(rows.round({"bmi": 1}))[0]
+    exact = Roles("id", "day").settle(truth).read(truth.round({"bmi": 1}))[0].values
+    fills = training.train(panel, "linear", FillPolicy(), {}).model.fill(panel)
+    covered = (fills.bounds[0] <= exact) & (exact <= fills.bounds[1])
+    for name in ("weight", "bmi"):
+        at = panel.names.index(name)
+        assert covered[at, fills.filled[at]].mean() > 0.8
