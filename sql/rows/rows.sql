@@ -1,11 +1,12 @@
 -- Queries that turn a source's rows into clean ones, one for each subject and time.
 
 -- `clean_query`, with loN and upN. In a row that has them, cN is no value: it may hold the limit.
+-- OFFSET 0 has them computed once for each row. Copied into every use, they would make NAME_cells far slower.
 create or replace function pgmiss_private.bounded_query(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select case
-        when count(*) > 0 then format('select *, %s from (%s) clean',
-            string_agg(format('%s as lo%s, %s as up%s', lower, place, upper, place), ', ' order by place), pgmiss_private.clean_query(d.id))
+        when count(*) > 0 then format('select * from (%s) clean, lateral (select %s offset 0) ends', pgmiss_private.clean_query(d.id),
+            string_agg(format('%s as lo%s, %s as up%s', lower, place, upper, place), ', ' order by place))
         -- Readings get their bounds as they are merged, which leaves nothing to clean.
         when d.kind = 'readings' and exists (select from pgmiss_private.variables_of(d.id) where pgmiss_private.has_limits(d.id, position))
             then 'select * from ' || pgmiss_private.object('rows', d.id)

@@ -136,15 +136,17 @@ begin
     return splits;
 end $$;
 
--- A query for `source` with those columns split. No text can make it fail.
+-- A query for `source` with those columns split. No text can make it fail, and OFFSET 0 has each parsed once.
 create or replace function pgmiss_private.split_query(source regclass, splits jsonb)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('select %s from %s', string_agg(case when not splits ? name then quote_ident(name) else pgmiss_private.render(
-        '(case when {is_number} then replace({column:ident}::text collate "C", '','', ''.'')::float8 end) as {column:ident}, '
-            '(case when not {is_number} then {column:ident}::text end) as {beside:ident}',
-        'is_number', pgmiss_private.text_matches(quote_ident(name), p.number), 'column', name, 'beside', splits ->> name) end,
-        ', ' order by live.number), source)
-    from pgmiss_private.relation_columns(source) live, pgmiss_private.censored_patterns() p
+    select format('select %s from %s given, lateral (select %s offset 0) parsed',
+        string_agg(case when not splits ? name then own else pgmiss_private.render(
+            'parsed.{column:ident}, (case when parsed.{column:ident} is null then {own}::text end) as {beside:ident}',
+            'column', name, 'own', own, 'beside', splits ->> name) end, ', ' order by live.number),
+        source,
+        string_agg(format('(case when %s then replace(%s::text collate "C", '','', ''.'')::float8 end) as %I',
+            pgmiss_private.text_matches(own, p.number), own, name), ', ' order by live.number) filter (where splits ? name))
+    from pgmiss_private.relation_columns(source) live, format('given.%I', name) own, pgmiss_private.censored_patterns() p
 $$;
 
 -- `options` with the censored_column of each column that is split, and with every censored_column carried.

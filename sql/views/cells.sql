@@ -12,12 +12,15 @@ returns text language sql immutable set search_path = pg_catalog, pg_temp as $$
         'most', format('case when abs(r.up%s) < ''infinity'' then r.up%s end', place, place))
 $$;
 
--- A VALUES list on r, f and b, with a row for each variable.
+-- A query on r, f and b, with a row for each variable. PostgreSQL prepares the expressions of a VALUES list anew
+-- for every row r, so the long ones of a variable with bounds go in a SELECT.
 create or replace function pgmiss_private.cell_values(dataset_id integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select string_agg(pgmiss_private.render(
-        '({variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, {code}, '
-            '{probability}::real, r.c{n} is null, {reason}::smallint, {bounds})',
+    select concat_ws(' union all ', 'values ' || string_agg('(' || cell || ')', ', ' order by place) filter (where is_current is null),
+        string_agg('select ' || cell, ' union all ' order by place) filter (where is_current is not null))
+    from (select place, is_current, pgmiss_private.render(
+        '{variable:literal}::text, {number}::float8, {level}::text, {is_gap}, r.x{n}, {code}, '
+            '{probability}::real, r.c{n} is null, {reason}::smallint, {bounds}',
         'n', place::text, 'variable', name, 'is_gap', is_gap,
         'number', case storage when 'number' then value when 'boolean' then value || '::int' else 'null' end,
         'level', case when type not in ('categorical', 'ordinal') then 'null'
@@ -29,13 +32,13 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'code', case when is_current is null then 'f.o' || place else format('case when %s then f.o%s end', is_current, place) end,
         'reason', case when is_current is null then reason else format('(case when r.lo%s is not null then 4 else %s end)', place, reason) end,
         'bounds', case when storage = 'number' and type <> 'categorical' then pgmiss_private.interval_ends(place, is_current)
-            else 'null::float8, null::float8' end), ', ' order by place)
+            else 'null::float8, null::float8' end) as cell
     from pgmiss_private.columns(dataset_id), pgmiss_private.filled_cell(dataset_id, place, filled_type),
         pgmiss_private.same_limits(dataset_id, place) is_current,
         concat(case when pgmiss_private.has_refusals(declared) then 'r.s' || place else 'null' end) reason,
         pgmiss_private.render(case when (declared).value_labels is null then '{value}'
             else 'coalesce({labels:literal}::jsonb ->> {value}::text, {value}::text)' end, 'value', value, 'labels', (declared).value_labels::text) label
-    where is_variable
+    where is_variable) cells
 $$;
 
 create or replace function pgmiss_private.build_cells(d pgmiss_private.dataset)
@@ -67,7 +70,7 @@ returns void language sql set search_path = pg_catalog, pg_temp as $$
         ]::pgmiss_private.view_column[],
         pgmiss_private.render_for(d, $query$
             {rows_with_fills} left join pgmiss_private.bounds_{id} b on b.subject = r.subject and b."time" = r."time"
-            cross join lateral (values {cells}) cell (variable, value, value_text, gap, conflict, code, probability, empty, reason, lower, upper)
+            cross join lateral ({cells}) cell (variable, value, value_text, gap, conflict, code, probability, empty, reason, lower, upper)
             left join pgmiss_private.origin on cell.gap and origin.code = cell.code $query$,
             'rows_with_fills', pgmiss_private.rows_with_fills(d), 'cells', pgmiss_private.cell_values(d.id)))
 $$;
