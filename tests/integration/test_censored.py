@@ -183,8 +183,9 @@ def test_later_text_in_an_attached_column_never_passes_for_a_number(db, sql):
     assert statuses(sql)[:6] == ["observed", "censored", "observed", "refused", *["conflict"] * 2]
     dataset.set("x", missing_codes=["lost"])
     assert statuses(sql)[4] == "pending"
+    sql("delete from t where day > 4")
     db.attach("d", "t", **KEYS)
-    assert limits(db)["x"][1] == (-inf, 0.6)
+    assert limits(db) == {"x": {1: (-inf, 0.6)}}
 
 
 def test_readings_get_a_comparator_when_they_need_one(db, sql, csv, monkeypatch):
@@ -216,3 +217,18 @@ def test_a_file_of_readings_may_have_a_column_of_comparators(db, sql, csv):
     with pytest.raises(pgmiss.InputError, match="'placebo' is no comparator"):
         db.load("e", file, **READINGS)
     assert db.load("e", file, carry=["comparator"], **READINGS).loaded.rows_stored == 1
+
+
+def test_a_sensors_low_and_high_are_filled_beyond_its_values(db, sql):
+    values = [60, 50, 43, "Low", "Low", 44, 55, 200, 390, "High", 380, "<300", 250]
+    dataset = db.load("d", rows(*values), map={"x": "x"}, **READINGS)
+    assert limits(db) == {"x": {3: LOW, 4: LOW, 9: HIGH, 11: (-inf, 300)}}
+    censored = "select value, upper from pgmiss.d_cells where status = 'censored' order by day"
+    assert sql(censored) == [(None, None)] * 3 + [(None, 300)]
+    dataset.train(method="linear")
+    (first, _), (second, _), (high, _), (limited, upper) = sql(censored)
+    assert (max(first, second) <= 43, high >= 390, limited <= upper <= 300) == (True,) * 3
+    flagged = "select x from pgmiss.d_imputed where x_imputed order by day"
+    assert sql(flagged) == [(first,), (second,), (high,), (limited,)]
+    db.load("d", rows("High", first=3), map={"x": "x"}, append=True)
+    assert sql.one("select x from pgmiss.d_imputed where day = 3") is None
