@@ -57,7 +57,8 @@ update pgmiss_private.dataset d set shared = jsonb_strip_nulls(jsonb_build_objec
 update pgmiss_private.dataset_column c set inherited = shared from pgmiss_private.dataset d
 where d.id = dataset_id and type in ('continuous', 'integer') and rule = shared ->> 'rule';
 
-alter type pgmiss_private.readings add attribute sides integer[];
+alter type pgmiss_private.readings
+    add attribute sides integer[], add attribute has_amount_with_no_span boolean;
 alter type pgmiss_private.period add attribute sides integer[];
 -- sql/readings/queries.sql says what each holds.
 alter type pgmiss_private.merging

@@ -20,12 +20,15 @@ end $$;
 -- The side of each cell whose readings all lie on one side. Low with <0.6 is below 0.6. A cell that has both Low and
 -- High, in a subject with no number to put them at, has side 0: it has no value and no bound.
 create or replace function pgmiss_private.censored_cells(r pgmiss_private.readings, g pgmiss_private.grid)
-returns table (variable integer, period integer, side integer) language sql immutable parallel safe as $$
+returns table (variable integer, period integer, side integer) language plpgsql immutable parallel safe as $$
+#variable_conflict use_column
+begin
+    return query
     select variable, period, case when max(side) < 0 then max(side) when min(side) > 0 then min(side) else 0 end
     from (
         select variable, coalesce(side, 0) as side, bool_and(abs(coalesce(side, 0)) = 2) over (partition by variable) as no_number,
             generate_series(width_bucket(start, g.edges), pgmiss_private.ends_in(start, finish, g.edges)) as period
         from pgmiss_private.latest_readings(r) where x is not null
     ) placed
-    group by 1, 2 having max(side) < 0 or min(side) > 0 or bool_and(no_number)
-$$;
+    group by 1, 2 having max(side) < 0 or min(side) > 0 or bool_and(no_number);
+end $$;

@@ -147,7 +147,7 @@ begin
         ) series, pgmiss_private.calibrate_devices(slots, devices, numbers, variable = any (m.amounts || m.totals))
     ), agreed as materialized (
         select variable, period, max(length) as length, bit_or(hours) as hours, array_agg(x) as numbers,
-            array_agg(device) as devices,
+            array_agg(device) as devices, case when count(*) > 1 then min(x) end as low, case when count(*) > 1 then max(x) end as high,
             case when min(x) = max(x) or max(x) = 'NaN' then max(x)
                 when variable <> all (ranked) then sum(x * weight) / sum(weight)
                 else pgmiss_private.combine_devices(array_agg(x), array_agg(device), m.rules[variable])
@@ -157,20 +157,21 @@ begin
         select variable, period, pgmiss_private.round_off(sum(x)) as x, count(excess)::integer as devices,
             pgmiss_private.round_off(max(excess) - min(excess)) as spread, pgmiss_private.round_off(coalesce(
                 bit_count(bit_or(hours)::bit(24)) / 24::float8,
-                sum(length) / (g.edges[period + 1] - g.edges[period]))) as coverage
+                sum(length) / (g.edges[period + 1] - g.edges[period]))) as coverage,
+            case when sum(low) > 1e-100 then sum(high) / sum(low) end as ratio
         from (
-            select variable, period, x, length, hours, null as excess from agreed
+            select variable, period, x, length, hours, low, high, null as excess from agreed
             union all
             -- Each device's excess is summed over the period, so that a daily total agrees with the same day's hourly amounts.
-            select variable, period, null, null, null, sum(own - x)
+            select variable, period, null, null, null, null, null, sum(own - x)
             from (select variable, period, x, unnest(devices) as device, unnest(numbers) as own from agreed) apart
             group by variable, period, device
         ) parts group by 1, 2
     ), doubtful as materialized (
         -- Only variables whose devices are far apart, or never meet, are worth comparing.
-        select variable from cells where several and x <> 'NaN' and variable <> all (m.categories) group by 1
-        having avg((spread > 0.35 * abs(x))::integer) filter (where devices > 1) >= 0.5 or (variable <> all (m.amounts || m.totals)
-            and (bool_or(spread > 0.9 * abs(x)) or (max(devices) = 1 and max(x) > 2 * min(x))))
+        select variable from cells where several and x <> 'NaN' and variable <> all (m.categories) group by variable, devices
+        having avg((ratio > 1.5)::integer) >= 0.8 or (variable <> all (m.amounts || m.totals) and (max(ratio) > 12
+            or (devices = 1 and max(x) > 2 * min(x) and variable not in (select variable from cells where devices > 1))))
     ), conflicts as (
         select found.* from (
             select array_agg(variable) as variables, array_agg(period) as periods, array_agg(stretch) as stretches,

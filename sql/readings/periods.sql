@@ -49,7 +49,7 @@ begin
     select era.* from (
         select (array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x), array_agg(version),
             case when r.zones is not null then array_agg(zone) end, min(start), max(start), max(finish),
-            case when r.sides is not null then array_agg(side) end)::pgmiss_private.readings as part
+            case when r.sides is not null then array_agg(side) end, r.has_amount_with_no_span)::pgmiss_private.readings as part
         from (
             select *, count(*) filter (where start - before > gap * m.width) over (order by start) as number from (
                 select *, max(greatest(start, finish)) over (order by start rows between unbounded preceding and 1 preceding) as before

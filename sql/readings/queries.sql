@@ -96,7 +96,9 @@ returns text language sql stable set search_path = pg_catalog, pg_temp as $$
         'finite', case when not d.loaded then format('and abs(%s) < ''infinity''', start) end,
         'arrays', pgmiss_private.render($sql$
             {mark_conflicts?}((array_agg(variable), array_agg(start), {ends}, {devices}, array_agg(x), {versions}, {zones},
-                min(start), max(start), max(finish), {sides})::pgmiss_private.readings) as readings $sql$,
+                min(start), max(start), max(finish), {sides}, bool_or(variable = any ({amounts:literal}::integer[]) and (finish > start) is not true)
+            )::pgmiss_private.readings) as readings $sql$,
+            'amounts', array(select position from pgmiss_private.variables_of(d.id) where measure = 'amount')::text,
             'mark_conflicts', case when not d.keyed then 'pgmiss_private.mark_conflicts' end,
             'ends', case when roles ? 'finish' or dated then 'array_agg(finish)' else 'null' end,
             'devices', case when roles ? 'device' then 'array_agg(coalesce(device::text, ''''))' else 'array_agg(''''::text)' end,

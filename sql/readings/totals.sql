@@ -24,13 +24,16 @@ $$;
 create or replace function pgmiss_private.counter_days(r pgmiss_private.readings, chosen integer[], days float8[])
 returns table (
     variable integer, device text, day integer, added float8, lowest float8, highest float8, spans boolean,
-    rises bigint, falls bigint, restarts bigint, overnight float8
+    rises bigint, falls bigint, restarts bigint, overnight float8, is_whole boolean
 ) language sql immutable parallel safe as $$
     select variable, device, day, sum(x), min(x), max(x), bool_or(finish > start) is true,
         count(*) filter (where x > before and day = day_before), count(*) filter (where x < before and day = day_before),
-        count(*) filter (where pgmiss_private.has_restarted(x, before)), min(x - before) filter (where day > day_before)
+        count(*) filter (where pgmiss_private.has_restarted(x, before)), min(x - before) filter (where day > day_before),
+        -- Each reading is the day's count so far.
+        bool_or(case when day = day_before then pgmiss_private.has_restarted(x, before)
+            else pgmiss_private.goes_on(coalesce(finish, start), x, moment_before, before, days[day]) end) is not true
     from (
-        select *, lag(x) over along as before, lag(day) over along as day_before
+        select *, lag(x) over along as before, lag(day) over along as day_before, lag(coalesce(finish, start)) over along as moment_before
         from (select *, pgmiss_private.ends_in(start, finish, days) as day from pgmiss_private.latest_readings(r, chosen) where x <> 'NaN') placed
         window along as (partition by variable, device order by coalesce(finish, start))
     ) paired group by 1, 2, 3
@@ -39,13 +42,13 @@ $$;
 -- What each device `sends`: totals, which start again each day; a lifetime's count, which does not; a balance, which
 -- may be negative; or increments. It is unclear if the readings rise like a total, but too few say so.
 create or replace function pgmiss_private.counter_kinds(r pgmiss_private.readings, m pgmiss_private.merging, chosen integer[], days float8[])
-returns table (variable integer, device text, sends text, daily_rise float8) language plpgsql immutable parallel safe as $$
+returns table (variable integer, device text, sends text, daily_rise float8, is_whole boolean) language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
 begin
     return query
     with daily as materialized (select * from pgmiss_private.counter_days(r, chosen, days)),
     habits as materialized (
-        select variable, device, count(*) as days, sum(rises) as rises, sum(falls) as falls, bool_or(spans) as spans, min(lowest) < 0 as signed,
+        select variable, device, count(*) as days, sum(rises) as rises, sum(falls) as falls, bool_or(spans) as spans, min(lowest) < 0 as signed, every(is_whole) as is_whole,
             sum(falls) <= 0.1 * sum(rises) and sum(rises) > 0 as rising, sum(highest - lowest) / count(*) + coalesce(avg(overnight) filter (where overnight > 0), 0) as daily_rise,
             -- Daily totals may rise for some days by chance. It takes fewer to be sure of a counter that is seen to move.
             m.step is not null and sum(restarts) <= 0.2 * count(overnight) and case
@@ -77,7 +80,7 @@ begin
             else false end as totals
         from habits)
     select variable, device, case when totals is null then 'unclear' when not totals then 'increments'
-        when signed then 'balance' when runs_on then 'lifetime' else 'totals' end, daily_rise
+        when signed then 'balance' when runs_on then 'lifetime' else 'totals' end, daily_rise, is_whole
     from judged;
 end $$;
 
@@ -131,10 +134,16 @@ $$;
 create or replace function pgmiss_private.counted_variables(r pgmiss_private.readings, m pgmiss_private.merging)
 returns integer[] language plpgsql immutable parallel safe as $$
 begin
-    return array(select unnest(m.counters) union
-        select variable from (select unnest(r.variables) as variable, unnest(r.starts) as start, unnest(r.ends) as finish
-            where cardinality(m.amounts) > 0) given
-        where variable = any (m.amounts) and (finish > start) is not true and m.rules[variable] <> 'sum');
+    -- With no days and one device, nothing could show a total.
+    if r.has_amount_with_no_span is not true or (m.step is null and r.devices[1] = all (r.devices)) then
+        return m.counters;
+    end if;
+    return m.counters || array(
+        select distinct variable from pgmiss_private.each_reading(r), lateral (select start * (2 * pi() / 86400)) clock (angle)
+        where variable = any (m.amounts) and (finish > start) is not true and m.rules[variable] <> 'sum' and x <> 'NaN'
+        -- This spares most increments a sort. Where readings are many, a total follows the clock or the calendar.
+        group by variable, device collate "C"
+        having count(*) between 2 and 200 or m.step is null or corr(x, sin(angle)) ^ 2 + corr(x, cos(angle)) ^ 2 + corr(x, start) ^ 2 > 0.1);
 end $$;
 
 -- Make every device's readings what their variable's measure says: for a total, the count so far, with nothing lost
@@ -152,7 +161,8 @@ begin
     end if;
     days := pgmiss_private.counting_edges(r, m);
     select array_agg(variable) as variables, array_agg(device) as devices, array_agg(sends) as sends, array_agg(daily_rise) as rises into kinds
-    from pgmiss_private.counter_kinds(r, m, chosen, days) where sends <> 'increments' or variable = any (m.totals);
+    from pgmiss_private.counter_kinds(r, m, chosen, days)
+    where case when variable = any (m.totals) then not (sends = 'totals' and is_whole and m.width <= 86400) else sends <> 'increments' end;
     if kinds.variables is null then
         return r;
     end if;
@@ -175,7 +185,7 @@ begin
     )
     select array_agg(variable), array_agg(start), array_agg(finish), array_agg(device), array_agg(x), array_agg(version),
         case when r.zones is not null then array_agg(zone) end, min(start), max(start), max(finish),
-        case when r.sides is not null then array_agg(side) end into r
+        case when r.sides is not null then array_agg(side) end, null into r
     from (
         select * from pgmiss_private.latest_readings(r) where (variable, device) not in (select variable, device from kind) or (x <> 'NaN') is not true
         union all
