@@ -22,7 +22,7 @@ begin
     ), by_hour as (
         select variable, device, hour % 24 as hour, count(*) as days, array_agg(hour / 24) as dates from (
             select distinct variable, device, generate_series(floor(since / 3600)::integer,
-                greatest(floor(since / 3600), ceil((since + least(coalesce(length, case when width > 3600 then width end), 86400)) / 3600) - 1)::integer) as hour
+                greatest(floor(since / 3600), ceil((since + least(coalesce(length, case when width > 3600 then width else 0 end), 86400)) / 3600) - 1)::integer) as hour
             from record) touched group by 1, 2, 3
     ), clock as (
         select variable, device, array_agg(hour) as busy, array_agg(days) as counts, sum(days)::float8 as covered from by_hour group by 1, 2

@@ -23,6 +23,9 @@ create or replace function pgmiss_private.censored_cells(r pgmiss_private.readin
 returns table (variable integer, period integer, side integer) language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
 begin
+    if r.sides is null then
+        return;
+    end if;
     return query
     select variable, period, case when max(side) < 0 then max(side) when min(side) > 0 then min(side) else 0 end
     from (

@@ -185,7 +185,7 @@ begin
     from (
         select variable, period, case when coverage < m.min_coverages[variable] then null
             when (variable, period) in (table conflicts) then 'NaN' else x end as x, devices, spread, coverage, side
-        from cells left join (select * from pgmiss_private.censored_cells(r, g) where r.sides is not null) censored using (variable, period)
+        from cells left join pgmiss_private.censored_cells(r, g) using (variable, period)
         union all
         select variable, period, x, 0, null, 0, null from pgmiss_private.blank_cells(r, m, g, reported.variables, reported.starts, reported.ends)
         where reported.variables is not null or m.blanks is not null

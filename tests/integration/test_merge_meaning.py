@@ -212,6 +212,7 @@ def test_an_idle_hour_is_zero_and_an_unreported_day_is_a_gap(attach, sql):
     today = [(now - timedelta(seconds=n), None, "steps", "phone", 10) for n in (1, 2)]
     cases = {
         "phone": walks,
+        "no ends": [(start, None, *rest) for start, _, *rest in walks],
         "zeros": series("steps", "band", [100, 0, 300], length=1),
         "a code": [*walks[:2], record("steps", "phone", -1, 9, 10)],
         "today": today,
@@ -221,7 +222,7 @@ def test_an_idle_hour_is_zero_and_an_unreported_day_is_a_gap(attach, sql):
     dataset = attach(cases, amount=["steps", "kcal"], step="1 hour", missing_codes=[-1])
     found = merged(sql)
     first, last = ([1000 * (n in hours) for n in range(24)] for hours in ((8, 12, 17), (8, 17)))
-    assert found["phone"] == first + [None] * 24 + last
+    assert found["phone"] == found["no ends"] == first + [None] * 24 + last
     assert found["zeros"] == [100, None, 0, None, 300]
     assert found["a code"][7:11] == [0, 1000, None, 0]
     assert found["calories"].count(None) == 8
