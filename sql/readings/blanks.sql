@@ -19,29 +19,29 @@ begin
             -- One with no end covers its period.
             case when finish is null and width > 3600 then floor((start - midnight) / width) * width else start - midnight end as since
         from pgmiss_private.each_reading(r) where variable = any (chosen) and x <> 'NaN'
-    ), by_hour as (
-        select variable, device, hour % 24 as hour, count(*) as days, array_agg(hour / 24) as dates from (
-            select distinct variable, device, generate_series(floor(since / 3600)::integer,
-                greatest(floor(since / 3600), ceil((since + least(coalesce(length, case when width > 3600 then width else 0 end), 86400)) / 3600) - 1)::integer) as hour
-            from record) touched group by 1, 2, 3
-    ), clock as (
-        select variable, device, array_agg(hour) as busy, array_agg(days) as counts, sum(days)::float8 as covered from by_hour group by 1, 2
-    ), calendar as (
-        select variable, device, count(distinct day) as days from by_hour, unnest(dates) day group by 1, 2
-    ), sizes as (
+    ), sizes as materialized (
         select variable, device, count(*) as n, min(x) as lowest, max(x) as highest, avg(x) as usual, sum(length) as recorded,
-            (max(length) > 1.5 * min(length)) is true as uneven, bool_or(x = 0) as has_zero, sum(length) filter (where x = 0) as at_zero
+            (max(length) > 1.5 * min(length)) is true as uneven,
+            -- A short spell awake in a night's sleep is a zero, but no record of the idle day.
+            bool_or(x = 0) and (max(length) > 1.5 * min(length) and sum(length) filter (where x = 0) < 0.2 * sum(length)) is not true as writes_zeros
         from record group by 1, 2
+    ), by_day as materialized (
+        -- A bit for each hour with a record.
+        select variable, device, bit_or(1 << (hour % 24)) as busy from (
+            select variable, device, generate_series(floor(since / 3600)::integer, greatest(floor(since / 3600), ceil(until / 3600) - 1)::integer) as hour
+            from record, lateral (select since + least(coalesce(length, case when width > 3600 then width else 0 end), 86400)) span (until)
+            where (variable, device) in (select variable, device from sizes where not writes_zeros)
+        ) touched group by variable, device, hour / 24
+    ), clock as (
+        select variable, device, count(*) as days, array_agg(busy) as each_day, sum(bit_count(busy::bit(24)))::float8 as covered from by_day group by 1, 2
     )
-    select variable, device,
-        -- A short spell awake in a night's sleep is a zero, but no record of the idle day.
-        has_zero and not (uneven and at_zero < 0.2 * recorded) is true, n,
+    select variable, device, writes_zeros, n,
         -- As calories have: most hours of a day, and never near zero.
         covered >= greatest(24, 12 * days) and lowest < highest and lowest >= 0.6 * usual,
         uneven and recorded < 1800 * covered,
         -- A long record is one piece of evidence, however many hours it covers.
-        array(select coalesce(counts[array_position(busy, hour)], 0) * least(n / covered, 1) from generate_series(0, 23) hour)
-    from sizes join clock using (variable, device) join calendar using (variable, device);
+        array(select (select sum((busy >> hour) & 1) from unnest(each_day) busy) * least(n / covered, 1) from generate_series(0, 23) hour)
+    from sizes left join clock using (variable, device);
 end $$;
 
 -- Whether the quietest six hours of the day have far under their quarter of the records. `likely` may be

@@ -38,8 +38,9 @@ declare
     shifted integer[];
 begin
     for early in select distinct each from unnest(m.day_shifts) each where each is not null loop
-        own := pgmiss_private.day_edges(given, m, early);
         shifted := array_positions(m.day_shifts, early);
+        continue when not shifted && r.variables;
+        own := pgmiss_private.day_edges(given, m, early);
         select array_agg(start), array_agg(finish), min(start), max(start), max(finish)
         into r.starts, r.ends, r.earliest, r.last_start, r.last_end
         from (

@@ -77,6 +77,7 @@ returns table (topic text, sentence text) language sql immutable as $$
         ('increments', 'A device sends increments, which are added up. --total-devices names the devices that send a running total.'),
         ('unclear', 'A device may send a running total or increments, so its periods are conflicts. Name those that send totals in --total-devices, or none.'),
         ('lifetime', 'A counter does not restart at midnight, so each day gets its rise. For a total, --rising keeps the counter''s own reading.'),
+        ('conflicts', 'Some periods are conflicts. If devices use different units, convert one''s values. If one sends a running total, name it in --total-devices.'),
         ('scales', 'Devices give it on different scales, so those periods are conflicts. Convert one device''s values, or choose a device with --rule priority:DEVICE.')
 $$;
 
@@ -105,4 +106,15 @@ begin
     where dataset_id = d.id;
 exception when insufficient_privilege or data_exception or object_not_in_prerequisite_state then
     -- A source that cannot be read keeps its notes. The checks of its rows name the cause.
+end $$;
+
+-- Conflicts among the `merged` periods that the sample did not show, as after an append.
+create or replace function pgmiss_private.note_conflicts(d pgmiss_private.dataset, merged regclass)
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+begin
+    execute format($sql$
+        update pgmiss_private.dataset_column set notes = notes || jsonb_build_object(topic, sentence) from pgmiss_private.merge_notes()
+        where topic = 'conflicts' and dataset_id = $1 and not notes ?| '{scales,unclear,conflicts}' and position in (
+            select variable from %s, unnest(variables, numbers) cell (variable, x) where 'NaN' = any (numbers) and x = 'NaN') $sql$, merged)
+    using d.id;
 end $$;

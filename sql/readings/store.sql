@@ -64,6 +64,7 @@ begin
         'values', string_agg(expression, ', '), 'columns', string_agg(name, ', '))
         from pgmiss_private.wide_columns(d))
     using entries;
+    perform pgmiss_private.note_conflicts(d, 'pg_temp.pgmiss_fresh');
     drop table pg_temp.pgmiss_fresh;
     execute format('analyze %s', log);
     if first_time then

@@ -313,3 +313,10 @@ def test_devices_that_agree_give_the_true_count_at_any_grain(attach, sql):
         cases[str(subject)] = rows, truth.reshape(2, -1).sum(1).tolist()
     attach(rows_of(cases), amount=["steps"])
     check(sql, cases)
+
+
+def test_a_conflict_that_an_append_brings_is_noted(db, sql):
+    load(db, {"1": daily("x", "a", [100])}, level=["x"])
+    load(db, {"1": daily("x", "b", [5.5])}, append=True).refresh()
+    assert merged(sql) == {"1": [CONFLICT]}
+    assert "conflicts" in notes(sql)["x"]
