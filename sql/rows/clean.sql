@@ -17,7 +17,7 @@ $$;
 -- The variables of visits or surveys whose empty cells have a value. Those of one `round` get it together,
 -- after the questions that their skip_if names.
 create or replace function pgmiss_private.blanks(d pgmiss_private.dataset)
-returns table (place integer, round integer) language sql stable set search_path = pg_catalog, pg_temp as $$
+returns table (place integer, round integer) language sql stable set search_path = pg_catalog, pg_temp set jit = off as $$
     with recursive asked (place, gate, round) as (
         select position, position, 0 from pgmiss_private.variables_of(d.id) where blank <> 'missing' and d.kind <> 'readings'
         union
