@@ -8,7 +8,7 @@ from psycopg.types.json import Jsonb
 
 from pgmiss.core.results import ColumnFacts
 from pgmiss.db.catalog import DatasetRow
-from pgmiss.db.query import Cursor, call, optional, quoted, scalar
+from pgmiss.db.query import Cursor, call, expect, optional, quoted, scalar
 
 
 def attach(
@@ -155,6 +155,10 @@ class Ruling(NamedTuple):
 def review_appended(cursor: Cursor, name: str) -> None:
     """Look for new codes and spellings in the rows that were just appended."""
     call(cursor, "pgmiss_private.review", name, screened=True)
+
+
+def suspect_cells(cursor: Cursor, name: str) -> int:
+    return expect(int, call(cursor, "pgmiss_private.suspect_cells", name))
 
 
 def open_rulings(cursor: Cursor, name: str) -> list[Ruling]:

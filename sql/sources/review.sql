@@ -258,6 +258,20 @@ begin
     end if;
 end $$;
 
+-- How many cells of a dataset's source hold a suspect code. With none to look for, nothing is read.
+create or replace function pgmiss_private.suspect_cells(name text)
+returns bigint language plpgsql stable set search_path = pg_catalog, pg_temp set extra_float_digits = 1 as $$
+declare
+    d pgmiss_private.dataset := pgmiss_private.find(name);
+    cells bigint;
+begin
+    execute (select 'select 0' || coalesce(string_agg(format(' + (select count(*) from (%s) cells where x = any (%L::float8[]))',
+            pgmiss_private.numbers_query(d, c, source::text), suspect_codes), ''), '')
+        from pgmiss_private.variables_of(d.id) c, pgmiss_private.relation('source', d.id) source where suspect_codes is not null and source is not null)
+    into cells;
+    return cells;
+end $$;
+
 -- Each variable's suspect codes, with the lists that would rule them codes, or real. Setting a list replaces it,
 -- so these repeat what the variable has of its own.
 create or replace view pgmiss_private.ruling as

@@ -177,3 +177,13 @@ def test_a_refresh_finds_codes_that_arrive_later(clinic, sql):
     sql(f"delete from {clinic.table} where day > 5000")
     clinic.train("linear", force=True)
     assert sql("select problem from pgmiss.problems") == []
+
+
+def test_an_append_is_refused_only_for_its_own_codes(db, sql):
+    dataset = db.load("d", cohort("weight").query("weight < 999"), **KEYS)
+    sql("update pgmiss_data.d set weight = 999 where id < 9 and day = 0")
+    dataset.train("last")
+    new = pd.DataFrame({"id": [200], "day": 0})
+    db.load("d", new.assign(weight=80), append=True)
+    with pytest.raises(InputError, match="--codes weight=999"):
+        db.load("d", new.assign(day=1, weight=999), append=True)

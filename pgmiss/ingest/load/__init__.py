@@ -83,8 +83,9 @@ class Load:
         tables.open_aside(cursor)
         if request.known and not request.append:
             datasets.remember_subjects(cursor, name)
+        suspect = datasets.suspect_cells(cursor, name) if request.append else 0
         loaded: Loaded = (readings if request.kind == "readings" else wide).load(request)
-        plausibility.check_codes(request)
+        plausibility.check_codes(request, suspect)
         if clash := spellings.clash(cursor, name, report.non_ascii_ids):
             report.fail(clash)
         if unmatched := outcomes.match(cursor, name, file_ids):

@@ -40,11 +40,16 @@ def usable(
     return Sample(subjects[kept], values[kept])
 
 
-def check_codes(request: Request) -> None:
-    """Refuse spikes of codes, such as 999, all at once and with the options that settle them."""
+def check_codes(request: Request, suspect_before: int) -> None:
+    """Refuse spikes of codes, such as 999, all at once and with the options that settle them.
+
+    An append is not refused for the `suspect_before` cells that were written to the table with SQL.
+    """
+    cursor, name = request.cursor, request.name
     if request.append:
-        datasets.review_appended(request.cursor, request.name)
-    if not (rulings := datasets.open_rulings(request.cursor, request.name)):
+        datasets.review_appended(cursor, name)
+    rulings = datasets.open_rulings(cursor, name)
+    if not rulings or datasets.suspect_cells(cursor, name) <= suspect_before:
         return
 
     def option(flag: str, variable: str, values: list[str]) -> str:
