@@ -37,11 +37,11 @@ def test_a_workbook_with_a_title_notes_and_merged_cells(db, sql, tmp_path):
     sheets = {"Notes": [["Read me"]], "Data": [["Visits"], ["ID", "day", "x", "kind"], *ROWS]}
     db.load("d", workbook(tmp_path / "d.xlsx", sheets, edit), **KEYS)
     assert sql(STORED) == ROWS
-    sheets["Old"] = [["id", "day", "x"], [1, timedelta(hours=30), "7"], [1, timedelta(hours=31), "high"], [2, timedelta(hours=30), 1]]  # fmt: skip
+    sheets["Old"] = [["id", "day", "x"], [1, timedelta(hours=30), "7"], [1, timedelta(hours=31), "lost"], [2, timedelta(hours=30), 1]]  # fmt: skip
     file = workbook(tmp_path / "d.xlsx", sheets)
     with pytest.raises(pgmiss.InputError, match=r"Data, Old.*--sheet"):
         db.load("e", file, **KEYS)
-    with pytest.raises(pgmiss.InputError, match="row 5: 'high'"):
+    with pytest.raises(pgmiss.InputError, match="row 5: 'lost'"):
         db.load("e", file, sheet="Old", **KEYS)
 
 
