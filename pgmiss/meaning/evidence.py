@@ -203,7 +203,9 @@ class _Timeline:
             behind = self.values[before] / (self.rows[before] + sizes[k - len(before) : k])
             ahead = self.values[after] / (self.rows[after] + sizes[k + 1 : k + 1 + len(after)])
             margins = [_margin(each, shares[k]) for each in (behind, ahead)]
-            if sizes[k] <= 3 * sum(margins):
+            # A weekly question's last six days are like all its others.
+            pauses = np.delete(sizes, [0, k, len(sizes) - 1])
+            if sizes[k] <= max(3 * sum(margins), 2 * np.median(pauses) if len(pauses) else 0):
                 continue
             first = np.searchsorted(total, total[firsts[k]] + margins[0], "right") - 1
             end = np.searchsorted(total, total[ends[k]] - margins[1])

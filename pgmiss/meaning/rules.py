@@ -19,6 +19,8 @@ Rule = TypeVar("Rule")
 
 # A measurement that was taken once or twice has one value without being a mark.
 _FEWEST_MARKS = 3
+# Among fewer cells, two values often agree by chance.
+_FEWEST_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,8 @@ def _is_mark(panel: Panel, at: int) -> bool:
     variable, seen = panel.variables[at], panel.observed(at)
     if variable.blank is not None or variable.formula or variable.name in panel.limits:
         return False
-    if not len(seen) or not panel.missing[at].any() or np.ptp(seen):
+    blanks = panel.missing[at].sum()
+    if not len(seen) or not blanks or np.ptp(seen) or len(seen) + blanks < _FEWEST_CELLS:
         return False
     return bool(variable.levels or seen[0] == 1 or len(seen) >= _FEWEST_MARKS)
 

@@ -83,7 +83,7 @@ def test_a_carried_column_is_neither_filled_nor_used(visits):
         ({"id": [1, 1, None]}, "'id', row 2: the value is empty"),
         ({"day": [nan, 1, 2]}, "'day', row 0: the value is empty"),
         ({"day": [0, 1, 0]}, "(?s)disagree.*'x': row 0, row 2"),
-        ({"x": ["1", "<19", "3"]}, "'x', row 1: text in a column of numbers"),
+        ({"x": ["1", "lost", "3"]}, "'x', row 1: text in a column of numbers"),
         ({"day": ["01/02/2020", "02/02/2020", "03/02/2020"]}, "'day' holds neither"),
     ],
 )
