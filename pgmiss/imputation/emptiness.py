@@ -25,19 +25,19 @@ class Emptiness:
     meaning: Meaning
 
     def cells(self, filled: Floats) -> Iterator[tuple[int, Mask, Origin]]:
-        """A variable's position, some of its gaps, and why they stay empty. A later reason
-        replaces an earlier one. Groups are judged by the `filled` values."""
+        """A variable's position, some of its gaps, and why they stay empty. A cell's first
+        reason counts. Groups are judged by the `filled` values."""
         past = self.policy.past
         everything = self.known.with_values(filled.copy()) if self.meaning.absences else self.known
         for at, variable in enumerate(self.given.variables):
             if not (gaps := self.known.gaps[at]).any():
                 continue
+            if variable.name in self.meaning.marks:
+                yield at, gaps, BLANK
             if not variable.constant:
                 yield from ((at, gaps & rows, why) for rows, why in self._too_far(at))
             for absence in self.meaning.absences.get(variable.name, ()):
                 yield at, gaps & absence.cells(everything, ~gaps, past), NOT_MEASURED
-            if variable.name in self.meaning.marks:
-                yield at, gaps, BLANK
 
     def beyond(self, at: int, measured: Mask) -> Mask:
         """The rows that are farther than the variable's max gap from the `measured` ones."""
@@ -50,9 +50,9 @@ class Emptiness:
         if variable.max_gap is not None:
             yield self.beyond(at, measured), TOO_FAR
         elif self.policy.max_gap is not None:
+            yield self._far_from_all, TOO_FAR
             if self.meaning.counts_own_readings(variable):
                 yield self.beyond(at, measured), NOT_MEASURED
-            yield self._far_from_all, TOO_FAR
 
     @cached_property
     def _far_from_all(self) -> Mask:

@@ -110,10 +110,8 @@ class Filler:
 
     def _put_known(self, given: Panel, known: Known, fills: Fills) -> None:
         gaps, sources = known.panel.gaps, fills.sources
-        fills.values[:], sources[:] = (
-            known.panel.values,
-            given.gaps * np.uint8(self._code(CONSTANT)),
-        )
+        fills.values[:] = known.panel.values
+        sources[:] = given.gaps * np.uint8(self._code(CONSTANT))
         sources[known.computed], sources[gaps] = self._code(FORMULA), self._code(_NEVER_OBSERVED)
         sources[gaps & [[each.hindsight] for each in given.variables]] = self._code(_NOT_YET_KNOWN)
 
