@@ -152,7 +152,8 @@ def test_med_impute_takes_fewer_neighbours_where_the_usual_are_most_of_the_rows(
     x = np.random.default_rng(0).normal(size=30)
     frame = pd.DataFrame({"id": range(30), "day": 0, "x": x, "y": 2 * x})
     frame.loc[::5, "y"] = nan
-    imputer = pgmiss.Imputer("id", "day", method="med_impute").fit(frame)
+    apart = {"y": {"formula": "none"}}
+    imputer = pgmiss.Imputer("id", "day", method="med_impute", variables=apart).fit(frame)
     assert imputer.model_.summary()["k"] < 24
     assert np.abs(imputer.transform(frame)["y"] - 2 * x)[::5].mean() < 0.4
 
