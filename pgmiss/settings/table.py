@@ -89,7 +89,8 @@ class VariableSettings(TypedDict, total=False):
         "How it follows from other variables, such as 'weight / (height / 100) ^ 2'. With 'none' "
         "it is filled on its own.", "inferred for a rescaled copy", metavar="FORMULA")]
     censored_column: Annotated[Column, _of_wide_rows(
-        "A column that has text such as <0.6 where this variable lies beyond a limit.")]
+        "A column that has text such as <0.6 where this variable lies beyond a limit.",
+        invalidates=("views",))]
     missing_codes: Annotated[Values, Setting("Values that mean missing, such as -1,Expired.")]
     real_values: Annotated[Values, Setting("Values that look like missing codes, and are real.")]
     measure: Annotated[Literal["level", "amount", "total"] | None, _of_readings(

@@ -58,7 +58,7 @@ begin
             from jsonb_each(given)))
         into d using jsonb_populate_record(d, given), (given ?| pgmiss_private.invalidating('dataset', 'fills'))::integer, d.id;
     end if;
-    perform pgmiss_private.check_variables(d);
+    perform pgmiss_private.settle_censored(d.id), pgmiss_private.check_variables(d);
     return d;
 exception when check_violation then
     get stacked diagnostics broken = constraint_name;
@@ -79,6 +79,7 @@ begin
     perform pgmiss_private.check_levels(d, array(select name from pgmiss_private.variables_of(d.id)
         where has_codes or options -> 'variables' -> name ?| '{type,levels,blank,missing_codes,refused_codes,dont_know_codes}'));
     perform pgmiss_private.check_codes(d) where has_codes;
+    perform pgmiss_private.check_censored(d, options);
     perform pgmiss_private.check_outcome_table(d.name, options);
 end $$;
 
@@ -109,7 +110,7 @@ begin
     perform pgmiss_private.type_ticks(d, rows, array[variable]) where given ? 'blank' and not given ? 'type';
     -- A condition or a threshold may name a spelling of another variable.
     select pgmiss_private.review_values(d, rows, case when variable is not null and not given ? 'skip_if' then array[variable] end)
-    into reviewed where given ?| '{type,levels,measure,blank,missing_codes,refused_codes,dont_know_codes,real_values,value_labels,skip_if,outcome,threshold}';
+    into reviewed where given ?| '{type,levels,measure,blank,censored_column,missing_codes,refused_codes,dont_know_codes,real_values,value_labels,skip_if,outcome,threshold}';
     perform pgmiss_private.rebuild(d, options, null) where reviewed or given ?| pgmiss_private.invalidating(scope, 'views');
     perform pgmiss_private.check_spans(name) where options ?| '{step,timezone}';
     perform pgmiss_private.withdraw_if_outdated(d.id);

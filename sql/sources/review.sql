@@ -16,7 +16,12 @@ create or replace function pgmiss_private.given_number(d pgmiss_private.dataset,
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.render($sql$ case when {x} between -1e29 and 1e29 then
         case when pg_typeof({x}) = 'real'::regtype then {x}::text::float8 else {x}::float8 end end $sql$,
-        'x', case when d.kind <> 'readings' then 'c' || place when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end)
+        -- Beside a sign, the number is a limit.
+        'x', case when d.kind <> 'readings' then coalesce((
+                select format('(case when coalesce(c%s::text collate "C", %L) !~ %L then c%s end)', beside.position, '', '[<>\u2264\u2265]', place)
+                from pgmiss_private.dataset_column own join pgmiss_private.dataset_column beside using (dataset_id)
+                where (dataset_id, own.position, beside.name) = (d.id, place, own.censored_column)), 'c' || place)
+            when d.reading_columns ? 'original' then 'coalesce(original, value)' else 'value' end)
 $$;
 
 -- A query for all of a variable's values, as x.

@@ -18,6 +18,7 @@ language sql stable set search_path = pg_catalog, pg_temp as $$
     from pgmiss_private.relation_columns(pgmiss_private.relation('source', d.id))
     where name not in ('subject', 'unit', 'original') and name not in (
         select 'c' || position from pgmiss_private.dataset_column where dataset_id = d.id and type = 'carried'
+            and name <> all (array(select censored_column from pgmiss_private.variables_of(d.id) where censored_column is not null))
         except select 'c' || place from pgmiss_private.variables_of(d.id), pgmiss_private.condition_tokens(d.id, skip_if) where place is not null)
 $$;
 

@@ -62,7 +62,7 @@ def test_a_published_file_loads(cli, sql, name):
     [
         ("fitabase/excel_damaged_sleepDay.csv", "--subject Id --time SleepDay", ["mixes day-first", "12/04/2016", "4/13/2016"]),
         ("covid_ema/clean_ema.csv", "--subject ID --time Scheduled", ["'Expired' is not a number", "--missing-codes"]),
-        ("lifesnaps/daily_fitbit_sema_df_unprocessed.csv.gz", "--subject id --time date --categorical age", ["'<19'", "--censored"]),
+        ("lifesnaps/daily_fitbit_sema_df_unprocessed.csv.gz", "--subject id --time date --categorical age", ["'NO_GOAL'", "--missing-codes"]),
     ],
 )  # fmt: skip
 def test_a_flawed_published_file_is_refused(cli, name, options, said):

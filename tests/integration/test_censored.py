@@ -232,3 +232,29 @@ def test_a_sensors_low_and_high_are_filled_beyond_its_values(db, sql):
     assert sql(flagged) == [(first,), (second,), (high,), (limited,)]
     db.load("d", rows("High", first=3), map={"x": "x"}, append=True)
     assert sql.one("select x from pgmiss.d_imputed where day = 3") is None
+
+
+def test_a_first_limit_keeps_the_model_and_each_new_one_is_filled_within(db, sql):
+    dataset = db.load("d", rows(1.5, None, 2.5, 2.1, 1.2, 1.9, 1.8), **KEYS)
+    dataset.train(method="linear")
+    db.load("d", rows("<0.6", first=1), append=True)
+    shown = "select x from pgmiss.d_imputed where day = 1"
+    assert sql.one(shown) is None
+    dataset.refresh()
+    assert sql.one(shown) < 0.6
+    sql("update pgmiss_data.d set x_censored = '>9' where day = 1")
+    dataset.refresh()
+    assert sql.one(shown) > 9
+
+
+def test_a_censored_column_is_checked_and_carried_when_it_is_set(db, sql):
+    sql("""
+        create table t as select day / 4 as id, day, case when day < 20 then 999 else day / 9.0 end as x,
+            case when day < 20 then '>' end as sign, 'a' as note from generate_series(0, 199) day
+    """)
+    dataset = db.attach("d", "t", **KEYS)
+    with pytest.raises(pgmiss.InputError, match='"note" has text that is no limit of "x"'):
+        dataset.set("x", censored_column="note")
+    dataset.set("x", censored_column="sign")
+    assert sql.one("select type from pgmiss.variables where variable = 'sign'") == "carried"
+    assert set(limits(db)["x"].values()) == {(999, inf)}

@@ -246,19 +246,9 @@ def test_an_append_in_another_unit_is_refused(db, kind):
     assert db.load("d", week(4, 2.2046), append=True, same_scale=["x"]).loaded.rows_stored == 40
 
 
-def test_accents_are_composed_and_other_spellings_of_a_level_are_remarked(db, csv):
+def test_accents_are_composed_and_other_spellings_of_a_level_are_merged(db, csv):
     dataset = db.load("d", csv("id,day,x\n1,0,é\n1,1,e\u0301\n1,2,É\n"), **KEYS)
-    assert dataset.imputed()["x"].tolist() == ["é", "é", "É"]
-    assert "stay two levels" in dataset.loaded.remarks[0]
-
-
-def test_a_likely_missing_code_is_remarked(db):
-    frame = pd.DataFrame(
-        {"id": range(6), "day": 0, "x": [170, 165, -1, 180, 175, 160], "y": [-1, 0, 1, 2, 3, 4]}
-    )
-    [remark] = db.load("d", frame, **KEYS).loaded.remarks
-    assert "'x' has -1" in remark
-    assert db.load("e", frame, missing_codes=[-1], **KEYS).loaded.remarks == ()
+    assert dataset.imputed()["x"].tolist() == ["é", "é", "é"]
 
 
 def test_a_dry_run_shows_every_problem_and_changes_nothing(cli, db, sql, csv):

@@ -17,7 +17,7 @@ def weight_error(dataset, truth):
 
 def corrupt(sql):
     sql(
-        "update pgmiss_data.d set weight = 999 where weight is not null and (id * 8 + day) % 31 = 0"
+        "update pgmiss_data.d set weight = 900 + id where weight is not null and (id * 8 + day) % 31 = 0"
     )
 
 
@@ -44,7 +44,7 @@ def test_corrupt_rows_keep_the_published_model_and_are_reported(db, sql, cli, ch
     if change == "a bound":
         for view in ("imputed", "draws"):
             assert sql.one(f"select max(sbp) from pgmiss.d_{view} where sbp_imputed") == 135
-    sql("update pgmiss_data.d set weight = null where weight = 999")
+    sql("update pgmiss_data.d set weight = null where weight >= 900")
     assert dataset.train().published
     cli("status")
 
