@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pgmiss.core.panel import Floats, Mask, Panel
+from pgmiss.core.panel import Floats, Ints, Mask, Panel
 from pgmiss.meaning.rounding import resolution
 
 # Chance gives this many changes in one direction less than once in 10,000 times.
 _FEWEST_CHANGES = 15
 # The share of changes, and of subjects, that may break a rule as typing errors do.
 _WRONG_CHANGES, _WRONG_SUBJECTS = 0.01, 0.03
-_FEWEST_AGES = 5
+_FEWEST_AGES, _RESTARTS = 5, 3
 # In steps of rounding: room for an inexact rate, and for visits whose dates are a little off.
 _SLACK = 0.25
 
@@ -83,9 +83,18 @@ def find(panel: Panel, at: int) -> Trend | None:
     if not (variable.rising or (is_one_way and max(rises, falls) >= _FEWEST_CHANGES)):
         return None
     sign = 1 if variable.rising or rises > falls else -1
+    if not variable.rising and _restarts(panel, rows, sign * panel.values[at, rows]) >= _RESTARTS:
+        return None
     if variable.discrete or max(rises, falls) < _FEWEST_CHANGES:
         return Trend(sign)
     return _with_rate(panel.only(np.arange(len(panel.variables)) == at).take(rows), sign)
+
+
+def _restarts(panel: Panel, rows: Ints, seen: Floats) -> int:
+    """How often two values are below the two before them, which no single typing error gives."""
+    stays_lower = np.maximum(seen[2:-1], seen[3:]) < np.minimum(seen[:-3], seen[1:-2])
+    owners = panel.subject_of_row[rows]
+    return int((stays_lower & (owners[3:] == owners[:-3])).sum())
 
 
 def _with_rate(seen: Panel, sign: int) -> Trend:

@@ -214,3 +214,9 @@ def test_a_value_that_is_worked_out_has_the_interval_of_its_rounding():
     for name in ("weight", "bmi"):
         at = panel.names.index(name)
         assert covered[at, fills.filled[at]].mean() > 0.8
+
+
+def test_a_count_that_starts_again_each_day_does_not_only_rise():
+    rows, random = grid(2, 1500)
+    rows["steps"] = pd.Series(random.integers(1, 50, 3000)).groupby(rows.index // 288).cumsum()
+    assert not Meaning.infer(panel_of(rows)).trends
