@@ -95,7 +95,7 @@ CREATE VIEW pgmiss.d_agreement WITH (security_invoker=true) AS
     avg(pair.difference) - 1.96::double precision * stddev(pair.difference) AS lower_limit,
     avg(pair.difference) + 1.96::double precision * stddev(pair.difference) AS upper_limit
    FROM ( SELECT given.subject,
-            pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish))::pgmiss_private.readings) AS readings
+            pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish), NULL::integer[], bool_or((given.variable = ANY ('{3}'::integer[])) AND (given.finish > given.start) IS NOT TRUE))::pgmiss_private.readings) AS readings
            FROM ( SELECT source_1.subject,
                     array_position('{NULL,NULL,steps}'::text[], source_1.variable) AS variable,
                     date_part('epoch'::text, source_1."time") AS start,
@@ -114,7 +114,7 @@ CREATE VIEW pgmiss.d_agreement WITH (security_invoker=true) AS
                   ORDER BY source_1.subject) given
           WHERE given.variable IS NOT NULL
           GROUP BY given.subject) everyone,
-    LATERAL pgmiss_private.differences(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}")'::pgmiss_private.merging) pair(variable, device, other_device, difference)
+    LATERAL pgmiss_private.differences(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}",,,{},{},{},{},"{NULL,NULL,NULL}")'::pgmiss_private.merging) pair(variable, device, other_device, difference)
   GROUP BY pair.variable, pair.device, pair.other_device;
 -- One row for each variable and pair of devices: Bland and Altman's bias and limits of agreement.
 -- variable: The variable.
@@ -198,6 +198,8 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
             WHEN NOT cell.gap THEN 'not applicable'::text
             WHEN cell.reason = 1 THEN 'refused'::text
             WHEN cell.reason = 2 THEN 'don''t know'::text
+            WHEN cell.reason = 3 THEN 'suspect code'::text
+            WHEN cell.reason = 4 THEN 'censored'::text
             ELSE COALESCE(origin.status, 'pending'::text)
         END AS status,
     origin.method,
@@ -232,7 +234,7 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
 -- variable: The variable.
 -- value: The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.
 -- value_text: The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.
--- status: observed; imputed; refused or don't know, whose value is imputed too; or why there is no value: not applicable, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
+-- status: observed; imputed; refused, don't know, suspect code or censored, whose value is imputed too; or why there is no value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
 -- method: The method that made an imputed value.
 -- model_id: The model that made an imputed value. See pgmiss.models.
 -- lower: The low end of an imputed number's 90% interval, calibrated on hidden cells.
@@ -256,10 +258,14 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
             WHEN 3 THEN 'steps'::text
             ELSE NULL::text
         END AS variable,
-    NULLIF(cell.x, 'NaN'::double precision) AS value,
+        CASE
+            WHEN cell.side IS NULL THEN NULLIF(cell.x, 'NaN'::double precision)
+            ELSE NULL::double precision
+        END AS value,
         CASE
             WHEN cell.x = 'NaN'::double precision THEN 'conflict'::text
             WHEN cell.x IS NULL THEN 'too little coverage'::text
+            WHEN cell.side IS NOT NULL THEN 'censored'::text
             ELSE 'observed'::text
         END AS status,
     cell.devices AS device_count,
@@ -275,9 +281,10 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
             merge.numbers,
             merge.devices,
             merge.spreads,
-            merge.coverages
+            merge.coverages,
+            merge.sides
            FROM ( SELECT given.subject,
-                    pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish))::pgmiss_private.readings) AS readings
+                    pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish), NULL::integer[], bool_or((given.variable = ANY ('{3}'::integer[])) AND (given.finish > given.start) IS NOT TRUE))::pgmiss_private.readings) AS readings
                    FROM ( SELECT source_1.subject,
                             array_position('{NULL,NULL,steps}'::text[], source_1.variable) AS variable,
                             date_part('epoch'::text, source_1."time") AS start,
@@ -296,15 +303,15 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                           ORDER BY source_1.subject) given
                   WHERE given.variable IS NOT NULL
                   GROUP BY given.subject) everyone,
-            LATERAL pgmiss_private.merge(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}")'::pgmiss_private.merging) merge(label, variables, numbers, devices, spreads, coverages)) r,
-    LATERAL UNNEST(r.variables, r.numbers, r.devices, r.spreads, r.coverages) cell(place, x, devices, spread, coverage);
+            LATERAL pgmiss_private.merge(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}",,,{},{},{},{},"{NULL,NULL,NULL}")'::pgmiss_private.merging) merge(label, variables, numbers, devices, spreads, coverages, sides)) r,
+    LATERAL UNNEST(r.variables, r.numbers, r.devices, r.spreads, r.coverages, r.sides) cell(place, x, devices, spread, coverage, side);
 -- One row for each subject, period and variable that has a reading: how its value was made.
 -- id: The subject.
 -- day: The start of a period of 1 day.
 -- variable: The variable.
 -- value: The merged value.
--- status: observed; too little coverage; or conflict: a reading cannot be used, or two disagree.
--- device_count: How many devices gave a value.
+-- status: observed; too little coverage; censored: every reading lies beyond a limit; or conflict: a reading cannot be used, two of one device disagree, or devices are on different scales.
+-- device_count: How many devices gave a value. With 0, the value is what having no record means.
 -- spread: The highest device's value minus the lowest's. For an amount, where they cover the same time.
 -- coverage: The share of the period that readings cover, from 0 to 1. NULL if that is unknown.
 -- rule: How devices were merged.
@@ -535,15 +542,13 @@ CREATE VIEW pgmiss_private.readable_1 WITH (security_invoker=true) AS
 CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
  SELECT subject,
     "time",
-    c3,
-    (numbers[array_position(variables, 3)] = 'NaN'::double precision) IS TRUE AS x3
+    NULLIF(c3, 'NaN'::double precision) AS c3,
+    (c3 = 'NaN'::double precision) IS TRUE AS x3
    FROM ( SELECT everyone.subject,
             '1970-01-01'::date + (merge.label / 86400::double precision)::integer AS "time",
-            NULLIF(merge.numbers[array_position(merge.variables, 3)], 'NaN'::double precision) AS c3,
-            merge.variables,
-            merge.numbers
+            merge.numbers[array_position(merge.variables, 3)] AS c3
            FROM ( SELECT given.subject,
-                    pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish))::pgmiss_private.readings) AS readings
+                    pgmiss_private.mark_conflicts(ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(''::text), array_agg(given.x), NULL::double precision[], NULL::text[], min(given.start), max(given.start), max(given.finish), NULL::integer[], bool_or((given.variable = ANY ('{3}'::integer[])) AND (given.finish > given.start) IS NOT TRUE))::pgmiss_private.readings) AS readings
                    FROM ( SELECT source_1.subject,
                             array_position('{NULL,NULL,steps}'::text[], source_1.variable) AS variable,
                             date_part('epoch'::text, source_1."time") AS start,
@@ -562,7 +567,7 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                           ORDER BY source_1.subject) given
                   WHERE given.variable IS NOT NULL
                   GROUP BY given.subject) everyone,
-            LATERAL pgmiss_private.merge(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}")'::pgmiss_private.merging) merge(label, variables, numbers, devices, spreads, coverages)) wide;
+            LATERAL pgmiss_private.merge(everyone.readings, '("1 day",86400.000000,UTC,{3},{},{},{},{},"{mean,mean,mean}","{NULL,NULL,NULL}",,,{},{},{},{},"{NULL,NULL,NULL}")'::pgmiss_private.merging) merge(label, variables, numbers, devices, spreads, coverages, sides)) wide;
 
 CREATE VIEW pgmiss_private.source_1 WITH (security_invoker=true) AS
  SELECT day AS "time",

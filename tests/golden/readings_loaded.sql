@@ -103,7 +103,7 @@ CREATE VIEW pgmiss.d_agreement WITH (security_invoker=true) AS
     avg(pair.difference) - 1.96::double precision * stddev(pair.difference) AS lower_limit,
     avg(pair.difference) + 1.96::double precision * stddev(pair.difference) AS upper_limit
    FROM ( SELECT given.subject,
-            ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(COALESCE(given.device, ''::text)), array_agg(given.x), array_agg(given.version), NULL::text[], min(given.start), max(given.start), max(given.finish))::pgmiss_private.readings AS readings
+            ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(COALESCE(given.device, ''::text)), array_agg(given.x), array_agg(given.version), NULL::text[], min(given.start), max(given.start), max(given.finish), NULL::integer[], bool_or((given.variable = ANY ('{3}'::integer[])) AND (given.finish > given.start) IS NOT TRUE))::pgmiss_private.readings AS readings
            FROM ( SELECT source_1.subject,
                     array_position('{NULL,NULL,steps,pulse}'::text[], source_1.variable) AS variable,
                     date_part('epoch'::text, source_1."time") AS start,
@@ -119,7 +119,7 @@ CREATE VIEW pgmiss.d_agreement WITH (security_invoker=true) AS
                   ORDER BY source_1.subject) given
           WHERE given.variable IS NOT NULL
           GROUP BY given.subject) everyone,
-    LATERAL pgmiss_private.differences(everyone.readings, '("1 day",86400.000000,Europe/Oslo,{3},{},{},{},{},"{mean,mean,mean,mean}","{NULL,NULL,NULL,NULL}")'::pgmiss_private.merging) pair(variable, device, other_device, difference)
+    LATERAL pgmiss_private.differences(everyone.readings, '("1 day",86400.000000,Europe/Oslo,{3},{},{},{},{},"{mean,mean,mean,mean}","{NULL,NULL,NULL,NULL}",,,{},{},{},{},"{NULL,NULL,NULL,NULL}")'::pgmiss_private.merging) pair(variable, device, other_device, difference)
   GROUP BY pair.variable, pair.device, pair.other_device;
 -- One row for each variable and pair of devices: Bland and Altman's bias and limits of agreement.
 -- variable: The variable.
@@ -203,6 +203,8 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
             WHEN NOT cell.gap THEN 'not applicable'::text
             WHEN cell.reason = 1 THEN 'refused'::text
             WHEN cell.reason = 2 THEN 'don''t know'::text
+            WHEN cell.reason = 3 THEN 'suspect code'::text
+            WHEN cell.reason = 4 THEN 'censored'::text
             ELSE COALESCE(origin.status, 'pending'::text)
         END AS status,
     origin.method,
@@ -254,7 +256,7 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
 -- variable: The variable.
 -- value: The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.
 -- value_text: The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.
--- status: observed; imputed; refused or don't know, whose value is imputed too; or why there is no value: not applicable, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
+-- status: observed; imputed; refused, don't know, suspect code or censored, whose value is imputed too; or why there is no value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
 -- method: The method that made an imputed value.
 -- model_id: The model that made an imputed value. See pgmiss.models.
 -- lower: The low end of an imputed number's 90% interval, calibrated on hidden cells.
@@ -281,10 +283,14 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
             WHEN 4 THEN 'pulse'::text
             ELSE NULL::text
         END AS variable,
-    NULLIF(cell.x, 'NaN'::double precision) AS value,
+        CASE
+            WHEN cell.side IS NULL THEN NULLIF(cell.x, 'NaN'::double precision)
+            ELSE NULL::double precision
+        END AS value,
         CASE
             WHEN cell.x = 'NaN'::double precision THEN 'conflict'::text
             WHEN cell.x IS NULL THEN 'too little coverage'::text
+            WHEN cell.side IS NOT NULL THEN 'censored'::text
             ELSE 'observed'::text
         END AS status,
     cell.devices AS device_count,
@@ -301,7 +307,8 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
             either.numbers,
             either.devices,
             either.spreads,
-            either.coverages
+            either.coverages,
+            either.sides
            FROM ( SELECT true AS stored,
                     details_1.subject,
                     details_1."time",
@@ -309,7 +316,8 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                     details_1.numbers,
                     details_1.devices,
                     details_1.spreads,
-                    details_1.coverages
+                    details_1.coverages,
+                    details_1.sides
                    FROM pgmiss_private.details_1
                 UNION ALL
                  SELECT false,
@@ -319,25 +327,28 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                     periods.numbers,
                     periods.devices,
                     periods.spreads,
-                    periods.coverages
+                    periods.coverages,
+                    periods.sides
                    FROM ( SELECT logged.subject,
                             logged.label,
                             logged.variables,
                             logged.numbers,
                             logged.devices,
                             logged.spreads,
-                            logged.coverages
+                            logged.coverages,
+                            logged.sides
                            FROM ( SELECT waiting.subject,
                                     p.label,
                                     p.variables,
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 0) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -345,11 +356,12 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 1) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -357,11 +369,12 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 2) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -369,11 +382,12 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 3) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -381,11 +395,12 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 4) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -393,11 +408,12 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 5) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)) logged
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)) logged
                           WHERE ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass))
                         UNION ALL
                          SELECT subject.subject,
@@ -406,22 +422,23 @@ CREATE VIEW pgmiss.d_dedup_cells WITH (security_invoker=true) AS
                             p.numbers,
                             p.devices,
                             p.spreads,
-                            p.coverages
+                            p.coverages,
+                            p.sides
                            FROM pgmiss_private.visible_1() subject(subject),
-                            LATERAL pgmiss_private.periods_1(subject.subject) p(label, variables, numbers, devices, spreads, coverages)
+                            LATERAL pgmiss_private.periods_1(subject.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                           WHERE NOT ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass)) AND (EXISTS ( SELECT
                                    FROM pgmiss_private.source_1))) periods) either
           WHERE NOT either.stored OR ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass)) AND (( SELECT NOT (EXISTS ( SELECT
                            FROM pgmiss_private.unmerged_1))) OR NOT (either.subject IN ( SELECT DISTINCT unmerged_1.subject
                    FROM pgmiss_private.unmerged_1)))) r,
-    LATERAL UNNEST(r.variables, r.numbers, r.devices, r.spreads, r.coverages) cell(place, x, devices, spread, coverage);
+    LATERAL UNNEST(r.variables, r.numbers, r.devices, r.spreads, r.coverages, r.sides) cell(place, x, devices, spread, coverage, side);
 -- One row for each subject, period and variable that has a reading: how its value was made.
 -- id: The subject.
 -- day: The start of a period of 1 day, in Europe/Oslo.
 -- variable: The variable.
 -- value: The merged value.
--- status: observed; too little coverage; or conflict: a reading cannot be used, or two disagree.
--- device_count: How many devices gave a value.
+-- status: observed; too little coverage; censored: every reading lies beyond a limit; or conflict: a reading cannot be used, two of one device disagree, or devices are on different scales.
+-- device_count: How many devices gave a value. With 0, the value is what having no record means.
 -- spread: The highest device's value minus the lowest's. For an amount, where they cover the same time.
 -- coverage: The share of the period that readings cover, from 0 to 1. NULL if that is unknown.
 -- rule: How devices were merged.
@@ -699,7 +716,8 @@ CREATE TABLE pgmiss_private.details_1 (
     numbers double precision[],
     devices integer[],
     spreads double precision[],
-    coverages double precision[]
+    coverages double precision[],
+    sides integer[]
 ) WITH (vacuum_truncate=false); -- replica identity full
 CREATE INDEX details_1_subject_idx ON pgmiss_private.details_1 USING btree (subject);
 CREATE POLICY visible_in_source ON pgmiss_private.details_1 FOR SELECT USING
@@ -801,8 +819,9 @@ BEGIN ATOMIC
      p.numbers,
      p.devices,
      p.spreads,
-     p.coverages
-    FROM ( SELECT ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(COALESCE(given.device, ''::text)), array_agg(given.x), array_agg(given.version), NULL::text[], min(given.start), max(given.start), max(given.finish))::pgmiss_private.readings AS readings
+     p.coverages,
+     p.sides
+    FROM ( SELECT ROW(array_agg(given.variable), array_agg(given.start), array_agg(given.finish), array_agg(COALESCE(given.device, ''::text)), array_agg(given.x), array_agg(given.version), NULL::text[], min(given.start), max(given.start), max(given.finish), NULL::integer[], bool_or(((given.variable = ANY ('{3}'::integer[])) AND ((given.finish > given.start) IS NOT TRUE))))::pgmiss_private.readings AS readings
             FROM ( SELECT source_1.subject,
                      array_position('{NULL,NULL,steps,pulse}'::text[], source_1.variable) AS variable,
                      date_part('epoch'::text, source_1."time") AS start,
@@ -817,7 +836,7 @@ BEGIN ATOMIC
                    WHERE (source_1.subject = $1)
                   OFFSET 0) given
            WHERE (given.variable IS NOT NULL)) one,
-     LATERAL pgmiss_private.merge(one.readings, '("1 day",86400.000000,Europe/Oslo,{3},{},{},{},{},"{mean,mean,mean,mean}","{NULL,NULL,NULL,NULL}")'::pgmiss_private.merging) p(label, variables, numbers, devices, spreads, coverages);
+     LATERAL pgmiss_private.merge(one.readings, '("1 day",86400.000000,Europe/Oslo,{3},{},{},{},{},"{mean,mean,mean,mean}","{NULL,NULL,NULL,NULL}",,,{},{},{},{},"{NULL,NULL,NULL,NULL}")'::pgmiss_private.merging) p(label, variables, numbers, devices, spreads, coverages, sides);
 END;
 
 CREATE VIEW pgmiss_private.readable_1 WITH (security_invoker=true) AS
@@ -835,10 +854,10 @@ CREATE VIEW pgmiss_private.readable_1 WITH (security_invoker=true) AS
 CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
  SELECT subject,
     "time",
-    c3,
-    false AS x3,
-    c4,
-    false AS x4
+    NULLIF(c3, 'NaN'::double precision) AS c3,
+    (c3 = 'NaN'::double precision) IS TRUE AS x3,
+    NULLIF(c4, 'NaN'::double precision) AS c4,
+    (c4 = 'NaN'::double precision) IS TRUE AS x4
    FROM ( SELECT either.subject,
             either."time",
             either.c3,
@@ -853,26 +872,28 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                  SELECT false,
                     periods.subject,
                     '1970-01-01'::date + (periods.label / 86400::double precision)::integer,
-                    NULLIF(periods.numbers[array_position(periods.variables, 3)], 'NaN'::double precision) AS c3,
-                    NULLIF(periods.numbers[array_position(periods.variables, 4)], 'NaN'::double precision) AS c4
+                    periods.numbers[array_position(periods.variables, 3)] AS c3,
+                    periods.numbers[array_position(periods.variables, 4)] AS c4
                    FROM ( SELECT logged.subject,
                             logged.label,
                             logged.variables,
                             logged.numbers,
                             logged.devices,
                             logged.spreads,
-                            logged.coverages
+                            logged.coverages,
+                            logged.sides
                            FROM ( SELECT waiting.subject,
                                     p.label,
                                     p.variables,
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 0) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -880,11 +901,12 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 1) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -892,11 +914,12 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 2) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -904,11 +927,12 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 3) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -916,11 +940,12 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 4) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                                 UNION ALL
                                  SELECT waiting.subject,
                                     p.label,
@@ -928,11 +953,12 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                                     p.numbers,
                                     p.devices,
                                     p.spreads,
-                                    p.coverages
+                                    p.coverages,
+                                    p.sides
                                    FROM ( SELECT DISTINCT unmerged_1.subject
    FROM pgmiss_private.unmerged_1
   WHERE abs(hashtext(unmerged_1.subject::text) % 6) = 5) waiting,
-                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages)) logged
+                                    LATERAL pgmiss_private.periods_1(waiting.subject) p(label, variables, numbers, devices, spreads, coverages, sides)) logged
                           WHERE ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass))
                         UNION ALL
                          SELECT subject.subject,
@@ -941,9 +967,10 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                             p.numbers,
                             p.devices,
                             p.spreads,
-                            p.coverages
+                            p.coverages,
+                            p.sides
                            FROM pgmiss_private.visible_1() subject(subject),
-                            LATERAL pgmiss_private.periods_1(subject.subject) p(label, variables, numbers, devices, spreads, coverages)
+                            LATERAL pgmiss_private.periods_1(subject.subject) p(label, variables, numbers, devices, spreads, coverages, sides)
                           WHERE NOT ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass)) AND (EXISTS ( SELECT
                                    FROM pgmiss_private.source_1))) periods) either
           WHERE NOT either.stored OR ( SELECT NOT row_security_active('pgmiss_data.d'::regclass::oid) AND pgmiss_private.is_tracked(1, 'pgmiss_data.d'::regclass)) AND (( SELECT NOT (EXISTS ( SELECT

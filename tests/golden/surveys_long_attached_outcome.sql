@@ -55,23 +55,23 @@ CREATE VIEW jobs.input AS
                     ELSE source_1.c3
                 END AS c3,
                 CASE
-                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
-                    ELSE source_1.c4
-                END AS c4,
-                CASE
-                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
-                    ELSE source_1.c5
-                END AS c5,
-                CASE
                     WHEN source_1.c3 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s3,
                 CASE
+                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+                CASE
                     WHEN source_1.c4 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s4,
+                CASE
+                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
+                    ELSE source_1.c5
+                END AS c5,
                 CASE
                     WHEN source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[]) THEN 1
                     WHEN false THEN 2
@@ -82,10 +82,10 @@ CREATE VIEW jobs.input AS
          SELECT skipped.subject,
             skipped."time",
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::double precision AS float8,
-            NULL::smallint AS int2,
-            NULL::smallint AS int2,
             NULL::smallint AS int2
            FROM ( SELECT gaps.subject,
                     timezone('Europe/Oslo'::text, '2001-01-01 00:00:00'::timestamp without time zone + n.n::double precision * '1 mon'::interval) AS "time"
@@ -202,6 +202,8 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
             WHEN NOT cell.gap THEN 'not applicable'::text
             WHEN cell.reason = 1 THEN 'refused'::text
             WHEN cell.reason = 2 THEN 'don''t know'::text
+            WHEN cell.reason = 3 THEN 'suspect code'::text
+            WHEN cell.reason = 4 THEN 'censored'::text
             ELSE COALESCE(origin.status, 'pending'::text)
         END AS status,
     origin.method,
@@ -244,7 +246,7 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
 -- variable: The variable.
 -- value: The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.
 -- value_text: The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.
--- status: observed; imputed; refused or don't know, whose value is imputed too; or why there is no value: not applicable, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
+-- status: observed; imputed; refused, don't know, suspect code or censored, whose value is imputed too; or why there is no value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
 -- method: The method that made an imputed value.
 -- model_id: The model that made an imputed value. See pgmiss.models.
 -- lower: The low end of an imputed number's 90% interval, calibrated on hidden cells.
@@ -696,23 +698,23 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
                     ELSE source_1.c3
                 END AS c3,
                 CASE
-                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
-                    ELSE source_1.c4
-                END AS c4,
-                CASE
-                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
-                    ELSE source_1.c5
-                END AS c5,
-                CASE
                     WHEN source_1.c3 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s3,
                 CASE
+                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+                CASE
                     WHEN source_1.c4 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s4,
+                CASE
+                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
+                    ELSE source_1.c5
+                END AS c5,
                 CASE
                     WHEN source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[]) THEN 1
                     WHEN false THEN 2
@@ -723,10 +725,10 @@ CREATE VIEW pgmiss_private.rows_1 WITH (security_invoker=true) AS
          SELECT skipped.subject,
             skipped."time",
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::double precision AS float8,
-            NULL::smallint AS int2,
-            NULL::smallint AS int2,
             NULL::smallint AS int2
            FROM ( SELECT gaps.subject,
                     timezone('Europe/Oslo'::text, '2001-01-01 00:00:00'::timestamp without time zone + n.n::double precision * '1 mon'::interval) AS "time"
@@ -758,23 +760,23 @@ UNION ALL
                     ELSE source_1.c3
                 END AS c3,
                 CASE
-                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
-                    ELSE source_1.c4
-                END AS c4,
-                CASE
-                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
-                    ELSE source_1.c5
-                END AS c5,
-                CASE
                     WHEN source_1.c3 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s3,
                 CASE
+                    WHEN (source_1.c4 = ANY ('{refused}'::text[])) OR source_1.c4 = ''::text THEN NULL::text
+                    ELSE source_1.c4
+                END AS c4,
+                CASE
                     WHEN source_1.c4 = ANY ('{refused}'::text[]) THEN 1
                     WHEN false THEN 2
                     ELSE NULL::integer
                 END::smallint AS s4,
+                CASE
+                    WHEN (source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[])) OR source_1.c5 = 'NaN'::double precision THEN NULL::double precision
+                    ELSE source_1.c5
+                END AS c5,
                 CASE
                     WHEN source_1.c5 = ANY ('{-999999997}'::numeric[]::double precision[]) THEN 1
                     WHEN false THEN 2
@@ -785,10 +787,10 @@ UNION ALL
          SELECT skipped.subject,
             skipped."time",
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::text AS text,
+            NULL::smallint AS int2,
             NULL::double precision AS float8,
-            NULL::smallint AS int2,
-            NULL::smallint AS int2,
             NULL::smallint AS int2
            FROM ( SELECT gaps.subject,
                     timezone('Europe/Oslo'::text, '2001-01-01 00:00:00'::timestamp without time zone + n.n::double precision * '1 mon'::interval) AS "time"

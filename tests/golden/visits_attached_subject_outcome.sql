@@ -163,6 +163,8 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
             WHEN NOT cell.gap THEN 'not applicable'::text
             WHEN cell.reason = 1 THEN 'refused'::text
             WHEN cell.reason = 2 THEN 'don''t know'::text
+            WHEN cell.reason = 3 THEN 'suspect code'::text
+            WHEN cell.reason = 4 THEN 'censored'::text
             ELSE COALESCE(origin.status, 'pending'::text)
         END AS status,
     origin.method,
@@ -197,7 +199,7 @@ CREATE VIEW pgmiss.d_cells WITH (security_invoker=true) AS
 -- variable: The variable.
 -- value: The value as a number: 1 or 0 for a boolean, and NULL for text. See value_text.
 -- value_text: The level of a categorical or ordinal variable: its label, if it has one. NULL where the value is a chance of 1.
--- status: observed; imputed; refused or don't know, whose value is imputed too; or why there is no value: not applicable, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
+-- status: observed; imputed; refused, don't know, suspect code or censored, whose value is imputed too; or why there is no value: not applicable, not measured, blank unexplained, pending (until the next refresh, or for a role that cannot read all of the subject's rows), never observed, not yet known, beyond max gap, or conflict (rows disagree).
 -- method: The method that made an imputed value.
 -- model_id: The model that made an imputed value. See pgmiss.models.
 -- lower: The low end of an imputed number's 90% interval, calibrated on hidden cells.
