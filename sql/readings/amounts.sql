@@ -6,8 +6,9 @@
 -- A day's total says nothing of when its steps were taken. Spread evenly, it would be added to another device's walks
 -- for most of the day. So the time that finer records cover gets as much of it as they say, and the rest goes to
 -- the time between them, which is taken to be at most four times as busy as the whole.
-create or replace function pgmiss_private.follow_finer(pieces pgmiss_private.spans, firsts float8[], lasts float8[])
-returns float8[] language plpgsql immutable parallel safe as $$
+create or replace function pgmiss_private.follow_finer(
+    pieces pgmiss_private.spans, firsts float8[], lasts float8[], edges float8[], rule text
+) returns float8[] language plpgsql immutable parallel safe as $$
 begin
     return array(
         with piece as materialized (
@@ -17,17 +18,20 @@ begin
             select *, array_agg(x) over stretch as others, array_agg(first) over stretch as other_firsts, array_agg(last) over stretch as other_lasts
             from piece window stretch as (partition by start)
         ), guided as (
-            select place, device, first, last, x, length, case when cardinality(others) > 1 then (
+            select place, device, first, last, x, length, cardinality(others) as devices, case when cardinality(others) > 1 then (
                 select avg(others[n]) from generate_subscripts(others, 1) n
                 where others[n] >= 0 and others[n] <> 'NaN' and other_lasts[n] - other_firsts[n] < last - first and (
                     (other_firsts[n] >= first and other_lasts[n] <= last) or other_lasts[n] - other_firsts[n] <= (last - first) / 2)) end as guide
             from shared offset 0
         ), summed as (
             select *, sum(x) over record as total, sum(guide) over record as finer, sum(length) over record as whole,
-                coalesce(sum(length) filter (where guide is null) over record, 0) as free
+                coalesce(sum(length) filter (where guide is null) over record, 0) as free,
+                min(devices) over record = max(devices) over record as same_devices
             from guided window record as (partition by device collate "C", first, last)
         )
         select case when finer is null or total <= 0 or total = 'NaN' then x
+            -- Here its shape cannot change the period's mean, and would only add rounding error.
+            when same_devices and rule = 'mean' and last <= edges[width_bucket(first, edges) + 1] then x
             when guide is null then rest * length / free
             when finer > 0 then (total - rest) * guide / finer
             else (total - rest) * length / (whole - free) end
@@ -39,8 +43,8 @@ end $$;
 -- Within one device, a span that holds others is their total, and counts once: the inner spans keep their
 -- amounts, and the remainder goes to the time between them. If they add up to more, the total is ignored.
 -- Where a device's spans only partly overlap, the overlap gets their mean rate.
--- A span's amount is spread evenly over it, unless `reshape` lets it follow other devices.
-create or replace function pgmiss_private.align_spans(given pgmiss_private.spans, reshape boolean)
+-- A span's amount is spread evenly over it, unless devices are to be merged by a `rule`: then it follows finer ones.
+create or replace function pgmiss_private.align_spans(given pgmiss_private.spans, g pgmiss_private.grid, rule text)
 returns pgmiss_private.spans language plpgsql immutable parallel safe as $$
 declare
     cuts pgmiss_private.grid;
@@ -93,10 +97,10 @@ begin
         group by 1, 2
     ) stretches;
     aligned := result.pieces;
-    if reshape and result.overlap then
+    if rule is not null and result.overlap then
         -- A day follows its hours, which follow their minutes: one round for each level.
         for round in 2 .. least((select count(distinct device) from unnest(given.devices) device), 4) loop
-            aligned.numbers := pgmiss_private.follow_finer(aligned, result.firsts, result.lasts);
+            aligned.numbers := pgmiss_private.follow_finer(aligned, result.firsts, result.lasts, g.edges, rule);
         end loop;
     end if;
     return aligned;
@@ -106,7 +110,7 @@ end $$;
 --
 -- Amounts with no end are added up by device, and taken to cover their whole period: two devices'
 -- are then never added to each other. How much they really cover is unknown, so `length` is NULL.
-create or replace function pgmiss_private.cut_amounts(given pgmiss_private.spans, g pgmiss_private.grid, reshape boolean)
+create or replace function pgmiss_private.cut_amounts(given pgmiss_private.spans, g pgmiss_private.grid, rule text)
 returns table (period integer, stretch float8, length float8, device text, x float8)
 language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
@@ -134,7 +138,7 @@ begin
         where next_start < finish
             and (next_start <> start or next_finish <> finish or next_device = device)
     ) then
-        given := pgmiss_private.align_spans(given, reshape);
+        given := pgmiss_private.align_spans(given, g, rule);
     end if;
     return query
     select period, greatest(start, g.edges[period]), case when not open_ended then inside end, device,

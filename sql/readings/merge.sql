@@ -22,7 +22,7 @@ begin
 end $$;
 
 -- Each device's own value: for an amount in each stretch, and else in each period. `hours` has a
--- bit for each 24th of the period with a reading in it.
+-- bit for each 24th of the period with a reading in it. With `reshape`, a long record follows finer ones.
 create or replace function pgmiss_private.device_values(
     r pgmiss_private.readings, m pgmiss_private.merging, g pgmiss_private.grid, reshape boolean
 ) returns table (variable integer, period integer, stretch float8, device text, x float8, length float8, hours integer)
@@ -73,7 +73,7 @@ begin
             from latest where variable = any (m.amounts) and finish = start and variable <> all (summed)
         ) spanned group by 1
     ), parts as not materialized (
-        select variable, s.* from amounts, pgmiss_private.cut_amounts(spans, g, reshape) s where variable <> all (summed)
+        select variable, s.* from amounts, pgmiss_private.cut_amounts(spans, g, case when reshape then m.rules[variable] end) s where variable <> all (summed)
         union all
         select variable, s.* from amounts, pgmiss_private.cut_summed_amounts(spans, g) s where variable = any (summed)
     )
