@@ -37,7 +37,7 @@ begin
         select * from unnest(variables, periods, stretches, devices, numbers) given (variable, period, stretch, device, x) where x <> 'NaN'
     ), profiles as materialized (
         select variable, device, variable <> all (m.amounts || m.totals) as is_level, count(distinct period) as n, min(x) as lowest, max(x) as highest,
-            avg(ln(x)) filter (where x > 0) as size, stddev(ln(x)) filter (where x > 0) as scatter,
+            avg(ln(x)) filter (where x > 1e-100) as size, stddev(ln(x)) filter (where x > 1e-100) as scatter,
             case when m.rules[variable] like 'priority:%' then coalesce(array_position(pgmiss_private.preferred(m.rules[variable]), device), 1000) else 0 end as place
         from own group by 1, 2
     ), together as materialized (
@@ -45,7 +45,7 @@ begin
         from (select variable, period, array_agg(device) as devices, array_agg(x) as numbers from own
             group by variable, period, stretch having count(*) > 1) shared,
             unnest(devices, numbers) one (device, x), unnest(devices, numbers) other (device, x)
-        where one.device <> other.device group by 1, 2, 3, 4 having sum(one.x) > 0 and sum(other.x) > 0
+        where one.device <> other.device group by 1, 2, 3, 4 having least(sum(one.x), sum(other.x)) > 1e-100
     ), odd as materialized (
         select one.variable, one.device, other.device as other, one.place > other.place as outranked
         from profiles one join profiles other on other.variable = one.variable and other.device <> one.device

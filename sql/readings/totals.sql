@@ -53,16 +53,19 @@ begin
             -- Daily totals may rise for some days by chance. It takes fewer to be sure of a counter that is seen to move.
             m.step is not null and sum(restarts) <= 0.2 * count(overnight) and case
                 when sum(highest - lowest) > greatest(sum(overnight) filter (where overnight > 0), 0)
-                    then count(*) filter (where overnight >= 0) >= greatest(2, 0.8 * count(overnight))
+                    then count(*) filter (where overnight >= 0) >= 0.8 * count(overnight)
+                        and count(*) filter (where overnight >= 0 and rises > 0) >= case when 2 * min(lowest) > max(highest) then 2 else 3 end
                 else count(*) filter (where overnight > 0) >= greatest(case when m.width > 86400 then 5 else 14 end, 0.8 * count(overnight))
             end as runs_on
         from daily group by 1, 2
     ), pairs as materialized (
-        -- One device's last reading is the sum of the other's.
+        -- One device's last reading is the sum of the other's. The fewer the readings, the closer it must be.
         select variable, one.device, other.device as other, sum(other.falls) > 0 and sum(one.added) > 2 * sum(other.added) as exceeds,
-            abs(sum(one.highest) - sum(other.added)) <= 0.1 * sum(other.added) and sum(one.added) > 1.25 * sum(other.added)
-                and (sum(one.rises) > 1 or sum(other.highest) < 0.8 * sum(one.highest)) as matches,
-            sum(other.highest) < 0.8 * sum(one.highest) as in_parts
+            abs(sum(one.highest) - sum(other.added)) <= least(0.1, 0.01 * sum(one.rises) ^ 2) * sum(other.added)
+                and sum(one.added) > 1.25 * sum(other.added) and (sum(one.rises) > 1 or sum(other.highest) < 0.8 * sum(one.highest)) as matches,
+            -- A few readings of a second counter rise too, and may add up to about as much by chance.
+            sum(other.highest) < 0.8 * sum(one.highest) and (sum(other.falls) > 0 or sum(other.rises) = 0
+                or abs(sum(one.highest) - sum(other.added)) <= 0.002 * sum(other.added)) as in_parts
         from daily one join daily other using (variable, day)
         where one.device <> other.device and (variable, one.device) in (select variable, device from habits where rising)
         group by 1, 2, 3

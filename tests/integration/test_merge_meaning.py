@@ -320,3 +320,25 @@ def test_a_conflict_that_an_append_brings_is_noted(db, sql):
     load(db, {"1": daily("x", "b", [5.5])}, append=True).refresh()
     assert merged(sql) == {"1": [CONFLICT]}
     assert "conflicts" in notes(sql)["x"]
+
+
+def test_random_gaps_make_no_totals_and_no_conflicts(attach, sql):
+    random, cases = np.random.default_rng(0), {}
+    for subject in range(112):
+        hours = random.integers(1, 900, (5, 24))
+        values = {"steps": hours, "count": hours.cumsum(1), "hr": random.normal(75, 12, (5, 24))}
+        kept = random.choice([0.05, 0.15])
+        rows = [
+            record(name, device, float(x.flat[at]), at + 0.5)
+            for name, x in values.items()
+            for device in "ab"
+            for at in np.flatnonzero(random.random(120) < kept)
+        ]
+        cases[str(subject)] = rows
+    dataset = attach(cases, amount=["steps"], total=["count"], level=["hr"])
+    cells = "select id, at, variable, status, round(value::numeric, 6) from pgmiss.d_dedup_cells"
+    inferred = set(sql(cells))
+    dataset.set("steps", total_devices=["none"])
+    dataset.set("count", rising=False)
+    assert sorted(inferred ^ set(sql(cells))) == []
+    assert {row[3] for row in inferred} == {"observed"}
