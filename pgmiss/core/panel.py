@@ -3,7 +3,7 @@
 Throughout the numerical code, a gap is an empty cell and is NaN, and `at` is a variable's position.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -21,9 +21,6 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 VariableType = Literal["continuous", "integer", "ordinal", "categorical"]
 
-MAX_LEVELS = 1000
-# Beyond this, a sum of squares overflows.
-MAX_MAGNITUDE = 1e100
 # A variable counts as constant once this many repeated values agree, and none disagrees.
 _CONSTANT_EVIDENCE = 20
 
@@ -104,6 +101,15 @@ class Panel:
     def missing(self) -> Mask:
         """The gaps that should have had a value."""
         return self.gaps if self.skipped is None else self.gaps & ~self.skipped
+
+    @property
+    def missing_counts(self) -> Ints:
+        """For each variable, as the views count them: a censored cell was measured."""
+        counts: Ints = self.missing.sum(axis=1)
+        for at, name in enumerate(self.names):
+            if name in self.limits:
+                counts[at] -= (self.missing[at] & ~np.isnan(self.limits[name][0])).sum()
+        return counts
 
     @cached_property
     def incomplete(self) -> Mask:
@@ -354,17 +360,6 @@ def spread_constants(panel: Panel, past: bool) -> Panel:
     return panel.with_values(values)
 
 
-def with_limits(panel: Panel, limits: Mapping[str, Floats], places: Ints) -> Panel:
-    """With the `limits` of the rows that `arrange` put at `places`. A measured value wins."""
-    arranged = {}
-    for name, ends in limits.items():
-        rows = np.flatnonzero(~np.isnan(ends[0]) & np.isnan(panel.column(name)[1])[places])
-        if len(rows):
-            arranged[name] = np.full((2, len(panel)), np.nan)
-            arranged[name][:, places[rows]] = ends[:, rows]
-    return replace(panel, limits=arranged)
-
-
 def _align(variable: Variable, column: Floats, known: Variable) -> tuple[Variable, Floats]:
     if not variable.levels:
         return known, column
@@ -377,80 +372,3 @@ def _align(variable: Variable, column: Floats, known: Variable) -> tuple[Variabl
     levels = (*known.levels, *new)
     codes = {level: code for code, level in enumerate(levels)}
     return replace(known, levels=levels), recode(column, [codes[each] for each in variable.levels])
-
-
-def encode(
-    variable: Variable, labels: Sequence[str], positions: NDArray[Any], where: Callable[[int], str]
-) -> tuple[Variable, Floats]:
-    """Code a column that is given as positions in `labels`, with -1 for a gap.
-
-    A category takes its levels from the labels, sorted, so that row order does not matter.
-    `where` names a row for an error.
-    """
-    if variable.categorical:
-        variable = replace(variable, levels=tuple(sorted(set(labels))))
-    if len(variable.levels) > MAX_LEVELS:
-        raise InputError(
-            f"Column {variable.name!r} has {len(variable.levels):,} levels; the limit is "
-            f"{MAX_LEVELS:,}. Carry it, or group its levels."
-        )
-    codes = {level: code for code, level in enumerate(variable.levels)}
-    values = np.array([*(codes.get(label, -1) for label in labels), np.nan])[positions]
-    if (values < 0).any():
-        raise InputError(
-            f"Column {variable.name!r}, {where(int((values < 0).argmax()))}: the value is not one "
-            "of the column's levels. Correct it, or add it to them."
-        )
-    return variable, values
-
-
-def check_finite(name: str, values: Floats, where: Callable[[int], str]) -> None:
-    too_large = np.abs(values) > MAX_MAGNITUDE
-    if too_large.any():
-        raise InputError(
-            f"Column {name!r}, {where(int(too_large.argmax()))}: the value is infinite, or beyond "
-            f"{MAX_MAGNITUDE:g}. Correct it, or leave it empty."
-        )
-
-
-def arrange(
-    variables: Sequence[Variable],
-    values: Floats,
-    time: Floats,
-    subjects: Sequence[str],
-    subject_of_row: NDArray[Any],
-    where: Callable[[int], str],
-) -> tuple[Panel, Ints]:
-    """Sort rows into a panel, merging duplicates. Also returns each given row's row in the panel.
-
-    Raises InputError, listing the rows, if merged rows hold different values.
-    """
-    ids, codes = np.unique(np.array(subjects, dtype=np.dtypes.StringDType()), return_inverse=True)
-    owners = codes[subject_of_row]
-    # Most sources have each subject's rows in order already, and this sort is several times faster.
-    order = np.argsort(owners, kind="stable")
-    if ((np.diff(time[order]) < 0) & (np.diff(owners[order]) == 0)).any():
-        order = np.lexsort((time, owners))
-    owners, time, values = owners[order], time[order], values.take(order, axis=1)
-    distinct = (np.diff(owners, prepend=-1) != 0) | (np.diff(time, prepend=0) != 0)
-    places = np.empty(len(order), np.int64)
-    places[order] = np.cumsum(distinct) - 1
-    if not distinct.all():
-        firsts = np.flatnonzero(distinct)
-        highest = np.fmax.reduceat(values, firsts, axis=1)
-        values = np.fmin.reduceat(values, firsts, axis=1)
-        conflicts = np.argwhere((values < highest).T)
-        if len(conflicts):
-            listed = "".join(
-                f"\n  column {variables[column].name!r}: "
-                + ", ".join(where(int(row)) for row in np.flatnonzero(places == place)[:5])
-                for place, column in conflicts[:10]
-            )
-            raise InputError(
-                f"Rows with the same subject and time disagree in {len(conflicts):,} cell(s). "
-                f"Correct them, or remove the wrong rows:{listed}"
-            )
-        owners, time = owners[firsts], time[firsts]
-    starts = np.flatnonzero(np.diff(owners, prepend=-1))
-    values, present = np.ascontiguousarray(values), ids[owners[starts]].astype(object)
-    return Panel(tuple(variables), values, time, np.append(starts, len(time)), present), places

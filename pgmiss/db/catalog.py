@@ -68,6 +68,7 @@ class ColumnRow:
     wraps_at: float | None
     formula: str | None
     censored_column: str | None
+    day_starts: str | None
     real_values: list[str] | None
     notes: dict[str, str]
 

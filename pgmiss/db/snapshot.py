@@ -10,16 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from psycopg import sql
 
-from pgmiss.core.panel import (
-    Floats,
-    Ints,
-    Panel,
-    Variable,
-    VariableType,
-    arrange,
-    check_finite,
-    encode,
-)
+from pgmiss.core.arranging import arrange, check_finite, encode, with_limits
+from pgmiss.core.panel import Floats, Panel, Variable, VariableType
 from pgmiss.db.catalog import AttachedColumn, Outcome
 from pgmiss.db.plans import Plan, SqlLayout
 from pgmiss.db.query import Cursor, optional, quoted
@@ -213,7 +205,7 @@ def _to_panel(table: pa.Table, layout: SqlLayout) -> tuple[Panel, pa.Array]:
             line[~np.isnan(limits[c.name][0])] = np.nan
     panel, places = arrange(variables, values, time, *_distinct(table["subject"]), where)
     for name, ends in limits.items():
-        panel = _with_limits(panel, name, _usable(layout, name, ends, where), places, where)
+        panel = with_limits(panel, name, _usable(layout, name, ends, where), places, where)
     rows = np.empty(len(panel), np.int64)
     rows[places] = np.arange(len(places))
     if any(each.skip_if for each in columns):
@@ -242,23 +234,6 @@ def _usable(layout: SqlLayout, name: str, ends: Floats, where: Callable[[int], s
             f"the text is no limit, or {name!r} is beyond it. Correct one of them, or empty it."
         )
     return np.where(unusable, np.nan, ends)
-
-
-def _with_limits(
-    panel: Panel, name: str, ends: Floats, places: Ints, where: Callable[[int], str]
-) -> Panel:
-    """With a variable's bounds, from those of the source's rows, which `arrange` gave `places`."""
-    if not len(given := np.flatnonzero(~np.isnan(ends[0]))):
-        return panel
-    rows, merged = places[given], np.full((2, len(panel)), np.nan)
-    merged[:, rows] = ends[:, given]
-    differs = (merged[:, rows] != ends[:, given]).any(axis=0)
-    if (wrong := differs | ~np.isnan(panel.column(name)[1][rows])).any():
-        raise InputError(
-            f"Column {name!r}, {where(int(given[wrong.argmax()]))}: rows with the same subject and "
-            "time disagree on its limit. Correct them, or remove the wrong rows."
-        )
-    return replace(panel, limits={**panel.limits, name: merged})
 
 
 def _distinct(column: pa.ChunkedArray) -> tuple[list[str], np.ndarray]:

@@ -73,7 +73,7 @@ class Model:
         learned: Arrays = {
             **constraints.fit(known),
             **prefixed("tails.", tails),
-            "missing_share": panel.missing.sum(axis=1) / max(len(panel), 1),
+            "missing_share": panel.missing_counts / max(len(panel), 1),
             "subject_keys": panel.subject_keys,
             "first_times": panel.time[panel.starts[:-1]],
             "last_times": panel.time[panel.starts[1:] - 1],

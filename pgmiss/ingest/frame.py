@@ -10,17 +10,9 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from pgmiss.core.arranging import arrange, check_finite, encode, with_limits
 from pgmiss.core.fills import Fills
-from pgmiss.core.panel import (
-    Floats,
-    Ints,
-    Panel,
-    Variable,
-    arrange,
-    check_finite,
-    encode,
-    with_limits,
-)
+from pgmiss.core.panel import Floats, Ints, Panel, Variable
 from pgmiss.errors import InputError
 from pgmiss.ingest.frame_cells import Column, cleaned, label, respelled
 from pgmiss.ingest.parsing import censored
@@ -112,7 +104,9 @@ class FrameLayout:
             read_column, zip(columns, self.columns.values(), values, strict=True)
         )
         panel, places = arrange(variables, values, time, list(map(label, ids)), owners, where)
-        return with_limits(panel, limits, places), places
+        for name, ends in limits.items():
+            panel = with_limits(panel, name, ends, places, where)
+        return panel, places
 
     def suspect_codes(self, panel: Panel) -> dict[str, list[float]]:
         """For each variable that has any, the values that look like codes for missing."""

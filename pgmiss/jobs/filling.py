@@ -113,8 +113,8 @@ class Filler:
         )
         for sources in fills.sources:
             counts.cells.update(dict(enumerate(np.bincount(sources).tolist())))
-        for name, missing in zip(batch.panel.names, batch.panel.missing, strict=True):
-            counts.missing[name] = int(missing.sum())
+        for name, missing in zip(batch.panel.names, batch.panel.missing_counts, strict=True):
+            counts.missing[name] = int(missing)
         return payloads, counts
 
 

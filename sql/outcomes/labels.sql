@@ -39,7 +39,7 @@ $$;
 -- SQL that is true where a row r is an entry: some variable that is not constant was answered.
 create or replace function pgmiss_private.is_entry(d pgmiss_private.dataset)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
-    select format('(%s)', coalesce(string_agg(format('r.c%s is not null', position), ' or ' order by position), 'false'))
+    select format('(%s)', coalesce(string_agg(format('not (%s)', pgmiss_private.is_unmeasured(d.id, position)), ' or ' order by position), 'false'))
     from pgmiss_private.variables_of(d.id)
     where constant is not true
         and (d.outcome ? 'until' and not d.outcome ? 'table' and name = d.outcome ->> 'column') is not true

@@ -57,6 +57,12 @@ begin
     return exists (select from pg_attribute where attrelid = pgmiss_private.relation('rows', dataset_id) and attname = ('lo' || place)::name);
 end $$;
 
+-- SQL on a row r that is true where a variable has neither a value nor bounds.
+create or replace function pgmiss_private.is_unmeasured(dataset_id integer, place integer)
+returns text language sql stable set search_path = pg_catalog, pg_temp as $$
+    select format('r.c%s is null%s', place, case when pgmiss_private.has_limits(dataset_id, place) then format(' and r.lo%s is null', place) end)
+$$;
+
 -- For wide rows, each column that has or had a censored_column: SQL on a row of `clean_query` for its bounds,
 -- and for the reason that a word among its codes gives.
 create or replace function pgmiss_private.censored_variables(d pgmiss_private.dataset)

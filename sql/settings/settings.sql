@@ -80,6 +80,7 @@ begin
         where has_codes or options -> 'variables' -> name ?| '{type,levels,blank,missing_codes,refused_codes,dont_know_codes}'));
     perform pgmiss_private.check_codes(d) where has_codes;
     perform pgmiss_private.check_censored(d, options);
+    perform pgmiss_private.check_total_devices(d) where jsonb_path_exists(options, '$.variables.*.total_devices');
     perform pgmiss_private.check_outcome_table(d.name, options);
 end $$;
 

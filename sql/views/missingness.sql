@@ -7,11 +7,10 @@ create or replace function pgmiss_private.questions(d pgmiss_private.dataset)
 returns table (place integer, name text, counted boolean, missing text, skipped text, reason text)
 language sql stable set search_path = pg_catalog, pg_temp as $$
     select position, c.name, position is distinct from outcome.place,
-        format('(r.c%s is null%s)', position, ' and not ' || test),
-        '(r.c' || position || ' is null and ' || test || ')',
+        format('(%s%s)', unmeasured, ' and not ' || test), '(' || unmeasured || ' and ' || test || ')',
         case when pgmiss_private.has_refusals(c) then 'r.s' || position end
     from pgmiss_private.outcome_of(d) outcome, pgmiss_private.variables_of(d.id) c,
-        pgmiss_private.skip_condition(d.id, position, false) test
+        pgmiss_private.skip_condition(d.id, position, false) test, pgmiss_private.is_unmeasured(d.id, position) unmeasured
 $$;
 
 -- SQL on a row r for how many questions are missing, and how many apply.

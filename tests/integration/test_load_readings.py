@@ -232,7 +232,7 @@ def test_physionet_with_elapsed_times(db, tmp_path):
     raw = pd.read_csv(shared("data/physionet2012/set-a_long.csv.gz"), nrows=30_000)
     dataset = db.load("d", raw, kind="readings", subject="RecordID", time="Time", variable="Parameter", value="Value",
                       step="1 hour", amount=["Urine"], categorical=["ICUType"], level=["*"], carry=["RecordID"],
-                      missing_codes=[-1])  # fmt: skip
+                      missing_codes=[-1], codes={"DiasABP": 0, "SysABP": 0})  # fmt: skip
     pulse = raw[raw["Parameter"] == "HR"].drop_duplicates(["RecordID", "Time"], keep="last")
     expected = pulse.groupby(["RecordID", pulse["Time"].str[:2]])["Value"].mean()
     assert dataset.dedup()["HR"].dropna().tolist() == pytest.approx(expected.tolist())

@@ -134,3 +134,5 @@ def test_an_outcome_below_its_limit_is_an_outcome(db, sql):
     db.load("d", rows, **KEYS, outcome="load", threshold=50).train("linear", predictor="logistic")
     risk = sql.one("select avg(probability) from pgmiss.d_predicted")
     assert risk == pytest.approx((load >= 50).mean(), abs=0.03)
+    assert sql.one("select sum(missing_count) from pgmiss.d_by_question") == 0
+    assert sql.one("select sum(at_training) from pgmiss.drift('d')") == 0

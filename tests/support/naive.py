@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pgmiss.core.panel import Variable, arrange
+from pgmiss.core.arranging import arrange
+from pgmiss.core.panel import Variable
 
 
 def random_panel(seed, subjects=8, most_rows=6, missing=0.3):

@@ -76,6 +76,7 @@ class Request:
                 *CODES,
                 "value_labels",
                 *(() if self.append else ("skip_if", "label")),
+                *(() if self.append or row.day_starts else ("day_starts",)),
                 *(("rule",) if row.measure == "amount" and not (self.append and row.rule) else ()),
             } & facts.keys()
             before = {key: value for key in keys if (value := getattr(row, key)) is not None}

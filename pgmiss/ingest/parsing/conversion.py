@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pgmiss.core.panel import MAX_MAGNITUDE
+from pgmiss.core.arranging import MAX_MAGNITUDE
 from pgmiss.errors import InputError
 from pgmiss.ingest.arrays import as_text, matches
 from pgmiss.ingest.batch import Batch
