@@ -4,7 +4,7 @@
 create or replace function pgmiss_private.reading_side()
 returns text language sql immutable as $$
     select $sql$ case when comparator is null then 0 when btrim(comparator::text) in ('', '=') then 0
-        when btrim(comparator::text) in ('<', '<=', '≤') then -1 when btrim(comparator::text) in ('>', '>=', '≥') then 1
+        when comparator::text collate "C" ~ '^ *(<=?|\u2264) *$' then -1 when comparator::text collate "C" ~ '^ *(>=?|\u2265) *$' then 1
         end * case when value is null then 2 else 1 end $sql$
 $$;
 
