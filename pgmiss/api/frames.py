@@ -12,6 +12,7 @@ from pgmiss.errors import DataWarning
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model
 from pgmiss.ingest.frame import Bounds, Ordinals, PerVariable, Roles
+from pgmiss.meaning import notes
 from pgmiss.settings import defaults
 from pgmiss.settings.table import Duration
 
@@ -98,7 +99,8 @@ def impute(
     learned = model.parameters(layout.has_dates(frame))
     for name in (*model.meaning.marks, *model.meaning.absences):
         note = f"Column {name!r}: {learned[name]['inferred']}"
-        example = "{'blank': 0}" if name in model.meaning.marks else "{'always_measured': True}"
+        blank = {"blank": notes.opposite(panel.column(name)[0])}
+        example = blank if name in model.meaning.marks else {"always_measured": True}
         advice = f"In Python, give such a setting as variables={{{name!r}: {example}}}."
         warnings.warn(f"{note} {advice}", DataWarning, stacklevel=2)
     return layout.write(frame, model.fill(panel), places)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from pgmiss.api.frames import without_codes
+from pgmiss.core.panel import Panel
 from pgmiss.errors import InputError
 from pgmiss.imputation.methods.base import FillPolicy
 from pgmiss.imputation.model import Model, infer_meaning
@@ -119,8 +120,17 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: i
         check_is_fitted(self, "model_")
         panel, places = self.layout_.read(_as_frame(X))
         ordered = self._in_fitted_order(X)
-        fills = self.model_.fill(without_codes(panel, self.codes_))
+        fills = self.model_.fill(without_codes(panel, self._codes(panel)))
         return self.layout_.write(ordered, fills, places, self.levels_)
+
+    def _codes(self, panel: Panel) -> dict[str, list[float]]:
+        """The suspect codes that `fit` saw, and any new ones beyond the range that it learned."""
+        codes, learned = dict(self.codes_), self.model_.learned
+        for name, found in self.layout_.suspect_codes(panel).items():
+            least, most = (learned[end][panel.names.index(name)] for end in ("least", "most"))
+            new = (code for code in found if not least <= code <= most)
+            codes[name] = sorted({*codes.get(name, ()), *new})
+        return codes
 
     def _in_fitted_order(self, frame: pd.DataFrame) -> pd.DataFrame:
         """`set_output` and later steps of a pipeline take columns by their position."""

@@ -32,7 +32,8 @@ class Fills:
     forecasts: tuple["Forecasts", ...] = ()
     predictions: "Predictions | None" = None
     bounds: Floats | None = None  # (2, variables, rows): a filled number's 90% interval
-    draws: tuple[Floats, ...] = ()  # for each imputation, the values of the `filled` cells
+    draws: tuple[Floats, ...] = ()  # for each imputation, the values of the `drawn` cells
+    drawn: Mask | None = None
     # For a category of 0 and 1, by its position: each row's probability of 1, or NaN.
     probability_of_one: dict[int, Floats] = field(default_factory=dict)
 

@@ -104,11 +104,13 @@ def _bound_rows(snapshot: Snapshot, fills: Fills, bounds: Floats) -> pa.Table:
 
 
 def _draw_rows(snapshot: Snapshot, fills: Fills) -> Iterator[pa.Table]:
-    rows = np.flatnonzero(fills.filled.any(axis=0))
-    shared = _keys(snapshot, rows) | _limits(snapshot, rows) if fills.draws else {}
+    if fills.drawn is None:
+        return
+    rows = np.flatnonzero(fills.drawn.any(axis=0))
+    shared = _keys(snapshot, rows) | _limits(snapshot, rows)
     for draw, cells in enumerate(fills.draws, 1):
         values = np.full((len(fills.variables), len(rows)), np.nan)
-        values[fills.filled[:, rows]] = cells
+        values[fills.drawn[:, rows]] = cells
         columns = shared | {"draw": np.full(len(rows), draw)}
         for variable, line in zip(fills.variables, values, strict=True):
             column = snapshot.layout.columns[variable.name]

@@ -41,11 +41,14 @@ class Adjuster:
         """Put clocks back on their circle. An interval moves with its fill, and may pass an end."""
         for name, clock in self.meaning.clocks.items():
             at = given.names.index(name)
-            turns = clock.turns(fills.values[at])
-            wrapped = given.variables[at].bounded(fills.values[at] - turns)
-            fills.values[at] = np.where(given.gaps[at], wrapped, given.values[at])
+            wrapped = clock.wrapped(line := fills.values[at].copy())
+            fills.values[at] = np.where(
+                given.gaps[at], given.variables[at].bounded(wrapped), given.values[at]
+            )
             if fills.bounds is not None:
-                _set_interval(fills, at, given.gaps[at], fills.bounds[:, at] - turns)
+                _set_interval(
+                    fills, at, given.gaps[at], clock.wrapped(fills.bounds[:, at], beside=line)
+                )
 
     def adjust_draw(self, variables: Sequence[Variable], values: Floats) -> Floats:
         """One draw's (variables, rows) `values` after all of that. `variables` have the bounds."""
@@ -56,10 +59,12 @@ class Adjuster:
         self.meaning.follow_formulas(panel, values)
         for at, variable in enumerate(variables):
             if clock := self.meaning.clocks.get(variable.name):
-                values[at] -= clock.turns(values[at])
+                values[at] = clock.wrapped(clock.unwrapped(values[at]))
             if variable.formula:
                 values[at] = self._on_grid(at, values[at])
             values[at] = variable.bounded(values[at])
+        for at, rows in self.meaning.unmeasured(panel, values, past=False):
+            values[at, rows] = np.nan
         return values
 
     def _follow_trend(self, at: int, trend: Trend, fills: Fills) -> None:

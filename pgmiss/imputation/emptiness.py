@@ -27,8 +27,7 @@ class Emptiness:
     def cells(self, filled: Floats) -> Iterator[tuple[int, Mask, Origin]]:
         """A variable's position, some of its gaps, and why they stay empty. A cell's first
         reason counts. Groups are judged by the `filled` values."""
-        past = self.policy.past
-        everything = self.known.with_values(filled.copy()) if self.meaning.absences else self.known
+        unmeasured = list(self.meaning.unmeasured(self.known, filled, self.policy.past))
         for at, variable in enumerate(self.given.variables):
             if not (gaps := self.known.gaps[at]).any():
                 continue
@@ -36,8 +35,7 @@ class Emptiness:
                 yield at, gaps, BLANK
             if not variable.constant:
                 yield from ((at, gaps & rows, why) for rows, why in self._too_far(at))
-            for absence in self.meaning.absences.get(variable.name, ()):
-                yield at, gaps & absence.cells(everything, ~gaps, past), NOT_MEASURED
+        yield from ((at, rows, NOT_MEASURED) for at, rows in unmeasured)
 
     def beyond(self, at: int, measured: Mask) -> Mask:
         """The rows that are farther than the variable's max gap from the `measured` ones."""

@@ -95,7 +95,7 @@ class Filler:
             lower = np.clip(lower, np.where(low >= 0, 0, -np.inf), value)
             values = np.stack([value, lower, np.maximum(upper, value)], axis=1)
             clock = self.meaning.clocks.get(variable.name)
-            values = values - clock.turns(value)[:, None] if clock else variable.bounded(values)
+            values = clock.wrapped(values, value[:, None]) if clock else variable.bounded(values)
             for ahead, each in enumerate(values[:, :, recent]):
                 periods = 1 + ahead * int(raw.strides[place])
                 yield Forecasts(variable.name, ahead + 1, periods, last_rows[recent], *each)

@@ -19,15 +19,16 @@ class Known:
 
     panel: Panel
     tails: list[Tail]
-    computed: Mask  # the cells that a formula gave
+    computed: Mask  # the cells that a formula or an implication gave
 
     @classmethod
     def of(cls, panel: Panel, meaning: Meaning, tail_models: Arrays, past: bool) -> Self:
         panel = meaning.unwrapped(panel)
         tails = censored.tails(tail_models, panel, past) if panel.limits else []
         solved = meaning.solved(panel := spread_constants(panel, past))
-        computed = panel.gaps & ~solved.gaps if meaning.formulas else np.zeros_like(panel.gaps)
+        if solved is panel and not tails:
+            return cls(panel, tails, np.zeros_like(panel.gaps))
+        computed = panel.gaps & ~spread_constants(solved, past).gaps
         for tail in tails:
             computed[tail.at, tail.rows] = False
-        known = spread_constants(with_tails(solved, tails), past) if tails else solved
-        return cls(known, tails, computed)
+        return cls(spread_constants(with_tails(solved, tails), past), tails, computed)

@@ -10,7 +10,7 @@ import numpy as np
 from pgmiss.core import storage
 from pgmiss.core.fills import Fills, Forecasts, Origin
 from pgmiss.core.fingerprints import Fingerprints
-from pgmiss.core.panel import Floats, Ints, Mask, Panel, Variable, with_constants
+from pgmiss.core.panel import Ints, Mask, Panel, Variable, with_constants
 from pgmiss.core.storage import Arrays, prefixed, section
 from pgmiss.errors import InputError
 from pgmiss.evaluation.calibration import reliability_curve
@@ -18,6 +18,7 @@ from pgmiss.evaluation.metrics import Score
 from pgmiss.imputation import constraints, intervals, levels, methods
 from pgmiss.imputation.adjusting import Adjuster
 from pgmiss.imputation.constraints import Constraints
+from pgmiss.imputation.emptiness import NOT_MEASURED
 from pgmiss.imputation.filling import Filler
 from pgmiss.imputation.known import Known
 from pgmiss.imputation.methods.base import FillPolicy, Method
@@ -125,25 +126,23 @@ class Model:
                 )
         return self.meaning.unwrapped(self.meaning.with_constants(panel))
 
-    def draw(self, panel: Panel, fills: Fills) -> tuple[Floats, ...]:
-        """For each draw, its values for the cells in `fills.filled`. `panel` may add an outcome."""
+    def with_draws(self, panel: Panel, fills: Fills) -> Fills:
+        """`fills` with the sampler's draws. `panel` may have an outcome beside their variables."""
         assert self.sampler
-        if not (self.meaning.clocks or self.meaning.trends or self.meaning.formulas):
-            return self.sampler.draw(panel, fills)
-        known = self._filler.known(panel.aligned(self.variables))
-        # The sampler has no model of a variable that only its formula gives.
-        drawn = np.isin(known.panel.names, [each.name for each in self.sampler.variables])
-        modelled = replace(fills, values=np.where(drawn[:, None], fills.values, np.nan))
-        adjuster = Adjuster(
-            self.meaning, Constraints(known.panel, self.method.policy, self.learned)
+        meaning, known = self.meaning, self._filler.known(panel.aligned(self.variables))
+        # A subject whose sex is drawn may need a value in some draws, and none in others.
+        undecided = meaning.undecided(known.panel) & (
+            fills.sources == self.origins.index(NOT_MEASURED)
         )
-        results = []
-        for cells in self.sampler.draw(self.meaning.unwrapped(panel), modelled):
+        asked = replace(fills, values=np.where(undecided, 0, fills.values))
+        adjuster = Adjuster(meaning, Constraints(known.panel, self.method.policy, self.learned))
+        draws = []
+        for cells in self.sampler.draw(meaning.unwrapped(panel), asked):
             values = known.panel.values.copy()
-            values[modelled.filled] = cells
+            values[asked.filled] = cells
             values[known.computed] = known.panel.values[known.computed]
-            results.append(adjuster.adjust_draw(fills.variables, values)[fills.filled])
-        return tuple(results)
+            draws.append(adjuster.adjust_draw(fills.variables, values)[asked.filled])
+        return replace(fills, draws=tuple(draws), drawn=asked.filled)
 
     def forecast_scores(self) -> list[Score]:
         names = [each.name for each in compress(self.variables, self._usable)]

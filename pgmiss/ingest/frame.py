@@ -257,7 +257,7 @@ def _with_rules(variable: Variable, settings: Mapping[str, Any], layout: FrameLa
         (has_levels and (lower, upper) != (None, None), "has levels, so it cannot have bounds."),
         (
             has_levels and (wraps_at or is_computed),
-            "has levels, so it cannot have a formula or wrap.",
+            "has levels, so it cannot have a formula or wrap. Name it in continuous.",
         ),
         (
             lower is not None and upper is not None and lower > upper,
@@ -298,7 +298,8 @@ def _infer_type(column: Column) -> Literal["continuous", "integer", "categorical
     if numeric.mean() > 0.5 and not numeric.all():
         raise InputError(
             f"Column {column.name!r}, row {text.index[~numeric].tolist()[0]!r}: text in a column "
-            "of numbers. Correct it, or name the column in categorical or carry."
+            f"of numbers. Correct it; or if it means missing, give variables={{{column.name!r}: "
+            "{'missing_codes': [...]}}; or name the column in categorical or carry."
         )
     distinct = text.nunique()
     free_text = distinct > _MOST_LEVELS or (distinct >= 10 and distinct > 0.9 * len(text))

@@ -33,6 +33,10 @@ def cleaned(column: Column, settings: Mapping[str, Any]) -> Column:
     if codes := settings.get("missing_codes"):
         numbers = pd.to_numeric(pd.Series(codes), errors="coerce").dropna().tolist()
         column = column.mask(column.isin([*codes, *numbers])).infer_objects()
+        # A word for missing is what made such a column text.
+        parsed = pd.to_numeric(column.astype(object), errors="coerce")
+        if types.is_string_dtype(column.dtype) and parsed.count() == column.count():
+            return parsed
     return column
 
 

@@ -62,7 +62,7 @@ class Models:
         model = self.model
         fills = replace(model.fill(rows.panel), forecasts=tuple(model.forecast(rows.panel)))
         if model.sampler:
-            fills = replace(fills, draws=model.draw(rows.with_outcome, fills))
+            fills = model.with_draws(rows.with_outcome, fills)
         if self.predictor:
             made = self.predictor.predict(rows.with_outcome, stated_level)
             fills = replace(fills, predictions=made)

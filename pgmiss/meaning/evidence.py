@@ -4,15 +4,16 @@ An empty cell there is no gap, since nothing shows what it would have held. Each
 test against chance, which allows for gaps that come in runs and for the number of rules tried.
 """
 
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from math import lgamma, log
-from typing import Literal
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pgmiss.core.panel import Floats, Ints, Mask, Panel
+from pgmiss.meaning.names import tells_of_follow_up
 
 # The chance of a false rule anywhere in a dataset.
 _LOG_LEVEL = log(1e-4)
@@ -42,7 +43,8 @@ class Absence:
     def rows(self, panel: Panel) -> Mask:
         if self.kind == "group":
             return np.asarray(panel.column(self.by)[1] == self.low)
-        axis = _axis(panel, self.kind, self.by)
+        time = panel.elapsed if self.kind == "elapsed" else panel.time
+        axis = panel.column(self.by)[1] if self.by else time
         return (axis > self.low) & (axis < self.high)
 
     def cells(self, filled: Panel, measured: Mask, past: bool) -> Mask:
@@ -86,22 +88,29 @@ class _Record:
         return _Record(self.panel, self.seen & rows, self.counted & rows)
 
 
-class Evidence:
-    """Finds absences. `panel` has its constants copied to all rows, and `ages` move with time."""
+class Implication(NamedTuple):
+    """Only one of two groups has the `witness`, so a row with a value of it has `by` = `value`."""
 
-    def __init__(self, panel: Panel, ages: Collection[str]) -> None:
-        self._panel, self._ages = panel, ages
+    witness: str
+    by: str
+    value: float
+
+
+class Evidence:
+    """Finds absences. `panel` has its constants copied to all rows. `ages` has each age's column,
+    with the gaps filled that time alone can fill."""
+
+    def __init__(self, panel: Panel, ages: Mapping[str, Floats]) -> None:
+        self._panel, self._log_level = panel, _LOG_LEVEL - log(len(panel.variables))
         self._varying = (~panel.gaps[~panel.constants]).sum(axis=0)
-        self._groups = [
-            (at, value) for at in range(len(panel.values)) for value in _levels(panel, at)
-        ]
+        self._levels = [_levels(panel, at) for at in range(len(panel.values))]
+        self._groups = [(at, value) for at, own in enumerate(self._levels) for value in own]
         self._members = np.array([_bits(panel.values[at] == value) for at, value in self._groups])
-        axes = [Absence("time"), Absence("elapsed"), *(Absence("age", name) for name in ages)]
-        self._axes = [
-            (each, *np.unique(_axis(panel, each.kind, each.by), return_inverse=True))
-            for each in axes
+        self._ages = [_Axis.of(Absence("age", name), ages[name]) for name in sorted(ages)]
+        self._times = [
+            _Axis.of(Absence("time"), panel.time),
+            _Axis.of(Absence("elapsed"), panel.elapsed),
         ]
-        self._log_level = _LOG_LEVEL - log(len(panel.variables))
 
     def absences(self, at: int) -> tuple[Absence, ...]:
         """The rules for one variable. Each is judged on the rows that the earlier ones left."""
@@ -109,22 +118,49 @@ class Evidence:
         record = _Record(panel, ~panel.gaps[at], ~panel.gaps[at] | panel.missing[at])
         if not record.seen.any() or not panel.missing[at].any():
             return ()
-        for group, by in self._empty_groups(at, record):
-            counted = record if panel.constants[by] else record.where(self._attended(at, by))
-            rows, level = group.rows(panel), self._log_level - log(len(self._groups))
-            if counted.runs(rows) >= _FEWEST_RUNS and counted.log_chance(rows) < level:
-                found.append(group)
-                record = record.where(~rows)
+        # Age comes first, or every question for children would pass for the reason.
+        for axis in self._ages:
+            by = panel.names.index(axis.like.by)
+            for era in self._eras(axis, self._comparable(record, at, by)) if by != at else ():
+                found.append(era)
+                record = record.where(~axis.between(era))
+        for group in self._groups_without(at, record):
+            found.append(group)
+            record = record.where(~group.rows(panel))
         if panel.constants[at]:
             return tuple(found)
         if self._has_few_subjects(record):
             return (*found, Absence("everyone"))
-        for axis, points, slots in self._axes:
-            if axis.by != panel.names[at]:
-                for era in self._eras(axis, points, slots, record.where(self._attended(at))):
-                    found.append(era)
-                    record = record.where(~era.rows(panel))
+        for axis in self._times:
+            for era in self._eras(axis, record.where(self._attended(at))):
+                found.append(era)
+                record = record.where(~axis.between(era))
         return tuple(found)
+
+    def implications(self, at: int) -> Iterator[Implication]:
+        """What a value of one variable says of others. Rows where it was skipped count too."""
+        panel = self._panel
+        for group in self._groups_without(
+            at, _Record(panel, ~panel.gaps[at], np.ones(len(panel), bool))
+        ):
+            if len(others := set(self._levels[panel.names.index(group.by)]) - {group.low}) == 1:
+                yield Implication(panel.names[at], group.by, others.pop())
+
+    def _groups_without(self, at: int, record: _Record) -> Iterator[Absence]:
+        for group, by in self._empty_groups(at, record):
+            counted, rows = self._comparable(record, at, by), group.rows(self._panel)
+            level = self._log_level - log(len(self._groups))
+            if counted.runs(rows) >= _FEWEST_RUNS and counted.log_chance(rows) < level:
+                yield group
+                record = record.where(~rows)
+
+    def _comparable(self, record: _Record, at: int, by: int) -> _Record:
+        """The rows that count when groups or ages by the variable `by` are compared."""
+        # A row with no value but those two may be a missed visit, unless subjects have one each.
+        of_subject = self._panel.constants[[at, by]].any() or len(self._panel) == len(
+            self._panel.subjects
+        )
+        return record if of_subject else record.where(self._attended(at, by))
 
     def _attended(self, *ignored: int) -> Mask:
         """The rows that have some other value. An empty row is a missed visit or an outage, and
@@ -163,24 +199,39 @@ class Evidence:
         level = self._log_level - owners * log(subjects)
         return subjects >= 10 * owners and record.log_chance(others) < level
 
-    def _eras(self, axis: Absence, points: Floats, slots: Ints, record: _Record) -> list[Absence]:
-        """`points` are the distinct places on the axis, and `slots` each row's among them."""
+    def _eras(self, axis: "_Axis", record: _Record) -> list[Absence]:
         values, rows = (
-            np.bincount(slots[each], minlength=len(points))
+            np.bincount(axis.slots[each], minlength=len(axis.points))
             for each in (record.seen, record.counted)
         )
-        used = (rows > 0) & ~np.isnan(points)
-        line, eras = _Timeline(points[used], values[used], rows[used]), []
+        used = (rows > 0) & ~np.isnan(axis.points)
+        line, eras = _Timeline(axis.points[used], values[used], rows[used]), []
         for low, high in line.empty_stretches(self._log_level):
-            era = Absence(axis.kind, axis.by, low, high)
-            region = era.rows(self._panel)
+            region = axis.between(era := replace(axis.like, low=low, high=high))
             is_at_an_end = bool(np.isinf([low, high]).any())
             is_shared = is_at_an_end and record.runs(region) >= _SUBJECTS_AT_AN_END
             # A pause could have begun after any value.
-            level = self._log_level - log(2 * len(self._axes) if is_at_an_end else values.sum())
+            level = self._log_level - log(
+                2 * (2 + len(self._ages)) if is_at_an_end else values.sum()
+            )
             if line.is_long(low, high, is_shared) and record.log_chance(region) < level:
                 eras.append(era)
         return eras
+
+
+class _Axis(NamedTuple):
+    """The distinct `points` of a time or an age, and each row's place among them."""
+
+    like: Absence  # its eras differ from this only in their ends
+    points: Floats
+    slots: Ints
+
+    @classmethod
+    def of(cls, like: Absence, column: Floats) -> Self:
+        return cls(like, *np.unique(column, return_inverse=True))
+
+    def between(self, era: Absence) -> Mask:
+        return np.asarray(((self.points > era.low) & (self.points < era.high))[self.slots])
 
 
 @dataclass(frozen=True)
@@ -239,14 +290,13 @@ def _margin(near: Floats, share: float) -> float:
     return float(_LOG_EDGE_LEVEL / np.log1p(-min(np.median(near), share))) if len(near) else 0
 
 
-def _axis(panel: Panel, kind: str, by: str) -> Floats:
-    return panel.column(by)[1] if by else panel.elapsed if kind == "elapsed" else panel.time
-
-
 def _levels(panel: Panel, at: int) -> list[float]:
-    """The values by which a variable could define groups. None for a measurement."""
+    """The values by which a variable could define groups. None for a measurement.
+
+    Nor for a flag of dropout: those who left are the very subjects that draws are for.
+    """
     variable, column = panel.variables[at], panel.values[at]
-    if variable.hindsight or len(variable.levels) > _MOST_LEVELS:
+    if variable.hindsight or len(variable.levels) > _MOST_LEVELS or tells_of_follow_up(variable):
         return []
     if variable.levels:
         return [float(code) for code in range(len(variable.levels))]

@@ -8,13 +8,14 @@ import re
 import numpy as np
 
 from pgmiss.core.panel import Floats
+from pgmiss.meaning import names
 
 # Each is matched against a name's words, in lower case, with a space on either side of each.
 _CODE = re.compile(
     " ((zip|post|postal|diag|dx|icd|area|site)?codes?|zip|zcta|plz|fips|icd|snomed|snomedct|sctid|"
     "loinc|drg|rxnorm|rxcui|ndc|npi|mrn|dx|diag|diagnosis|site|center|centre|"
     "(site|center|centre|clinic|hospital|provider|concept|patient|subject|visit|record)?id)"
-    " ((cm|ct|pcs|no|nr|number|primary|secondary|main) )?$"
+    " ((cd|cm|ct|pcs|no|nr|number|primary|secondary|main) )?$"
 )
 # As in age_at_diagnosis and visits_per_site.
 _MEASURE = re.compile(
@@ -26,7 +27,7 @@ _DIAGNOSIS = re.compile("icd|dx|diag|code")
 
 def holds_codes(name: str, values: Floats) -> bool:
     """Whether a column's name says that it holds codes, and its values agree. NaN is a gap."""
-    words = re.sub("[^a-z]+", " ", re.sub("([a-z])([A-Z])", r"\1 \2", f" {name} ").lower())
+    words = names.words(name)
     if not _CODE.search(words) or (_MEASURE.search(words) and not words.endswith(" code ")):
         return False
     distinct = np.unique(values[np.isfinite(values)])

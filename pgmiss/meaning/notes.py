@@ -19,14 +19,23 @@ def describe(meaning: Meaning, variables: Sequence[Variable], dates: bool) -> di
     return {name: note for name, note in notes.items() if note}
 
 
+def opposite(mark: Variable) -> str:
+    """What the blanks of a column of marks most likely stand for."""
+    if len(mark.levels) == 2:
+        return mark.levels[0]
+    level = mark.levels[0] if mark.levels else "1"
+    return {"1": "0", "true": "false", "Y": "N", "y": "n", "Yes": "No"}.get(level, "no")
+
+
 def _sentences(
     meaning: Meaning, variable: Variable, named: dict[str, Variable], dates: bool
 ) -> Iterator[str]:
     name = variable.name
     if name in meaning.marks:
+        values = "little but yes" if len(variable.levels) == 2 else "one value"
         yield (
-            "It has one value and blanks, so it is not filled. Say what a blank is: a value, as "
-            "with --blank no or --blank 0, or a gap, with --blank missing."
+            f"It has {values} and blanks, so it is not filled. Say what a blank is: a value, as "
+            f"with --blank {opposite(variable)}, or a gap, with --blank missing."
         )
     if name in meaning.baseline:
         yield "It is recorded on each subject's first row only, and copied to the rest (--varying)."

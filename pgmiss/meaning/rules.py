@@ -1,6 +1,6 @@
 """All that is inferred about a dataset's variables before a method is fitted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -8,19 +8,14 @@ import msgspec
 import numpy as np
 
 from pgmiss.core.panel import Floats, Mask, Panel, Variable, spread_constants, with_constants
-from pgmiss.meaning import clocks, evidence, formulas, trends
+from pgmiss.meaning import clocks, evidence, formulas, marks, names, trends
 from pgmiss.meaning.clocks import Clock
-from pgmiss.meaning.evidence import Absence, Evidence
+from pgmiss.meaning.evidence import Absence, Evidence, Implication
 from pgmiss.meaning.formulas import Formula
 from pgmiss.meaning.tails import Tail
 from pgmiss.meaning.trends import Trend
 
 Rule = TypeVar("Rule")
-
-# A measurement that was taken once or twice has one value without being a mark.
-_FEWEST_MARKS = 3
-# Among fewer cells, two values often agree by chance.
-_FEWEST_CELLS = 4
 
 
 @dataclass(frozen=True)
@@ -42,6 +37,7 @@ class Meaning:
     trends: dict[str, Trend] = field(default_factory=dict)
     formulas: tuple[Formula, ...] = ()
     absences: dict[str, tuple[Absence, ...]] = field(default_factory=dict)
+    implications: tuple[Implication, ...] = ()
     readings: bool = False
     sparse: tuple[str, ...] = ()
 
@@ -51,20 +47,20 @@ class Meaning:
         places = {
             name: at for at, name in enumerate(panel.names) if not panel.variables[at].hindsight
         }
-        marks = tuple(name for name, at in places.items() if _is_mark(panel, at))
-        places = {name: at for name, at in places.items() if name not in marks}
+        marked = tuple(name for name, at in places.items() if marks.is_mark(panel, at))
+        places = {name: at for name, at in places.items() if name not in marked}
         once = tuple(name for name, at in places.items() if _is_once(panel, at))
         baseline = tuple(name for name in once if panel.column(name)[0].categorical)
         found = {
             n: clocks.find(panel.variables[at], panel.observed(at)) for n, at in places.items()
         }
-        meaning = cls(marks, once, baseline, _present(found), readings=readings)
+        meaning = cls(marked, once, baseline, _present(found), readings=readings)
         panel = with_constants(meaning.with_constants(panel))
         moving = _present({n: trends.find(panel, at) for n, at in places.items() if not found[n]})
-        computed = [*formulas.stated(panel), *formulas.copies(panel, [*marks, *meaning.clocks])]
+        computed = [*formulas.stated(panel), *formulas.copies(panel, [*marked, *meaning.clocks])]
         meaning = replace(meaning, trends=moving, formulas=formulas.in_order(computed))
         sparse = () if max_gap is None else meaning._find_sparse(panel, max_gap)
-        return replace(meaning, absences=meaning._find_absences(panel, places), sparse=sparse)
+        return replace(meaning, sparse=sparse)._with_evidence(panel, places)
 
     @classmethod
     def restore(cls, described: Mapping[str, Any]) -> Self:
@@ -99,10 +95,13 @@ class Meaning:
         return replace(panel, variables=tuple(variables), values=values)
 
     def solved(self, panel: Panel) -> Panel:
-        """With every gap filled that a formula gives exactly."""
-        if not self.formulas:
+        """With every gap filled that a formula or an implication gives exactly."""
+        if not (self.formulas or self.implications):
             return panel
         values = panel.values.copy()
+        for witness, by, value in self.implications:
+            at = panel.names.index(by)
+            values[at, panel.gaps[at] & ~np.isnan(panel.column(witness)[1])] = value
         # Twice, since an input that is worked out from one formula may complete an earlier one.
         for formula in self.formulas * 2:
             formula.fill_exactly(panel, values)
@@ -116,6 +115,21 @@ class Meaning:
             at, inputs = formula.places(known)
             computed = formula.compute(known, filled[inputs])
             filled[at] = np.where(known.gaps[at] & ~np.isnan(computed), computed, filled[at])
+
+    def undecided(self, known: Panel) -> Mask:
+        """The cells for which it takes a filled value to say whether they are measured."""
+        cells = np.zeros_like(known.gaps)
+        for name, absences in self.absences.items():
+            deciding = [known.names.index(each.by) for each in absences if each.by]
+            cells[known.names.index(name)] = known.gaps[deciding].any(axis=0)
+        return cells
+
+    def unmeasured(self, known: Panel, filled: Floats, past: bool) -> Iterator[tuple[int, Mask]]:
+        """A variable's position, and gaps of it that an absence applies to, by `filled` values."""
+        whole = known.with_values(filled.copy()) if self.absences else known
+        for name, absences in self.absences.items():
+            gaps = known.gaps[at := known.names.index(name)]
+            yield from ((at, gaps & each.cells(whole, ~gaps, past)) for each in absences)
 
     def fair_to_hide(self, truth: Panel, hidden: Mask) -> Mask:
         """`hidden` without the cells whose fill would be no test of a method."""
@@ -138,23 +152,35 @@ class Meaning:
             and (active & panel.far_from(~gaps, max_gap, past=False)).any()
         )
 
-    def _find_absences(
-        self, panel: Panel, places: Mapping[str, int]
-    ) -> dict[str, tuple[Absence, ...]]:
-        wanted = {n: at for n, at in places.items() if _may_be_absent(panel.variables[at])}
-        if not panel.missing[list(wanted.values())].any():
-            return {}
-        ages = [name for name, trend in self.trends.items() if trend.rate]
+    def _with_evidence(self, panel: Panel, places: Mapping[str, int]) -> Self:
+        wanted = {
+            n: at
+            for n, at in places.items()
+            if panel.gaps[at].any() and _may_be_absent(panel.variables[at])
+        }
+        if not wanted:
+            return self
         known = self.solved(spread_constants(panel, past=False))
-        values = known.values.copy() if ages or panel.limits else known.values
-        for name in ages:
-            at = places[name]
-            values[at] = self.trends[name].apply(known, at, values[at], past=False)[0]
+        ages = {
+            each.name: known.column(each.name)[1]
+            for each in known.variables
+            if names.is_age(each) and each.name in places
+        }
+        for name, trend in self.trends.items():
+            if trend.rate:
+                ages[name] = trend.apply(known, places[name], known.column(name)[1], past=False)[0]
+        values = known.values.copy() if panel.limits else known.values
         for name, (lower, _) in panel.limits.items():
             # A censored cell was measured. Which value stands for it does not matter here.
             values[panel.names.index(name), ~np.isnan(lower)] = np.pi
         found = Evidence(known.with_values(values), ages)
-        return _present({name: found.absences(at) for name, at in wanted.items()})
+        absences = _present({name: found.absences(at) for name, at in wanted.items()})
+        is_skipped = panel.gaps & ~panel.missing
+        witnesses = [
+            at for name, at in sorted(wanted.items()) if name in absences or is_skipped[at].any()
+        ]
+        implications = tuple(each for at in witnesses for each in found.implications(at))
+        return replace(self, absences=absences, implications=implications)
 
 
 def with_tails(panel: Panel, tails: Sequence[Tail]) -> Panel:
@@ -169,16 +195,6 @@ def with_tails(panel: Panel, tails: Sequence[Tail]) -> Panel:
 
 def _may_be_absent(variable: Variable) -> bool:
     return not variable.always_measured and variable.formula in (None, "none")
-
-
-def _is_mark(panel: Panel, at: int) -> bool:
-    variable, seen = panel.variables[at], panel.observed(at)
-    if variable.blank is not None or variable.formula or variable.name in panel.limits:
-        return False
-    blanks = panel.missing[at].sum()
-    if not len(seen) or not blanks or np.ptp(seen) or len(seen) + blanks < _FEWEST_CELLS:
-        return False
-    return bool(variable.levels or seen[0] == 1 or len(seen) >= _FEWEST_MARKS)
 
 
 def _is_once(panel: Panel, at: int) -> bool:

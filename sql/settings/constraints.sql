@@ -33,7 +33,7 @@ begin
             'has impossible bounds', 'Give finite ones, with lower at most upper.'),
         ('dataset_column', 'rules_are_of_numbers',
             $c$ (coalesce(wraps_at, 0) = 0 and coalesce(formula, 'none') = 'none') or (storage = 'number' and type <> 'categorical') $c$,
-            'cannot have a formula or wrap', 'Those apply to numbers that are not categories.'),
+            'cannot have a formula or wrap', 'Those apply to numbers that are not categories. For a column of 0 and 1, give --type integer too.'),
         ('dataset_column', 'possible_wraps_at', $c$ wraps_at between 0 and 1e100 and (coalesce(wraps_at, 0) = 0 or (type <> 'ordinal' and rising is not true and coalesce(formula, 'none') = 'none')) $c$,
             'cannot wrap there', 'Give a number above 0, for a variable that is not ordinal, rising or computed.'),
         ('dataset_column', 'short_formula', 'length(formula) <= 2000', 'has a formula of over 2,000 characters', 'Shorten it.'),

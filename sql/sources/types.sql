@@ -47,7 +47,7 @@ returns boolean language sql immutable set search_path = pg_catalog, pg_temp as 
     select words ~ (' ((zip|post|postal|diag|dx|icd|area|site)?codes?|zip|zcta|plz|fips|icd|snomed|snomedct|sctid|'
             'loinc|drg|rxnorm|rxcui|ndc|npi|mrn|dx|diag|diagnosis|site|center|centre|'
             '(site|center|centre|clinic|hospital|provider|concept|patient|subject|visit|record)?id)'
-            ' ((cm|ct|pcs|no|nr|number|primary|secondary|main) )?$')
+            ' ((cd|cm|ct|pcs|no|nr|number|primary|secondary|main) )?$')
         -- Not age_at_diagnosis or visits_per_site.
         and (words like '% code ' or words !~ (' (at|since|to|from|by|per|in|before|after|age|years?|months?|days?|time|n|num|count|total|'
             'mean|median|number of) '))

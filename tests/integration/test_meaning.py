@@ -23,6 +23,7 @@ def cohort():
     rows["pounds"] = rows["weight"] * 2.2046
     rows["bmi"] = rows["weight"] / (rows["height"] / 100) ** 2
     rows = with_gaps(rows, random)
+    rows.loc[rows["id"].between(50, 57), ["sex", "psa"]] = None
     return rows.assign(died=pd.Series("yes", rows.index).where(rows.index % 80 == 7))
 
 

@@ -102,6 +102,43 @@ def test_a_test_that_children_never_have_is_not_filled_for_them():
     assert filled[rows["age"] < 38].mean() < 0.01
 
 
+@pytest.mark.parametrize("visits", [1, 4])
+def test_an_age_need_not_move_nor_the_answer_change(visits):
+    rows, random = grid(500, visits)
+    rows["AgeYears"] = np.repeat(random.integers(0, 80, 500), visits)
+    rows["partners"] = pd.Series(np.repeat(random.poisson(4, 500), visits)).where(
+        rows["AgeYears"] >= 18
+    )
+    rows["cartoons"] = pd.Series(random.integers(0, 3, len(rows))).where(rows["AgeYears"] < 12)
+    rows["sbp"] = rows["sbp"].mask(rows.index % 9 == 0)
+    assert filled_where(rows, "partners", "AgeYears is under 18,").equals(rows["AgeYears"] >= 18)
+
+
+@pytest.mark.parametrize("flag", [{"completed": ["Y", "N"]}, {"end": ["on study", "withdrew"]}])
+def test_those_who_dropped_out_are_no_group(flag):
+    rows, random = grid(100, 1)
+    left = random.random(100) < 0.4
+    [(name, levels)] = flag.items()
+    rows[name], rows["endpoint"] = (
+        np.array(levels)[1 * left],
+        pd.Series(random.normal(size=100)).mask(left),
+    )
+    assert fill(rows)["endpoint"].notna().all()
+
+
+def test_a_value_that_only_one_sex_has_says_which_sex_its_subject_is():
+    rows, is_man = by_sex()
+    rows.loc[rows["id"] < 10, "sex"] = None
+    with pytest.warns(DataWarning):
+        assert (fill(rows, "mean")["sex"] == "M").equals(is_man)
+
+
+def test_one_no_among_the_marks_does_not_make_everyone_dead():
+    rows, _ = grid(250, 1)
+    rows["died"] = pd.Series({3: "Y", 40: "Y", 99: "Y", 7: "N"})
+    assert filled_where(rows, "died", "{'blank': 'N'}").sum() == 4
+
+
 def test_an_outage_a_missed_visit_and_dropout_are_gaps():
     rows, random = grid(100, 20)
     rows["weight"] = random.normal(80, 9, len(rows))

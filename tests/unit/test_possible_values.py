@@ -142,17 +142,42 @@ def test_a_copy_in_another_unit_agrees_with_its_original(slope, intercept, decim
 def bedtimes(day=24):
     rows, random = grid(20, 30)
     hours = np.repeat(random.normal(-0.5, 0.5, 20), 30) + random.normal(0, 0.7, 600)
-    rows["bedtime"] = (hours * day / 24 % day).round(2)
+    rows["bedtime"] = (hours * day / 24 % day).round(4)
     return with_gaps(rows, random, 0.15), hours * day / 24
 
 
-@pytest.mark.parametrize("day", [24, 1440])
+@pytest.mark.parametrize("day", [1, 24, 1440])
 def test_a_clock_time_is_filled_across_midnight(day):
     rows, truth = bedtimes(day)
     filled = fill(rows, bounds={"bedtime": (0, day)})["bedtime"]
     assert filled.between(0, day).all()
     assert filled[rows["bedtime"].notna()].equals(rows["bedtime"].dropna())
     assert ((filled - truth + day / 2) % day - day / 2).abs().max() < day / 6
+
+
+def test_a_time_that_is_written_as_2330_is_filled_as_one():
+    rows, _ = bedtimes(1440)
+    minutes = np.floor(rows["bedtime"])
+    rows["bedtime"] = minutes // 60 * 100 + minutes % 60
+    hours, rest = np.divmod(fill(rows)["bedtime"], 100)
+    expected = np.rint(fill(rows.assign(bedtime=minutes))["bedtime"]) % 1440
+    assert rest.max() < 60
+    np.testing.assert_allclose(hours * 60 + rest, expected, atol=1)
+    trained = training.train(panel_of(rows), "linear", FillPolicy(), {})
+    assert all(each.value < 90 for each in trained.scores if each.variable == "bedtime")
+
+
+def test_the_transformer_reads_no_code_that_came_after_fit():
+    rows, random = grid(60, 8)
+    imputer = pgmiss.Imputer("id", "day", method="linear").fit(rows := with_gaps(rows, random))
+    with pytest.warns(DataWarning, match="999"):
+        filled = imputer.transform(rows.assign(sbp=rows["sbp"].mask(rows.index % 20 == 0, 999)))
+    assert filled["sbp"][rows.index % 20 > 0].max() < 200
+
+
+def test_a_word_for_missing_leaves_a_column_of_numbers():
+    rows = pd.DataFrame({"id": 1, "day": range(3), "size": ["1", ".", "4"]})
+    assert fill(rows, variables={"size": {"missing_codes": ["."]}})["size"].tolist() == [1, 2.5, 4]
 
 
 def test_a_clocks_scores_and_intervals_go_round_the_circle():
