@@ -255,7 +255,7 @@ class _Timeline:
             ahead = self.values[after] / (self.rows[after] + sizes[k + 1 : k + 1 + len(after)])
             margins = [_margin(each, shares[k]) for each in (behind, ahead)]
             # A weekly question's last six days are like all its others.
-            pauses = np.delete(sizes, [0, k, len(sizes) - 1])
+            pauses = np.delete(sizes, [0, int(k), len(sizes) - 1])
             if sizes[k] <= max(3 * sum(margins), 2 * np.median(pauses) if len(pauses) else 0):
                 continue
             first = np.searchsorted(total, total[firsts[k]] + margins[0], "right") - 1
