@@ -35,6 +35,8 @@ class Emptiness:
                 yield at, gaps, BLANK
             if not variable.constant:
                 yield from ((at, gaps & rows, why) for rows, why in self._too_far(at))
+            elif variable.name in self.meaning.sparse:
+                yield at, gaps, NOT_MEASURED
         yield from ((at, rows, NOT_MEASURED) for at, rows in unmeasured)
 
     def beyond(self, at: int, measured: Mask) -> Mask:

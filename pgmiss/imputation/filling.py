@@ -35,8 +35,8 @@ class Filler:
     @cached_property
     def origins(self) -> tuple[Origin, ...]:
         parts = sorted(set(self.method.chosen_parts())) if self.usable.any() else []
-        methods = (Origin("imputed", name) for name in (self.method.name, *parts))
-        filled = (*methods, _MEAN, CONSTANT, FORMULA, ELAPSED_TIME, _CENSORED)
+        own, *chosen = (Origin("imputed", name) for name in (self.method.name, *parts))
+        filled = (own, _MEAN, CONSTANT, FORMULA, ELAPSED_TIME, _CENSORED, *chosen)
         empty = (_NEVER_OBSERVED, TOO_FAR, _NOT_YET_KNOWN, NOT_MEASURED, BLANK)
         return tuple(dict.fromkeys((_OBSERVED, *filled, *empty)))
 

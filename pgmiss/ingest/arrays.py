@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -62,3 +63,8 @@ def as_text(values: pa.Array) -> Any:
         with suppress(pa.ArrowInvalid):
             values = values.cast(pa.int64())
     return values.cast(pa.string())
+
+
+def series_as_text(column: "pd.Series[Any]") -> pa.Array:
+    """Values of any mix of types as trimmed strings."""
+    return trimmed(unchunked(pa.array(column.astype("string"))).cast(pa.string()))

@@ -24,6 +24,9 @@ _AMOUNT = re.compile(
     "step|dose|dosage|minute|mins|hour|hrs|days|(?<!cen)time|duration|sleep|sedentary|activ|mvpa|"
     "exercise|distance|calorie|kcal|drink|alcohol|cig|pack|intake|urine|cost|income|wage|amount"
 )
+_VITAL = re.compile(
+    "(?<![a-z])(weight|height|bmi|hr|heart.?rate|pulse|spo2|glucose|systolic|diastolic|[sd]bp)(?![a-z])"
+)
 
 
 class _Tally(NamedTuple):
@@ -47,14 +50,20 @@ def spikes(values: Floats, name: str = "", subjects: Ints | None = None) -> list
     """
     usable = np.abs(values) < 1e30
     owners = (np.arange(len(values)) if subjects is None else subjects)[usable]
-    tally, is_amount = _tally(values[usable], owners), bool(_AMOUNT.search(name.lower()))
+    tally, kind = _tally(values[usable], owners), _kind(name)
     everyone = len(np.unique(owners))
     found: list[float] = []
     # One code can hide another, by widening the range of the rest.
-    while len(tally.values) > 2 and (codes := _outermost(tally, is_amount, everyone)):
+    while len(tally.values) > 2 and (codes := _outermost(tally, kind, everyone)):
         found += codes
         tally = tally.take(~np.isin(tally.values, codes))
     return sorted(found)
+
+
+def _kind(name: str) -> str:
+    """What the name says of 0: that it is real in an "amount", and impossible in a "vital" sign."""
+    lower = name.lower()
+    return "amount" if _AMOUNT.search(lower) else "vital" if _VITAL.search(lower) else "other"
 
 
 def _tally(values: Floats, owners: Ints) -> _Tally:
@@ -69,29 +78,29 @@ def _tally(values: Floats, owners: Ints) -> _Tally:
     return _Tally(distinct, counts, holders, coded)
 
 
-def _outermost(tally: _Tally, is_amount: bool, subjects: int) -> list[float]:
+def _outermost(tally: _Tally, kind: str, subjects: int) -> list[float]:
     """The codes above the rest; with none, those below it."""
     mirrored = tally._replace(values=-tally.values).take(slice(None, None, -1))
     return (
-        _above(tally, is_amount, subjects)
-        or [0 - each for each in _above(mirrored, is_amount, subjects)]
+        _above(tally, kind, subjects)
+        or [0 - each for each in _above(mirrored, kind, subjects)]
         or _negative_codes(tally)
     )
 
 
-def _above(tally: _Tally, is_amount: bool, subjects: int) -> list[float]:
+def _above(tally: _Tally, kind: str, subjects: int) -> list[float]:
     """The lowest value that stands apart above the rest, and the customary codes beyond it."""
     values, counts, _, coded = tally = tally._replace(coded=tally.coded & (tally.values > 0))
     plain = counts * ~coded
     beyond = plain.sum() - np.cumsum(plain)
     for at in np.flatnonzero((coded | (counts >= 3)) & (4 * beyond <= counts)):
         aside = (values == values[at]) | (coded & (values > values[at]))
-        if _stands_apart(tally, aside, is_amount, subjects):
+        if _stands_apart(tally, aside, kind, subjects):
             return [float(each) for each in values[aside]]
     return []
 
 
-def _stands_apart(tally: _Tally, aside: Mask, is_amount: bool, subjects: int) -> bool:
+def _stands_apart(tally: _Tally, aside: Mask, kind: str, subjects: int) -> bool:
     """Whether the lowest of the values that are set `aside` is a spike above all the others."""
     values, counts, holders, coded = tally
     at, rest, ranks = aside.argmax(), values[~aside], np.cumsum(counts[~aside])
@@ -108,13 +117,13 @@ def _stands_apart(tally: _Tally, aside: Mask, is_amount: bool, subjects: int) ->
     if cells < 2 or gap <= 0 or cells * np.log(gap / step) < 7:
         return False
     if value == 0:
-        # Rarer zeros are outliers, and commoner ones a group of their own.
-        few = max(3, total // 100) <= cells <= total // 3
-        return bool(not is_amount and len(rest) >= 10 and few and edge <= 0.4 * median)
+        # Rarer zeros are outliers, and commoner ones a group of their own, if anyone could have 0.
+        few = cells >= max(3, total // 100) and (cells <= total // 3 or kind == "vital")
+        return bool(kind != "amount" and len(rest) >= 10 and few and edge <= 0.4 * median)
     if not coded[at]:
         repeated = 5 <= cells <= total // 2 and held >= min(3, subjects) and len(rest) >= 5
-        return bool(not is_amount and repeated and gap >= 3 * spread and value not in _CEILINGS)
-    if value < (3 if cells > total else 1.25) * edge:
+        return bool(kind != "amount" and repeated and gap >= 3 * spread and value not in _CEILINGS)
+    if value < (3 if cells > total and value < 100 else 1.25) * edge:
         return False
     if value < 10 and edge > 0:
         top, is_scale = values[group][-1], np.all(np.diff(rest) == 1)

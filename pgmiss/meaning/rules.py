@@ -1,6 +1,6 @@
 """All that is inferred about a dataset's variables before a method is fitted."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
@@ -27,7 +27,8 @@ class Meaning:
         once: Variables that are recorded on each subject's first row only.
         baseline: Those of them that are categories, and are taken to be constant.
         readings: Whether the max gap counts from each variable's own values.
-        sparse: The readings of which that left some cells empty in training.
+        sparse: The readings of which that left some cells empty in training. One that is
+            inferred to be constant is empty only for a subject with no value of it.
     """
 
     marks: tuple[str, ...] = ()
@@ -55,11 +56,12 @@ class Meaning:
             n: clocks.find(panel.variables[at], panel.observed(at)) for n, at in places.items()
         }
         meaning = cls(marked, once, baseline, _present(found), readings=readings)
+        unstated = [each.name for each in panel.variables if each.constant is None]
         panel = with_constants(meaning.with_constants(panel))
         moving = _present({n: trends.find(panel, at) for n, at in places.items() if not found[n]})
         computed = [*formulas.stated(panel), *formulas.copies(panel, [*marked, *meaning.clocks])]
         meaning = replace(meaning, trends=moving, formulas=formulas.in_order(computed))
-        sparse = () if max_gap is None else meaning._find_sparse(panel, max_gap)
+        sparse = () if max_gap is None else meaning._find_sparse(panel, max_gap, unstated)
         return replace(meaning, sparse=sparse)._with_evidence(panel, places)
 
     @classmethod
@@ -139,7 +141,9 @@ class Meaning:
             hidden[at] = hidden[inputs].any(axis=0) & ~truth.gaps[at]
         return hidden
 
-    def _find_sparse(self, panel: Panel, max_gap: float) -> tuple[str, ...]:
+    def _find_sparse(
+        self, panel: Panel, max_gap: float, unstated: Collection[str]
+    ) -> tuple[str, ...]:
         if not self.readings:
             return ()
         active = ~panel.far_from(np.asarray(~panel.gaps.all(axis=0)), max_gap, past=False)
@@ -148,8 +152,8 @@ class Meaning:
             for each, gaps in zip(panel.variables, panel.gaps, strict=True)
             if self.counts_own_readings(each)
             and each.max_gap is None
-            and not each.constant
-            and (active & panel.far_from(~gaps, max_gap, past=False)).any()
+            and (not each.constant or each.name in unstated)
+            and (active & panel.far_from(~gaps, 1e300 if each.constant else max_gap, False)).any()
         )
 
     def _with_evidence(self, panel: Panel, places: Mapping[str, int]) -> Self:

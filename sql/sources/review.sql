@@ -96,7 +96,7 @@ end $$;
 -- For each of those variables, the spikes that are not ruled on.
 create or replace function pgmiss_private.find_spikes(d pgmiss_private.dataset, sample text, places integer[])
 returns table (place integer, codes float8[]) language sql stable set search_path = pg_catalog, pg_temp as $$
-    select place, pgmiss_private.spikes(numbers, owners, pgmiss_private.ruled_numbers(c), (measure <> 'level') is true or pgmiss_private.names_an_amount(name))
+    select place, pgmiss_private.spikes(numbers, owners, pgmiss_private.ruled_numbers(c), case when measure <> 'level' then 'amount' else pgmiss_private.kind_by_name(name) end)
     from pgmiss_private.sampled_numbers(d, sample, places) join pgmiss_private.variables_of(d.id) c on position = place
 $$;
 

@@ -20,15 +20,17 @@ returns float8[] language sql immutable parallel safe as $$
     ) || '{99.9,99.99,999.9,999.99,9999.9,9999.99,255,32767,32768,65535,2147483647,2147483648}'::float8[]
 $$;
 
--- The values alone cannot tell 0 minutes of sleep from a weight of 0.
-create or replace function pgmiss_private.names_an_amount(name text)
-returns boolean language sql immutable as $$
-    select lower(name) ~ ('step|dose|dosage|minute|mins|hour|hrs|days|(?<!cen)time|duration|sleep|sedentary|activ|mvpa|'
-        'exercise|distance|calorie|kcal|drink|alcohol|cig|pack|intake|urine|cost|income|wage|amount')
+-- The values alone cannot tell 0 minutes of sleep from a weight of 0. It is real in an amount, and impossible in a vital sign.
+create or replace function pgmiss_private.kind_by_name(name text)
+returns text language sql immutable as $$
+    select case when lower(name) ~ ('step|dose|dosage|minute|mins|hour|hrs|days|(?<!cen)time|duration|sleep|sedentary|activ|mvpa|'
+            'exercise|distance|calorie|kcal|drink|alcohol|cig|pack|intake|urine|cost|income|wage|amount') then 'amount'
+        when lower(name) ~ '(?<![a-z])(weight|height|bmi|hr|heart.?rate|pulse|spo2|glucose|systolic|diastolic|[sd]bp)(?![a-z])' then 'vital'
+        else 'other' end
 $$;
 
 -- Whether `value`, with the customary codes beyond it, is a spike above all the other values.
-create or replace function pgmiss_private.stands_apart(tally pgmiss_private.tally[], value float8, is_amount boolean, subjects bigint)
+create or replace function pgmiss_private.stands_apart(tally pgmiss_private.tally[], value float8, kind text, subjects bigint)
 returns boolean language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
     spike record;
@@ -55,21 +57,21 @@ begin
     return case
         -- A real tail would have scattered these cells over the gap, but for one chance in 1,000.
         when spike.cells * (ln(gap) - ln(rest.step)) < 7 then false
-        -- Rarer zeros are outliers, and commoner ones a group of their own.
-        when value = 0 then not is_amount and rest.levels >= 10 and spike.cells between greatest(3, rest.cells / 100) and rest.cells / 3
-            and rest.edge <= 0.4 * rest.median
-        when not spike.coded then not is_amount and rest.levels >= 5 and spike.cells between 5 and rest.cells / 2
+        -- Rarer zeros are outliers, and commoner ones a group of their own, if anyone could have 0.
+        when value = 0 then kind <> 'amount' and rest.levels >= 10 and spike.cells >= greatest(3, rest.cells / 100)
+            and (spike.cells <= rest.cells / 3 or kind = 'vital') and rest.edge <= 0.4 * rest.median
+        when not spike.coded then kind <> 'amount' and rest.levels >= 5 and spike.cells between 5 and rest.cells / 2
             and spike.holders >= least(3, subjects) and gap >= 3 * spread
             -- Where scales end: a day's hours, a percentage, a glucose sensor's range, and a day's minutes.
             and value not in (24, 100, 400, 1440)
-        when value < case when spike.cells > rest.cells then 3 else 1.25 end * rest.edge then false
+        when value < case when spike.cells > rest.cells and value < 100 then 3 else 1.25 end * rest.edge then false
         when value < 10 and rest.edge > 0 then rest.is_scale and (spike.top = 9 or 2 * (spike.top - rest.edge) > spread)
         else gap >= case when spike.cells >= 5 and spike.holders >= least(5, subjects) then 0.25 else 1 end * spread end;
 end $$;
 
 -- The lowest value that stands apart above the rest, and the customary codes beyond it. With a `side` of -1,
 -- the same below the rest. NULL if there is none.
-create or replace function pgmiss_private.codes_beyond(tally pgmiss_private.tally[], side integer, is_amount boolean, subjects bigint)
+create or replace function pgmiss_private.codes_beyond(tally pgmiss_private.tally[], side integer, kind text, subjects bigint)
 returns float8[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
     value float8;
@@ -83,7 +85,7 @@ begin
         where (coded or cells >= 3) and 4 * beyond <= cells order by 1
     loop
         turned := coalesce(turned, array(select (side * x, cells, holders, coded and side * x > 0)::pgmiss_private.tally from unnest(tally)));
-        if pgmiss_private.stands_apart(turned, value, is_amount, subjects) then
+        if pgmiss_private.stands_apart(turned, value, kind, subjects) then
             return array(select side * x + 0 from unnest(turned) where x = value or (coded and x > value));
         end if;
     end loop;
@@ -131,15 +133,15 @@ begin
 end $$;
 
 -- The codes above the rest; with none, those below it. NULL if there is none.
-create or replace function pgmiss_private.outermost_codes(tally pgmiss_private.tally[], is_amount boolean, subjects bigint)
+create or replace function pgmiss_private.outermost_codes(tally pgmiss_private.tally[], kind text, subjects bigint)
 returns float8[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 begin
-    return case when cardinality(tally) > 2 then coalesce(pgmiss_private.codes_beyond(tally, 1, is_amount, subjects),
-        pgmiss_private.codes_beyond(tally, -1, is_amount, subjects), pgmiss_private.negative_codes(tally)) end;
+    return case when cardinality(tally) > 2 then coalesce(pgmiss_private.codes_beyond(tally, 1, kind, subjects),
+        pgmiss_private.codes_beyond(tally, -1, kind, subjects), pgmiss_private.negative_codes(tally)) end;
 end $$;
 
 -- The `numbers` that look like codes for missing, in ascending order.
-create or replace function pgmiss_private.spikes(numbers float8[], owners integer[], ruled float8[], is_amount boolean)
+create or replace function pgmiss_private.spikes(numbers float8[], owners integer[], ruled float8[], kind text)
 returns float8[] language plpgsql immutable set search_path = pg_catalog, pg_temp as $$
 declare
     tally pgmiss_private.tally[];
@@ -148,14 +150,14 @@ declare
     spikes float8[] := '{}';
 begin
     -- Counting subjects takes most of the time, and can only clear a value.
-    if pgmiss_private.outermost_codes(pgmiss_private.tally_of(numbers, null, ruled), is_amount, 0) is null then
+    if pgmiss_private.outermost_codes(pgmiss_private.tally_of(numbers, null, ruled), kind, 0) is null then
         return spikes;
     end if;
     tally := pgmiss_private.tally_of(numbers, owners, ruled);
     subjects := (select count(distinct owner) from unnest(numbers, owners) cell (x, owner) where abs(x) < 1e30 and x <> all (ruled));
     -- One code can hide another, by widening the range of the rest.
     loop
-        codes := pgmiss_private.outermost_codes(tally, is_amount, subjects);
+        codes := pgmiss_private.outermost_codes(tally, kind, subjects);
         exit when codes is null;
         spikes := spikes || codes;
         tally := array(select each from unnest(tally) each where x <> all (codes));

@@ -57,6 +57,7 @@ def test_the_report_names_no_subject_unless_asked(wear, tmp_path, cli):
     page = all_text(wear.report(tmp_path / "a.html"))
     assert sections(page) == [
         "gaps",
+        "inferred",
         "methods",
         "timeline",
         "distributions",

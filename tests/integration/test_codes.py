@@ -63,9 +63,12 @@ def columns():
         "doubling": 2 ** whole(0, 3),
         "age": whole(18, 99),
     }
-    return {name: (mixed(*given), sorted(given[1:])) for name, given in coded.items()} | {
-        name: (values.astype(float), []) for name, values in real.items()
-    }
+    common = {"resting_hr": 0, "beats": 255}
+    return (
+        {name: (mixed(normal(75, 12), code, share=0.6), [code]) for name, code in common.items()}
+        | {name: (mixed(*given), sorted(given[1:])) for name, given in coded.items()}
+        | {name: (values.astype(float), []) for name, values in real.items()}
+    )
 
 
 def cohort(*names):
@@ -94,7 +97,7 @@ def test_one_subjects_extreme_value_is_no_spike():
 
 def test_sql_has_the_same_rule(sql):
     random = np.random.default_rng(2)
-    query = "select pgmiss_private.spikes(%s, %s::int[], '{}', pgmiss_private.names_an_amount(%s))"
+    query = "select pgmiss_private.spikes(%s, %s::int[], '{}', pgmiss_private.kind_by_name(%s))"
     for name, (column, _) in columns().items():
         for size in (0, 12, 40, 150, ROWS):
             values, subjects = column[:size], random.integers(0, random.choice([2, 50]), size)

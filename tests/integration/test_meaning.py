@@ -114,15 +114,23 @@ def test_readings_are_filled_only_near_their_own_variables_values(db, sql):
     days = pd.date_range("2024-01-01", periods=100).date
     rows = [(who, day, "steps", 5000 + 37 * n) for who in (1, 2) for n, day in enumerate(days)]
     rows = [row for row in rows if row[0] == 1 or not days[5] < row[1] < days[60]]
+    rows += [(1, day, "rooms", 4) for day in days[:30]] + [(3, day, "rooms", 2) for day in days[:2]]
     rows += [(1, days[50], "psa", 2.1), (1, days[52], "psa", 2.3)]
     frame = pd.DataFrame(rows, columns=["id", "day", "variable", "value"])
-    dataset = db.load("d", frame, **KEYS | {"kind": "readings"}, amount=["steps"], level=["psa"])
+    dataset = db.load("d", frame, **KEYS | {"kind": "readings"}, amount=["steps"], level=["*"])
     query = "select id, min(day), max(day) from pgmiss.d_imputed where psa is not null group by 1"
     dataset.train("linear")
     assert sql(query) == [(1, days[36], days[66])]
     reasons = "select distinct variable, status from pgmiss.d_cells where value is null"
     far, unmeasured = "beyond max gap", "not measured"
-    assert set(sql(reasons)) == {("psa", unmeasured), ("psa", far), ("steps", far)}
+    assert set(sql(reasons)) == {
+        (name, why) for name in ("psa", "steps") for why in (unmeasured, far)
+    } | {("rooms", unmeasured)}
+    assert sql("select id, count(rooms) from pgmiss.d_imputed group by 1 order by 1") == [
+        (1, 100),
+        (2, 0),
+        (3, 2),
+    ]
     dataset.set("psa", max_gap="3 days")
     dataset.train()
     assert sql(query) == [(1, days[47], days[55])]

@@ -95,7 +95,6 @@ def possible_settings(kind, dated):
             "min_coverage": [0.5],
             "rule": ["mode"],
             "day_starts": ["12:00"],
-            "total_devices": [["counter"]],
         }
         del weight["unit"]
         return dataset | {"rule": ["median"]}, variables
@@ -171,7 +170,7 @@ def test_the_random_settings_include_every_one():
     }
     assert {
         name for _, variables in possible for own in variables.values() for name in own
-    } == VARIABLE.keys()
+    } == VARIABLE.keys() - {"censored_column", "total_devices"}  # Each needs data of its own.
 
 
 @pytest.mark.parametrize("seed", range(60 if LONG else 4))

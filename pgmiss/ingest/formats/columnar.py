@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from pgmiss.errors import InputError
-from pgmiss.ingest.arrays import is_text, matches, trimmed, unchunked
+from pgmiss.ingest.arrays import is_text, matches, series_as_text, unchunked
 from pgmiss.ingest.batch import BATCH_CELLS, Batch, Metadata, Options
 from pgmiss.ingest.column_names import clean_names
 from pgmiss.ingest.parsing import limits
@@ -58,11 +58,6 @@ def _batch(names: list[str], arrays: list[Any], numbers: np.ndarray, progress: f
         is_string = is_text(column.type) or column.type == pa.null()
         columns[name] = column.cast(pa.string()) if is_string else column
     return Batch(columns, pa.array(numbers), metadata=metadata, progress=progress)
-
-
-def series_as_text(column: "pd.Series[Any]") -> pa.Array:
-    """Values of any mix of types as trimmed strings."""
-    return trimmed(unchunked(pa.array(column.astype("string"))).cast(pa.string()))
 
 
 def _to_arrow(column: "pd.Series[Any]") -> pa.Array:

@@ -8,9 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pgmiss.core.panel import Floats
-from pgmiss.ingest.arrays import as_mask, as_text, matches, trimmed
+from pgmiss.ingest.arrays import as_mask, as_text, matches, series_as_text, trimmed
 from pgmiss.ingest.batch import Batch
-from pgmiss.ingest.formats.columnar import series_as_text
 from pgmiss.ingest.parsing import limits, numbers
 from pgmiss.ingest.parsing.conversion import convert
 from pgmiss.ingest.parsing.profile import Profile
