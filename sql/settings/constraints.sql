@@ -65,7 +65,7 @@ $$;
 
 -- A formula may name only other variables, and never in a circle. pgmiss/meaning/expressions.py has its grammar.
 create or replace function pgmiss_private.check_formulas(dataset_id integer)
-returns void language sql set search_path = pg_catalog, pg_temp as $$
+returns void language sql set search_path = pg_catalog, pg_temp set jit = off as $$
     with recursive inputs as (
         select c.name, word, input.name as input
         from pgmiss_private.variables_of(dataset_id) c
