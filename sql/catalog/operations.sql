@@ -52,6 +52,14 @@ from pgmiss_private.dataset d join pgmiss_private.ruling on dataset_id = d.id, l
     from unnest(array[variable, array_to_string(as_codes, ','), array_to_string(as_real, ',')]) with ordinality given (word, at)
 ) quoted (words), format('pgmiss set %s %s', d.name, words[1]) command
 union all
+-- The notes are written anew by a set of the measure, even one that changes nothing.
+select d.name, format('Variable "%s" has conflicts, which are not filled: its devices %s on different scales.',
+        c.name, case when c.notes ? 'scales' then 'are' else 'may be' end),
+    format('Convert one device''s values, then: %s --measure %s; or to prefer one device: %s --rule priority:DEVICE', command, c.measure, command)
+from pgmiss_private.dataset d join pgmiss_private.dataset_column c on c.dataset_id = d.id,
+    format('pgmiss set %s %s', d.name, case when c.name ~ '^[-\w.,]+$' then c.name else '''' || replace(c.name, '''', '''\''''') || '''' end) command
+where c.notes ?| '{scales,conflicts}' and d.reading_columns ? 'device' and c.type not in ('categorical', 'ordinal')
+union all
 select dataset, format('Its scheduled %s is overdue.', task), 'pgmiss worker'
 from pgmiss.schedules where overdue;
 
