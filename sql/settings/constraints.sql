@@ -65,25 +65,26 @@ $$;
 
 -- A formula may name only other variables, and never in a circle. pgmiss/meaning/expressions.py has its grammar.
 create or replace function pgmiss_private.check_formulas(dataset_id integer)
-returns void language sql set search_path = pg_catalog, pg_temp set jit = off as $$
-    with recursive inputs as (
-        select c.name, word, input.name as input
-        from pgmiss_private.variables_of(dataset_id) c
-        cross join regexp_matches(c.formula,
-            $re$'(?:[^']|'')*'|[\d.]+(?:[eE][-+]?\d+)?|\w+\s*\(|"((?:[^"]|"")+)"|\[([^]]+)\]|([[:alpha:]_][\w.]*)$re$, 'g') found
-        cross join coalesce(replace(found[1], '""', '"'), found[2], found[3]) word
-        left join pgmiss_private.variables_of(dataset_id) input on input.name = word
-        where c.formula <> 'none' and word is not null
-    ), reached as (
-        select name, input from inputs
-        union select reached.name, inputs.input from reached join inputs on inputs.name = reached.input)
-    select pgmiss_private.fail('invalid', format('The formula of "%s" names "%s", which is not a variable.', name, word),
+returns void language plpgsql set search_path = pg_catalog, pg_temp as $$
+declare
+    computed text[];
+    inputs text[];
+begin
+    select array_agg(c.name), array_agg(word) into computed, inputs
+    from pgmiss_private.variables_of(dataset_id) c,
+        regexp_matches(c.formula, $re$'(?:[^']|'')*'|[\d.]+(?:[eE][-+]?\d+)?|\w+\s*\(|"((?:[^"]|"")+)"|\[([^]]+)\]|([[:alpha:]_][\w.]*)$re$, 'g') parts,
+        coalesce(replace(parts[1], '""', '"'), parts[2], parts[3]) word
+    where c.formula <> 'none' and word is not null;
+    perform pgmiss_private.fail('invalid', format('The formula of "%s" names "%s", which is not a variable.', name, input),
         'Put a name with spaces or signs in double quotes. A carried column cannot be an input.')
-    from inputs where input is null
-    union all
-    select pgmiss_private.fail('invalid', format('The formula of "%s" depends on itself.', name), 'Give a formula for only one of the variables.')
-    from reached where name = input
-$$;
+    from unnest(computed, inputs) named (name, input) where input not in (select v.name from pgmiss_private.variables_of(dataset_id) v);
+    perform pgmiss_private.fail('invalid', format('The formula of "%s" depends on itself.', name), 'Give a formula for only one of the variables.')
+    from (
+        with recursive reached (name, input) as (
+            select * from unnest(computed, inputs)
+            union select reached.name, next.input from reached join unnest(computed, inputs) next (name, input) on next.name = reached.input)
+        select name from reached where name = input) circular;
+end $$;
 
 -- What a constraint cannot say, since it needs a subquery or another table.
 create or replace function pgmiss_private.check_variables(d pgmiss_private.dataset)

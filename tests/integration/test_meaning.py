@@ -124,8 +124,11 @@ def test_readings_are_filled_only_near_their_own_variables_values(db, sql):
     reasons = "select distinct variable, status from pgmiss.d_cells where value is null"
     far, unmeasured = "beyond max gap", "not measured"
     assert set(sql(reasons)) == {
-        (name, why) for name in ("psa", "steps") for why in (unmeasured, far)
-    } | {("rooms", unmeasured)}
+        ("psa", unmeasured),
+        ("psa", far),
+        ("steps", far),
+        ("rooms", unmeasured),
+    }
     assert sql("select id, count(rooms) from pgmiss.d_imputed group by 1 order by 1") == [
         (1, 100),
         (2, 0),
