@@ -1,5 +1,68 @@
 -- One subject's amounts of one variable, cut so that devices can be compared stretch by stretch.
 
+-- The devices that write a day's amount as one record with no length, at the day's first or last moment.
+create or replace function pgmiss_private.daily_devices(r pgmiss_private.readings, m pgmiss_private.merging)
+returns table (variable integer, device text) language plpgsql stable parallel safe as $$
+#variable_conflict use_column
+declare
+    chosen integer[];
+    days float8[];
+begin
+    -- With a daily step, a record with no end covers its day already.
+    if r.has_amount_with_no_span is not true or m.step is null or (m.width = 86400 and r.ends is null and m.day_shifts is null) then
+        return;
+    end if;
+    -- This spares most readings a sort: such records gather at one time of day.
+    chosen := array(
+        select variable from pgmiss_private.each_reading(r), lateral (select start * (2 * pi() / 86400)) clock (angle)
+        where variable = any (m.amounts) and (finish > start) is not true and m.rules[variable] <> 'sum'
+        group by variable, device collate "C" having sum(sin(angle)) ^ 2 + sum(cos(angle)) ^ 2 > 0.25 * count(*) ^ 2);
+    if chosen = '{}' then
+        return;
+    end if;
+    days := pgmiss_private.day_edges(r, m);
+    return query
+    select variable, device from (
+        select variable, device, count(*) as records, count(*) filter (where instant) as instants,
+            bool_and(finish is not null or start >= days[day + 1] - 1) as plain,
+            -- The last second of another hour, day after day, ends a day in another zone.
+            count(distinct day) filter (where instant and (start = days[day] or start >= days[day + 1] - 60
+                or (floor(start)::bigint % 1800 = 1799 and (start - before)::bigint % 86400 = 0))) as at_edge
+        from (
+            select *, (finish > start) is not true as instant, width_bucket(start, days) as day,
+                lag(start) over (partition by variable, device collate "C", (finish > start) is true order by start) as before
+            from pgmiss_private.latest_readings(r, chosen)) placed
+        group by 1, 2
+    ) habits
+    -- The last day may not be over. A few records that are left of an hourly feed may all be at midnight by chance.
+    where (plain and at_edge = records) or (at_edge >= 0.8 * (instants - 1) and at_edge >= case
+        when m.width >= 86400 then 2 else ceil(ln(1000) / ln(86400 / least(greatest(m.width, 3600), 43200))) end);
+end $$;
+
+-- Give those devices' records the span of their day. One from within a day is the amount so far.
+create or replace function pgmiss_private.span_days(r pgmiss_private.readings, m pgmiss_private.merging)
+returns pgmiss_private.readings language plpgsql stable parallel safe as $$
+declare
+    daily record;
+    days float8[];
+begin
+    select array_agg(variable) as variables, array_agg(device) as devices into daily from pgmiss_private.daily_devices(r, m);
+    if daily.variables is null then
+        return r;
+    end if;
+    days := pgmiss_private.day_edges(r, m);
+    select array_agg(start), array_agg(finish), min(start), max(start), max(finish) into r.starts, r.ends, r.earliest, r.last_start, r.last_end
+    from (
+        select coalesce(days[day], start) as start, case when day is null then finish
+            when closes or start = days[day] or start >= days[day + 1] - 60 then days[day + 1] else start end as finish
+        from (
+            select start, finish, closes, case when (finish > start) is not true and (variable, device) in (select * from unnest(daily.variables, daily.devices))
+                then width_bucket(start - case when closes then 43200 else 0 end, days) end as day
+            from pgmiss_private.each_reading(r), lateral (select floor(start)::bigint % 1800 = 1799) clock (closes) offset 0) placed
+    ) spanned;
+    return r;
+end $$;
+
 -- Give each record's amount the shape of other devices' finer records within it. `pieces` are the records, cut where any
 -- starts or ends, each with its record's start and end in `firsts` and `lasts`.
 --

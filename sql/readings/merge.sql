@@ -96,7 +96,8 @@ returns float8 language sql immutable parallel safe as $$
         then round(x * 1e6::float8) / 1e6::float8 else x end
 $$;
 
--- The readings as the merge takes them: with a value for Low and High, in their variables' own days, and with running totals converted.
+-- The readings as the merge takes them: with a value for Low and High, a span for a day's amount, in their variables' own days,
+-- and with running totals converted.
 create or replace function pgmiss_private.prepare_readings(r pgmiss_private.readings, m pgmiss_private.merging)
 returns pgmiss_private.readings language plpgsql stable parallel safe as $$
 begin
@@ -104,6 +105,9 @@ begin
         r.sides := null;
     elsif '{-2,2}' && r.sides then
         r := pgmiss_private.place_extremes(r);
+    end if;
+    if r.has_amount_with_no_span then
+        r := pgmiss_private.span_days(r, m);
     end if;
     if m.day_shifts is not null and m.width >= 86400 then
         r := pgmiss_private.shift_days(r, m);
@@ -155,7 +159,9 @@ begin
         from weighted group by stretch, variable, period
     ), cells as materialized (
         select variable, period, pgmiss_private.round_off(sum(x)) as x, count(excess)::integer as devices,
-            pgmiss_private.round_off(max(excess) - min(excess)) as spread, pgmiss_private.round_off(coalesce(
+            case when max(excess) - min(excess) < 1e-13::float8 * abs(sum(x)) then 0
+                else pgmiss_private.round_off(max(excess) - min(excess)) end as spread,
+            pgmiss_private.round_off(coalesce(
                 bit_count(bit_or(hours)::bit(24)) / 24::float8,
                 sum(length) / (g.edges[period + 1] - g.edges[period]))) as coverage,
             case when sum(low) > 1e-100 then sum(high) / sum(low) end as ratio

@@ -43,6 +43,14 @@ begin
     select variable, case when sends in ('lifetime', 'unclear') then sends when variable = any (m.totals) then 'increments' else 'totals' end
     from pgmiss_private.counter_kinds(r, m, m.counters, pgmiss_private.counting_edges(r, m))
     where m.counters && r.variables and (sends = 'lifetime' or (m.total_devices[variable] is null and (sends = 'increments') = (variable = any (m.totals))));
+    return query
+    select variable, 'restarts' from (
+        select variable, array_agg(moment order by moment) as moments, array_agg(x order by moment) as numbers
+        from pgmiss_private.latest_readings(r, m.totals), coalesce(finish, start) moment
+        where variable = any (m.counters) and x <> 'NaN' group by variable, device
+    ) series, pgmiss_private.counting_edges(r, m) days
+    where m.step is not null and m.totals && r.variables and pgmiss_private.own_days(pgmiss_private.backdate_totals(moments, numbers, days), numbers, days) is not null;
+    return query select variable, 'daily' from pgmiss_private.daily_devices(r, m);
     r := pgmiss_private.prepare_readings(r, m);
     return query select variable, 'zeros' from pgmiss_private.silent_devices(r, m) where m.may_idle && r.variables;
     return query
@@ -58,7 +66,7 @@ end $$;
 create or replace function pgmiss_private.regular_amounts(sample pgmiss_private.readings[], m pgmiss_private.merging)
 returns integer[] language sql stable parallel safe as $$
     with habits as materialized (
-        select h.* from unnest(sample) r, pgmiss_private.recording_habits(r, m, m.may_idle) h where m.may_idle && r.variables
+        select h.* from unnest(sample) r, pgmiss_private.recording_habits(pgmiss_private.span_days(r, m), m, m.may_idle) h where m.may_idle && r.variables
     ), pooled as (
         select variable, array_agg(records order by hour) as hours from (
             select variable, hour, sum(n) as records from habits, unnest(hours) with ordinality each (n, hour)
@@ -73,10 +81,12 @@ returns table (topic text, sentence text) language sql immutable as $$
     values
         ('zeros', 'A device never writes zeros, so its period with no record is 0 on a day on which it reported. --blank missing makes those gaps.'),
         ('regular', 'It is reported round the clock or with zeros, so a period with no record is a gap. --blank 0 makes it 0.'),
+        ('daily', 'A device writes one record a day, at the day''s edge, which is taken to span that day. --rule sum takes each as an event.'),
         ('totals', 'A device sends it as a running total, which is turned into increments. --total-devices names those that do, or none.'),
         ('increments', 'A device sends increments, which are added up. --total-devices names the devices that send a running total.'),
         ('unclear', 'A device may send a running total or increments, so its periods are conflicts. Name those that send totals in --total-devices, or none.'),
         ('lifetime', 'A counter does not restart at midnight, so each day gets its rise. For a total, --rising keeps the counter''s own reading.'),
+        ('restarts', 'A counter restarts daily at another hour than midnight, so each day gets its rise. --rising keeps the counter''s own reading.'),
         ('conflicts', 'Some periods are conflicts. If devices use different units, convert one''s values. If one sends a running total, name it in --total-devices.'),
         ('scales', 'Devices give it on different scales, so those periods are conflicts. Convert one device''s values, or choose a device with --rule priority:DEVICE.')
 $$;

@@ -1,11 +1,17 @@
 -- Running totals: which devices send them, and what each has counted.
 --
--- A counter has restarted if it falls by over a tenth. A smaller fall is a correction.
+-- A counter has restarted if it falls by over a tenth. A smaller fall is a correction, and one that is undone at once is a glitch.
 -- `days` are the edges of the subject's days, or of its periods if its times have no calendar.
 
 create or replace function pgmiss_private.has_restarted(x float8, before float8)
 returns boolean language sql immutable parallel safe as $$
     select x < 0.9::float8 * before
+$$;
+
+-- Whether a low reading is a glitch and no restart, since the counter then resumes. It may have grown `most` times meanwhile.
+create or replace function pgmiss_private.is_glitch(x float8, before float8, after float8, most float8)
+returns boolean language sql immutable parallel safe as $$
+    select pgmiss_private.has_restarted(x, before) and after >= before and after <= most * before
 $$;
 
 -- Whether a day's first reading goes on from the evening's, as when the device's midnight is not the subject's.
@@ -26,17 +32,35 @@ returns table (
     variable integer, device text, day integer, added float8, lowest float8, highest float8, spans boolean,
     rises bigint, falls bigint, restarts bigint, overnight float8, is_whole boolean
 ) language sql immutable parallel safe as $$
-    select variable, device, day, sum(x), min(x), max(x), bool_or(finish > start) is true,
+    select variable, device collate "default", day, sum(x), min(x), max(x), bool_or(spans) is true,
         count(*) filter (where x > before and day = day_before), count(*) filter (where x < before and day = day_before),
         count(*) filter (where pgmiss_private.has_restarted(x, before)), min(x - before) filter (where day > day_before),
         -- Each reading is the day's count so far.
-        bool_or(case when day = day_before then pgmiss_private.has_restarted(x, before)
-            else pgmiss_private.goes_on(coalesce(finish, start), x, moment_before, before, days[day]) end) is not true
+        bool_or(resumes or case when day = day_before then pgmiss_private.has_restarted(x, before)
+            else pgmiss_private.goes_on(moment, x, moment_before, before, days[day]) end) is not true
     from (
-        select *, lag(x) over along as before, lag(day) over along as day_before, lag(coalesce(finish, start)) over along as moment_before
-        from (select *, pgmiss_private.ends_in(start, finish, days) as day from pgmiss_private.latest_readings(r, chosen) where x <> 'NaN') placed
-        window along as (partition by variable, device order by coalesce(finish, start))
-    ) paired group by 1, 2, 3
+        select *, case when resumes then second_last else last end as before,
+            case when resumes then second_last_day else last_day end as day_before
+        from (
+            -- A glitch would hide a lifetime's count. Increments dip too, so here it must fall to a tenth, and resume within one.
+            select *, pgmiss_private.is_glitch(9 * x, last, next, 1.1) as glitch, pgmiss_private.is_glitch(9 * last, second_last, x, 1.1) as resumes
+            from (
+                -- Shifted arrays are quicker than window functions.
+                select variable, device, unnest(numbers) as x, unnest(null::float8 || numbers) as last, unnest('{null,null}' || numbers) as second_last,
+                    unnest(numbers[2:]) as next, unnest(moments) as moment, unnest(null::float8 || moments) as moment_before,
+                    unnest(its_days) as day, unnest(null::integer || its_days) as last_day, unnest('{null,null}' || its_days) as second_last_day, spans
+                from (
+                    select variable, device collate "C", array_agg(x) as numbers, array_agg(moment) as moments,
+                        array_agg(pgmiss_private.ends_in(start, finish, days)) as its_days, bool_or(finish > start) as spans
+                    from (
+                        select distinct on (variable, device collate "C", moment, start, finish) *
+                        from (select *, coalesce(finish, start) as moment from pgmiss_private.each_reading(r) where variable = any (chosen)) given
+                        order by variable, device collate "C", moment, start, finish, version desc nulls last
+                    ) latest where x <> 'NaN' group by 1, 2
+                ) series offset 0
+            ) neighbours where x is not null
+        ) judged where glitch is not true
+    ) paired group by variable, paired.device, day
 $$;
 
 -- What each device `sends`: totals, which start again each day; a lifetime's count, which does not; a balance, which
@@ -106,10 +130,70 @@ begin
     return backdated;
 end $$;
 
+-- The edges of a counter's own days, if it restarts daily at another hour and runs on through midnight. Otherwise NULL.
+-- The hour is the one that most falls lie across. An edge moves to a fall near it, as after a change of the clocks.
+create or replace function pgmiss_private.own_days(moments float8[], numbers float8[], days float8[])
+returns float8[] language plpgsql immutable parallel safe as $$
+begin
+    return (
+        with step as materialized (
+            select since, until, pgmiss_private.has_restarted(x, before) as fell, width_bucket(since, days) < width_bucket(until, days) as overnight
+            from (select unnest(moments) as since, unnest(moments[2:]) as until, unnest(numbers) as before, unnest(numbers[2:]) as x) paired
+            where until - since < 86400
+        ), usual as materialized (
+            select (hour % 24 + 24) % 24 * 3600 as clock, count(*) as falls
+            from step, generate_series(floor(since / 3600)::bigint + 1, ceil(until / 3600)::bigint) hour where fell
+            group by 1 having count(*) filter (where not overnight) >= 2
+            order by 2 desc, count(*) filter (where hour * 3600 <= until) desc, 1 limit 1
+        ), shown as (
+            select clock from usual, step, lateral (select floor((since - clock) / 86400) < floor((until - clock) / 86400)) edge (crosses)
+            group by clock, falls having falls >= 0.6 * count(*) filter (where crosses)
+                and avg(fell::integer) filter (where overnight and not crosses) <= 0.1
+        ), edges as (
+            select clock + 86400 * day::float8 as due, null::float8 as seen
+            from shown, generate_series(floor(days[1] / 86400)::bigint - 1, ceil(days[cardinality(days)] / 86400)::bigint) day
+            union all
+            select due, least(greatest(due, since + 0.001), until)
+            from shown, step, lateral (select clock + 86400 * round(((since + until) / 2 - clock) / 86400)) nearest (due) where fell)
+        select array_agg(edge order by edge) from (
+            select distinct on (due) coalesce(seen, due) as edge from edges where seen is null or abs(seen - due) <= 4500
+            order by due, abs(seen - due)) chosen);
+end $$;
+
+-- The places of a counter's glitches: a low reading, perhaps repeated, after which it resumes within the same one of `days`.
+create or replace function pgmiss_private.glitches(moments float8[], numbers float8[], days float8[])
+returns setof integer language plpgsql immutable parallel safe rows 1 as $$
+declare
+    after integer;
+begin
+    for n in 2 .. cardinality(numbers) - 1 loop
+        continue when not pgmiss_private.has_restarted(numbers[n], numbers[n - 1]);
+        after := n + 1;
+        while numbers[after] = numbers[n] loop
+            after := after + 1;
+        end loop;
+        -- A counter that has restarted is seldom read at exactly 0 and then at more than it had.
+        if width_bucket(moments[n - 1], days) = width_bucket(moments[after], days)
+            and pgmiss_private.is_glitch(numbers[n], numbers[n - 1], numbers[after], case when numbers[n] = 0 then 1e6 else 2 end) then
+            return query select generate_series(n, after - 1);
+        end if;
+    end loop;
+end $$;
+
 -- What one device has counted by each of its readings, since the start of that reading's `cycle`.
 create or replace function pgmiss_private.count_up(
     moments float8[], numbers float8[], sends text, daily_rise float8, m pgmiss_private.merging, days float8[], cycles float8[]
-) returns table (place bigint, moment float8, cycle integer, counted float8) language sql immutable parallel safe as $$
+) returns table (place bigint, moment float8, cycle integer, counted float8) language plpgsql immutable parallel safe as $$
+#variable_conflict use_column
+declare
+    by_midnight boolean := sends = 'totals' and m.step is not null;
+    backdated float8[] := case when by_midnight then pgmiss_private.backdate_totals(moments, numbers, days) end;
+    own float8[] := case when by_midnight then pgmiss_private.own_days(backdated, numbers, days) end;
+begin
+    by_midnight := by_midnight and own is null;
+    moments := case when by_midnight then backdated else moments end;
+    days := coalesce(own, days);
+    return query
     select distinct on (moment) place, moment, cycle, sum(rise) over (partition by cycle order by place)
     from (
         select moment, place, width_bucket(moment, cycles) as cycle, case
@@ -118,19 +202,20 @@ create or replace function pgmiss_private.count_up(
             when sends = 'balance' then x - case when day = day_before then before else 0 end
             when pgmiss_private.has_restarted(x, before) then x
             when day = day_before then x - before
-            when sends = 'totals' then x - case when m.step is not null
+            when sends = 'totals' then x - case when by_midnight
                 and pgmiss_private.goes_on(moment, x, moment_before, before, days[day]) then before else 0 end
             when day = day_before + 1 or (m.width > 86400 and before is not null) then x - before
             -- What a lifetime's count held before, or gained on days with no reading, is not this day's.
             when before is null and x <= 2 * daily_rise then x end as rise
         from (
             select *, lag(x) over along as before, lag(day) over along as day_before, lag(moment) over along as moment_before
-            from unnest(case when sends = 'totals' and m.step is not null then pgmiss_private.backdate_totals(moments, numbers, days) else moments end,
-                numbers) with ordinality given (moment, x, place), width_bucket(moment, days) day
+            from unnest(moments, numbers) with ordinality given (moment, x, place), width_bucket(moment, days) day
+            where sends not in ('totals', 'lifetime') or place not in (
+                select pgmiss_private.glitches(moments, numbers, case when sends = 'totals' then days else '{}' end))
             window along as (order by place)
         ) paired
-    ) counted order by moment, place desc
-$$;
+    ) counted order by moment, place desc;
+end $$;
 
 -- The variables that may have a running total among their readings. A record of an interval says that it is an
 -- increment, so those are examined only where the dataset is known to have totals.

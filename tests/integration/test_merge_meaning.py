@@ -110,6 +110,42 @@ def test_a_coarse_record_follows_finer_ones(attach, sql):
     assert hours["the same steps"] == hours["three grains"] == [row[-1] for row in BY_HOUR]
 
 
+def test_one_instant_a_day_at_its_edge_spans_that_day(attach, sql):
+    def days(start, end, count=3):
+        return [
+            record("steps", "band", 2400 * (n + 5), 24 * n + start, end and 24 * n + end)
+            for n in range(count)
+        ]
+
+    last = 24 - 1 / 3600
+    walks = daily("steps", "phone", [12_000, 14_400, 16_800], length=1)
+    totals = {
+        "spans": days(0, 24),
+        "last second": days(last, last),
+        "no end": days(last, None),
+        "midnight": [(start, start, *rest) for start, _, *rest in days(0, None)],
+        "dates": days(0, None),
+        "abroad": [*days(last, last, 2), record("steps", "band", 16_800, 49 + last, 49 + last)],
+    }
+    totals["abroad"] += [record("steps", "band", 0, 24 * n + last, 24 * n + last) for n in (3, 4)]
+    cases = totals | {f"{name} and walks": rows + walks for name, rows in totals.items()}
+    cases["so far"] = [*days(last, last), record("steps", "band", 600, 78, 78)]
+    cases["events"] = [*days(12, 12), *walks]
+    cases["one hour"] = days(0, None, 1)
+    dataset = attach(cases, amount=["steps"])
+    found = merged(sql)
+    assert found["events"] == [24_000, 28_800, 33_600]
+    for name in totals:
+        assert found[name][:3] == found[f"{name} and walks"][:3] == [12_000, 14_400, 16_800], name
+    dataset.set(step="1 hour")
+    found = merged(sql)
+    for name in totals:
+        assert found[name][:72] == [500] * 24 + [600] * 24 + [700] * 24, name
+        assert found[f"{name} and walks"][:72] == found["spans and walks"], name
+    assert (found["so far"][72:78], found["one hour"]) == ([100] * 6, [12_000])
+    assert "span that day" in notes(sql)["steps"]
+
+
 EVENING = series("count", "a", [3000, 9000], 10, 12)
 NEXT_DAY = series("count", "a", [500, 7000], 32, 12)
 RISING = [1000, 3500, 4000, 8000, 10_000]
@@ -117,6 +153,13 @@ PARTS = [1000, 2500, 500, 4000, 2000]
 COUNTERS = {
     "a restart": (series("count", "a", [3000, 6000, 500, 2000]), [8000]),
     "restarts": (series("count", "a", [1000, 3000, 0, 2000, 300, 1500]), [6500]),
+    "a restart at 0": (series("count", "a", [8000, 0, 900]), [8900]),
+    "a glitch": (series("count", "a", [2000, 4000, 0, 6000, 10_000]), [10_000]),
+    "glitches": (series("count", "a", [4000, 0, 0, 4000, 6000, 35, 7000]), [7000]),
+    "0 each morning": (series("count", "a", [0, 5000, 0, 5200, 0, 7000], 8, 12), [5000, 5200, 7000]),
+    "a lifetime's glitch": (
+        series("count", "a", [x * (x != 900_400) for x in range(900_000, 901_200, 100)], 3, 6), [300, 400, 400],
+    ),
     "a correction": (series("count", "a", [3000, 6000, 5950, 7000]), [7000]),
     "a last correction": (series("count", "a", [3000, 6000, 5950]), [5950]),
     "late": ([*EVENING, record("count", "a", 9400, 24.1), *NEXT_DAY], [9400, 7000]),
@@ -130,7 +173,7 @@ COUNTERS = {
     "to midnight": ([record("count", "a", x, 0, end) for x, end in ((40, 9), (70, 24))], [70]),
     "another midnight": (
         series("count", "a", [100 * ((hour - 5) % 24 + 1) for hour in range(5, 72)], 5.5, 1),
-        [2000, 2400, 2300],
+        [1900, 2400, 2400],
     ),
     "lifetime": (series("count", "a", range(900_000, 901_200, 100), 3, 6), [300, 400, 400]),
     "a balance": (series("count", "a", [500, -200, 300]), [300]),
@@ -159,6 +202,21 @@ def test_counters_lose_nothing_and_count_nothing_twice(attach, sql):
     assert (merged(sql)["unclear"], merged(sql)["lifetime"][-1]) == ([5900], 901_100)
     dataset.set("steps", total_devices=["none"])
     assert merged(sql)["totals alone"] == [sum(RISING)] * 3
+
+
+def test_a_counter_may_restart_at_any_hour(attach, sql):
+    random, cases = np.random.default_rng(0), {}
+    for restart in (0, 4, 12, 17, 17.5, 22):
+        at = (24 * np.arange(12)[:, None] + [7.2, 10.2, 13.2, 16.2, 17.2, 19.2, 22.2, 23.2]).ravel()
+        steps = pd.Series(random.integers(200, 900, len(at)))
+        # This hides a restart at 17:00, since the counter does not fall.
+        steps[44] = 9000
+        counts = steps.groupby((at - restart) // 24).cumsum()
+        rows = [record("count", "a", x, hour) for x, hour in zip(counts, at, strict=True)]
+        cases[str(restart)] = rows, steps.groupby(at // 24).sum().tolist()
+    attach(rows_of(cases), total=["count"])
+    check(sql, cases)
+    assert "another hour" in notes(sql)["count"]
 
 
 def test_totals_over_weeks_and_hours(attach, sql):
