@@ -28,7 +28,7 @@ create or replace function pgmiss_private.scales_differ(
 ) returns boolean language sql immutable parallel safe as $$
     select case
         -- Near zero, a large ratio is a small difference.
-        when is_level and n < 3 then apart and (miss < case when same_times then 0.03 else 0.02 end or (ratio >= 8 and high >= 10))
+        when is_level and n < 3 then apart and (miss < 0.015 or (ratio >= 8 and high >= 10))
         -- A pulse may treble between night and exercise, but not by a ratio as exact as that of two scales for weight.
         when is_level then (miss < 0.03 and scatter < 0.02) or (ratio >= 5 and high >= 10 and scatter < ln(ratio) / 4)
             or (same_times and ((miss < 0.05 and scatter < 0.1) or (ratio >= 3 and high >= 1 and n >= 5 and scatter < 0.05)))
@@ -48,7 +48,7 @@ $$;
 -- unless priority passes over that value.
 create or replace function pgmiss_private.off_scale(
     variables integer[], periods integer[], stretches float8[], devices text[], numbers float8[], m pgmiss_private.merging,
-    r pgmiss_private.readings default null
+    r pgmiss_private.readings
 ) returns table (variable integer, period integer) language plpgsql immutable parallel safe as $$
 #variable_conflict use_column
 begin

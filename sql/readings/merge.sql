@@ -183,7 +183,7 @@ begin
             select array_agg(variable) as variables, array_agg(period) as periods, array_agg(stretch) as stretches,
                 array_agg(device) as devices, array_agg(x) as numbers
             from own where exists (table doubtful) and variable = any (array(table doubtful)) having count(*) > 0
-        ) compared, pgmiss_private.off_scale(variables, periods, stretches, devices, numbers, m) found
+        ) compared, pgmiss_private.off_scale(variables, periods, stretches, devices, numbers, m, r) found
     )
     select g.labels[period], array_agg(variable) filter (where variable is not null), array_agg(x) filter (where variable is not null),
         array_agg(devices) filter (where variable is not null), array_agg(spread) filter (where variable is not null),

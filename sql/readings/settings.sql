@@ -59,7 +59,7 @@ begin
             array_agg(device) as devices, array_agg(x) as numbers
         from pgmiss_private.device_values(r, m, pgmiss_private.grid_of(r, m), true)
         where r.devices[1] <> any (r.devices) and variable <> all (m.categories) having count(*) > 0
-    ) compared, pgmiss_private.off_scale(variables, periods, stretches, devices, numbers, m) found;
+    ) compared, pgmiss_private.off_scale(variables, periods, stretches, devices, numbers, m, r) found;
 end $$;
 
 -- The amounts that devices report round the clock, or with zeros. One subject with few records cannot show that.

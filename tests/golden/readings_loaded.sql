@@ -135,7 +135,7 @@ CREATE VIEW pgmiss.d_by_period WITH (security_invoker=true) AS
  SELECT "time" AS day,
     count(DISTINCT subject) AS subject_count,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer + (c4 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer + (c4 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share
    FROM pgmiss_private.rows_1 r
@@ -175,11 +175,11 @@ CREATE VIEW pgmiss.d_by_question WITH (security_invoker=true) AS
 CREATE VIEW pgmiss.d_by_subject WITH (security_invoker=true) AS
  SELECT subject AS id,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer + (c4 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer + (c4 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share,
-    min("time") FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS first_entry_at,
-    max("time") FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS last_entry_at
+    min("time") FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS first_entry_at,
+    max("time") FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS last_entry_at
    FROM pgmiss_private.rows_1 r
   GROUP BY subject;
 -- One row for each subject: how much is missing.

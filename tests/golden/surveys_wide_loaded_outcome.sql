@@ -119,7 +119,7 @@ CREATE VIEW pgmiss.d_by_period WITH (security_invoker=true) AS
         END AS day,
     count(DISTINCT subject) AS subject_count,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer)::double precision / NULLIF(sum(1), 0)::double precision AS missing_share
    FROM pgmiss_private.rows_1 r
@@ -163,11 +163,11 @@ CREATE VIEW pgmiss.d_by_question WITH (security_invoker=true) AS
 CREATE VIEW pgmiss.d_by_subject WITH (security_invoker=true) AS
  SELECT subject AS id,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer)::double precision / NULLIF(sum(1), 0)::double precision AS missing_share,
-    min("time") FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS first_entry_at,
-    max("time") FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) AS last_entry_at
+    min("time") FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS first_entry_at,
+    max("time") FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) AS last_entry_at
    FROM pgmiss_private.rows_1 r
   GROUP BY subject;
 -- One row for each subject: how much is missing.
@@ -422,8 +422,8 @@ CREATE VIEW pgmiss.d_missingness WITH (security_invoker=true) AS
         CASE
             WHEN isfinite("time") THEN "time"
             ELSE NULL::date
-        END) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
-    (number - 1 - max(number) FILTER (WHERE c3 IS NOT NULL OR c4 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
+        END) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
+    (number - 1 - max(number) FILTER (WHERE NOT c3 IS NULL OR NOT c4 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
     substr(max(tagged) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 11)::double precision AS lagged_outcome,
     c3 IS NULL AS ill_missing,
     c4 IS NULL AND NOT COALESCE(c3 = 'no'::text, false) AS pain_missing
@@ -504,7 +504,7 @@ CREATE VIEW pgmiss.d_predicted WITH (security_invoker=true) AS
     p.probabilities
    FROM ( SELECT r_1.subject,
             r_1."time",
-            r_1.c3 IS NOT NULL OR r_1.c4 IS NOT NULL AS entry,
+            NOT r_1.c3 IS NULL OR NOT r_1.c4 IS NULL AS entry,
             (substr(
                 CASE
                     WHEN (max(date_part('epoch'::text, r_1."time") / 86400::double precision) FILTER (WHERE r_1.tagged IS NOT NULL) OVER (PARTITION BY r_1.subject ORDER BY (date_part('epoch'::text, r_1."time") / 86400::double precision) RANGE BETWEEN 0.501 FOLLOWING AND 1 FOLLOWING) + min(date_part('epoch'::text, r_1."time") / 86400::double precision) FILTER (WHERE r_1.tagged IS NOT NULL) OVER (PARTITION BY r_1.subject ORDER BY (date_part('epoch'::text, r_1."time") / 86400::double precision) RANGE BETWEEN 1 FOLLOWING AND 1.499 FOLLOWING)) < (2::double precision * (date_part('epoch'::text, r_1."time") / 86400::double precision + 1::double precision) - 0.0000049900000000000005::double precision) THEN min(r_1.tagged) OVER (PARTITION BY r_1.subject ORDER BY (date_part('epoch'::text, r_1."time") / 86400::double precision) RANGE BETWEEN 1 FOLLOWING AND 1.499 FOLLOWING)

@@ -109,7 +109,7 @@ CREATE VIEW pgmiss.d_by_period WITH (security_invoker=true) AS
         END AS "%s time",
     count(DISTINCT subject) AS subject_count,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer + (c5 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share
    FROM pgmiss_private.rows_1 r
@@ -153,11 +153,11 @@ CREATE VIEW pgmiss.d_by_question WITH (security_invoker=true) AS
 CREATE VIEW pgmiss.d_by_subject WITH (security_invoker=true) AS
  SELECT subject AS "{subject}",
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer + (c5 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(sum(2), 0)::double precision AS missing_share,
-    min("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS first_entry_at,
-    max("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) AS last_entry_at
+    min("time") FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) AS first_entry_at,
+    max("time") FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) AS last_entry_at
    FROM pgmiss_private.rows_1 r
   GROUP BY subject;
 -- One row for each subject: how much is missing.
@@ -376,8 +376,8 @@ CREATE VIEW pgmiss.d_missingness WITH (security_invoker=true) AS
     (c3 IS NULL)::integer + (c5 IS NULL)::integer AS missing_count,
     ((c3 IS NULL)::integer + (c5 IS NULL)::integer)::double precision / NULLIF(2, 0)::double precision AS missing_share,
     "time" - lag("time") OVER (PARTITION BY subject ORDER BY "time") AS time_since_previous,
-    "time" - max("time") FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
-    (number - 1 - max(number) FILTER (WHERE c3 IS NOT NULL OR c5 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
+    "time" - max("time") FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
+    (number - 1 - max(number) FILTER (WHERE NOT c3 IS NULL OR NOT c5 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
     c3 IS NULL AS "it's {id}_missing",
     c4 IS NULL AS "100%_missing",
     c5 IS NULL AS draw_missing
@@ -466,7 +466,7 @@ CREATE VIEW pgmiss.d_predicted WITH (security_invoker=true) AS
     p.probabilities
    FROM ( SELECT r_1.subject,
             r_1."time",
-            r_1.c3 IS NOT NULL OR r_1.c5 IS NOT NULL AS entry,
+            NOT r_1.c3 IS NULL OR NOT r_1.c5 IS NULL AS entry,
             (known.answer = ANY ('{"{answer}"}'::text[]))::integer::double precision AS observed,
             r_1."time"::double precision AS elapsed
            FROM ( SELECT r_2.subject,

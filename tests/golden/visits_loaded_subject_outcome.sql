@@ -77,7 +77,7 @@ CREATE VIEW pgmiss.d_by_period WITH (security_invoker=true) AS
  SELECT "time" AS day,
     count(DISTINCT subject) AS subject_count,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer)::double precision / NULLIF(sum(1), 0)::double precision AS missing_share
    FROM pgmiss_private.rows_1 r
@@ -117,11 +117,11 @@ CREATE VIEW pgmiss.d_by_question WITH (security_invoker=true) AS
 CREATE VIEW pgmiss.d_by_subject WITH (security_invoker=true) AS
  SELECT subject AS id,
     count(*) AS row_count,
-    count(*) FILTER (WHERE c3 IS NOT NULL) AS entry_count,
+    count(*) FILTER (WHERE NOT c3 IS NULL) AS entry_count,
     sum((c3 IS NULL)::integer) AS missing_count,
     sum((c3 IS NULL)::integer)::double precision / NULLIF(sum(1), 0)::double precision AS missing_share,
-    min("time") FILTER (WHERE c3 IS NOT NULL) AS first_entry_at,
-    max("time") FILTER (WHERE c3 IS NOT NULL) AS last_entry_at
+    min("time") FILTER (WHERE NOT c3 IS NULL) AS first_entry_at,
+    max("time") FILTER (WHERE NOT c3 IS NULL) AS last_entry_at
    FROM pgmiss_private.rows_1 r
   GROUP BY subject;
 -- One row for each subject: how much is missing.
@@ -367,8 +367,8 @@ CREATE VIEW pgmiss.d_missingness WITH (security_invoker=true) AS
     (c3 IS NULL)::integer AS missing_count,
     (c3 IS NULL)::integer::double precision / NULLIF(1, 0)::double precision AS missing_share,
     "time" - lag("time") OVER (PARTITION BY subject ORDER BY "time") AS time_since_previous,
-    "time" - max("time") FILTER (WHERE c3 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
-    (number - 1 - max(number) FILTER (WHERE c3 IS NOT NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
+    "time" - max("time") FILTER (WHERE NOT c3 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS time_since_entry,
+    (number - 1 - max(number) FILTER (WHERE NOT c3 IS NULL) OVER (PARTITION BY subject ORDER BY "time" ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING))::integer AS skipped_periods,
     c3 IS NULL AS bmi_missing
    FROM ( SELECT r_1.subject,
             r_1."time",
@@ -433,7 +433,7 @@ CREATE VIEW pgmiss.d_predicted WITH (security_invoker=true) AS
     p.probabilities
    FROM ( SELECT r_1.subject,
             r_1."time",
-            r_1.c3 IS NOT NULL AS entry,
+            NOT r_1.c3 IS NULL AS entry,
             known.answer::double precision AS observed,
             r_1."time"::double precision AS elapsed
            FROM ( SELECT r_2.subject,

@@ -104,3 +104,27 @@ def test_low_counts_at_a_limit_only_if_the_readings_show_one(attach, sql):
         f"select lo3, up3 from {rows} where c3 is null and subject in ('both', 'high', 'meter')"
     )
     assert sql(bounds + " order by subject") == [(None, None), (100, np.inf), (-np.inf, 185)]
+
+
+def test_devices_that_measure_at_other_hours_may_differ_threefold(attach, sql):
+    def pair(one, other, hour, conflict):
+        means = [CONFLICT if conflict else (a + b) / 2 for a, b in zip(one, other, strict=True)]
+        return daily("a", one, 3) + daily("b", other, hour), dict(enumerate(means))
+
+    night, weight = [52, 50, 54, 51, 53], [70, 70.4, 70.2, 69.8, 70]
+    workout, walk = [158, 160, 157, 155, 161], [115, 118, 112, 116, 111]
+    cases = {
+        "workouts": pair(night, workout, 18, False),
+        "walks": pair(night, walk, 18, False),
+        "threefold at once": pair(night, workout, 3.5, True),
+        "pounds at once": pair(night, walk, 3.5, True),
+        "pounds later": pair(weight, [155, 156, 155, 155.5, 154], 18, True),
+        "glucose later": pair([5, 6, 5.5, 7, 6], [99, 120, 90, 110, 130], 18, True),
+        "a day of each": (
+            [(at, None, "a", 110) for at in (1, 2, 3)]
+            + [(at, None, "b", 6) for at in (49, 50, 51)],
+            {0: CONFLICT, 2: CONFLICT},
+        ),
+    }
+    attach(cases, level=["x y"])
+    check(sql, cases)
