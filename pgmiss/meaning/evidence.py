@@ -24,6 +24,8 @@ _STRAYS = 0.005
 _MOST_LEVELS, _MOST_NUMBERS = 200, 12
 _FEWEST_RUNS, _FEW_SUBJECTS, _SUBJECTS_AT_AN_END = 3, 3, 5
 _NEAR_AN_EDGE = 10
+# The least share of a variable's values that must lie in known groups, for those to be compared.
+_TOGETHER = 0.03
 
 
 @dataclass(frozen=True)
@@ -33,12 +35,16 @@ class Absence:
     In a "group", the variable `by` equals `low`. For "time", "elapsed" (since the subject's first
     row) and "age" (the variable `by`), that lies strictly between `low` and `high`. "everyone" is
     for a variable that only a few subjects have.
+
+    A group is `compared` if the variable has values in another group of `by`. If not, the two are
+    merely never recorded together, as PSA and pregnancy are, and a fill of `by` says nothing.
     """
 
     kind: Literal["group", "time", "elapsed", "age", "everyone"]
     by: str = ""
     low: float = -np.inf
     high: float = np.inf
+    compared: bool = True
 
     def rows(self, panel: Panel) -> Mask:
         if self.kind == "group":
@@ -47,9 +53,9 @@ class Absence:
         axis = panel.column(self.by)[1] if self.by else time
         return (axis > self.low) & (axis < self.high)
 
-    def cells(self, filled: Panel, measured: Mask, past: bool) -> Mask:
+    def cells(self, known: Panel, filled: Panel, measured: Mask, past: bool) -> Mask:
         """The rows that it applies to. `measured` has those with a value of the variable."""
-        rows = self.rows(filled)
+        rows = self.rows(filled if self.compared else known)
         if past:
             return rows & (filled.before(rows & measured) < 0)
         return np.asarray(rows & ~filled.per_subject(np.logical_or, rows & measured))
@@ -143,7 +149,8 @@ class Evidence:
         for group in self._groups_without(
             at, _Record(panel, ~panel.gaps[at], np.ones(len(panel), bool))
         ):
-            if len(others := set(self._levels[panel.names.index(group.by)]) - {group.low}) == 1:
+            others = set(self._levels[panel.names.index(group.by)]) - {group.low}
+            if group.compared and len(others) == 1:
                 yield Implication(panel.names[at], group.by, others.pop())
 
     def _groups_without(self, at: int, record: _Record) -> Iterator[Absence]:
@@ -151,7 +158,8 @@ class Evidence:
             counted, rows = self._comparable(record, at, by), group.rows(self._panel)
             level = self._log_level - log(len(self._groups))
             if counted.runs(rows) >= _FEWEST_RUNS and counted.log_chance(rows) < level:
-                yield group
+                together = (record.seen & ~self._panel.gaps[by] & ~rows).sum()
+                yield replace(group, compared=bool(together >= _TOGETHER * record.seen.sum()))
                 record = record.where(~rows)
 
     def _comparable(self, record: _Record, at: int, by: int) -> _Record:

@@ -131,7 +131,7 @@ class Meaning:
         whole = known.with_values(filled.copy()) if self.absences else known
         for name, absences in self.absences.items():
             gaps = known.gaps[at := known.names.index(name)]
-            yield from ((at, gaps & each.cells(whole, ~gaps, past)) for each in absences)
+            yield from ((at, gaps & each.cells(known, whole, ~gaps, past)) for each in absences)
 
     def fair_to_hide(self, truth: Panel, hidden: Mask) -> Mask:
         """`hidden` without the cells whose fill would be no test of a method."""

@@ -10,9 +10,9 @@ from typing import Self
 import numpy as np
 
 from pgmiss.core.panel import Floats, Mask
-from pgmiss.meaning import censored_series
+from pgmiss.kernels import censored_smoother
 
-# Positions in `Tobit.parameters`. The model is the logs of those in `censored_series`.
+# Positions in `Tobit.parameters`. The model is the logs of those in `censored_smoother`.
 _POWER, _MODEL, _SLOPES = 0, slice(1, 8), slice(8, None)
 _MAX_POWER, _MIN_VARIANCE = 2.0, 1e-5
 # The priors' standard deviations. They decide only where the data cannot, so a slope is all but
@@ -115,7 +115,7 @@ class Tobit:
         for slope, line in zip(self.parameters[_SLOPES], x, strict=True):
             fitted += slope * line
         low, high = self.scale.scores(ends) - fitted
-        means, variances = censored_series.expect(low, high, steps, self.model, past)
+        means, variances = censored_smoother.expect(low, high, steps, self.model, past)
         return fitted + means, np.sqrt(variances)
 
     def fit_marginal(self, ends: Floats) -> Self:
@@ -135,7 +135,7 @@ class Tobit:
         ]
         low, high = self.scale.scores(ends) - mean
         model = max(
-            models, key=lambda m: censored_series.log_likelihoods(low, high, steps, m).sum()
+            models, key=lambda m: censored_smoother.log_likelihoods(low, high, steps, m).sum()
         )
         start = np.concatenate([[self.scale.power], np.log(model), [mean], np.zeros(len(x) - 1)])
         free = np.ones(len(start), bool)
@@ -157,7 +157,7 @@ class Tobit:
                 scores[key] = trial.scale.scores(ends)
             low, high = scores[key] - np.einsum("i,ij->j", parameters[_SLOPES], x)
             jacobian = 0 if scale.signed else power * logs
-            return censored_series.log_likelihoods(low, high, steps, trial.model) + jacobian
+            return censored_smoother.log_likelihoods(low, high, steps, trial.model) + jacobian
 
         prior, widths = self.parameters.copy(), np.full(len(free), _SLOPE_PRIOR * self.marginal[1])
         prior[_POWER], widths[_POWER], widths[_MODEL] = 0.5, _POWER_PRIOR, _MODEL_PRIOR

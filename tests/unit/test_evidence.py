@@ -133,6 +133,15 @@ def test_a_value_that_only_one_sex_has_says_which_sex_its_subject_is():
         assert (fill(rows, "mean")["sex"] == "M").equals(is_man)
 
 
+def test_variables_that_are_never_recorded_together_imply_nothing_of_each_other():
+    rows, is_man = by_sex()
+    with pytest.warns(DataWarning):
+        filled = fill(rows.drop(columns="sex"), "mean")
+    assert filled["psa"][is_man].notna().all()
+    assert filled["psa"][rows["pregnant"].notna()].isna().all()
+    assert not (filled["pregnant"][is_man] == 1).any()
+
+
 def test_one_no_among_the_marks_does_not_make_everyone_dead():
     rows, _ = grid(250, 1)
     rows["died"] = pd.Series({3: "Y", 40: "Y", 99: "Y", 7: "N"})
