@@ -4,8 +4,10 @@ BIN := .venv/bin
 # Tests run side by side, so a thread that spins while it waits takes a core from another.
 test stress: export OMP_WAIT_POLICY := passive
 test stress: export OPENBLAS_NUM_THREADS := 1
-# They start many Python processes, and without bytecode each would compile the package again.
-test stress: export PYTHONDONTWRITEBYTECODE :=
+# Most installed modules are never imported, so each is compiled on first use, and must then be kept.
+export PYTHONDONTWRITEBYTECODE :=
+# One more than there are cores, since tests often wait for a server or a worker.
+WORKERS = $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 4))")
 
 .PHONY: demo test stress lint docs bench
 
@@ -13,13 +15,13 @@ demo: .venv/installed
 	$(BIN)/pgmiss demo
 
 test: .venv/installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
 # The tests that have a long form, in that form. The load test runs alone.
 stress: .venv/installed
-	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 $(patsubst %,tests/acceptance/test_%.py,cli faults fuzz) \
+	PGMISS_TEST_LONG=1 $(BIN)/pytest -n 4 $(patsubst %,tests/acceptance/test_%.py,cli faults fuzz packaging) \
 	    tests/integration/test_incremental.py tests/integration/test_settings.py \
-	    $(patsubst %,tests/unit/test_%.py,contract intervals tampering)
+	    $(patsubst %,tests/unit/test_%.py,contract evidence intervals tampering)
 	PGMISS_TEST_LONG=1 $(BIN)/pytest -rP tests/acceptance/test_under_load.py
 
 lint: .venv/installed
@@ -37,5 +39,5 @@ bench: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
+	$(BIN)/pip install --quiet --no-compile -c constraints.txt -e '.[dev]'
 	touch $@

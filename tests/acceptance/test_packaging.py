@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from tests.support.environment import PGMISS, ROOT
+from tests.support.environment import LONG, PGMISS, ROOT
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", "git"] if LONG else ["wheel"])
 def test_an_installed_copy_has_all_its_files(source, tmp_path, visits):
     if source == "wheel":
         build = ["build", "--no-isolation", "--outdir", tmp_path, ROOT]
