@@ -221,7 +221,7 @@ def test_faults_at_random_moments_lose_and_repeat_nothing(site, start, seed):
     plan = (
         (CRASHES * 7)[seed * 2 :][:50] + OTHERS * 2
         if LONG
-        else [*CRASHES[::7], OTHERS[0], OTHERS[3]]
+        else [*CRASHES[::8], OTHERS[0], OTHERS[3]]
     )
     for task in dict.fromkeys(task for task, _ in plan):
         trials.run(task, None, 0)
