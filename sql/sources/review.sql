@@ -56,9 +56,12 @@ $$;
 create or replace function pgmiss_private.sample_query(d pgmiss_private.dataset, rows text, size integer)
 returns text language sql stable set search_path = pg_catalog, pg_temp as $$
     select pgmiss_private.render(case
+        -- The rates are looked up and not joined, which lets the scan run in parallel.
         when d.kind = 'readings' then $query$(
-            select r.* from {rows} r join (select variable, count(*) / {size} + 1 as one_in from {rows} r group by 1) rates using (variable)
-            where one_in = 1 or {hash} % one_in = 0) $query$
+            select * from {rows} r where {hash} % ((
+                select jsonb_object_agg(variable, one_in) from (
+                    select variable::text, count(*) / {size} + 1 as one_in from {rows} r where variable is not null group by 1) rates
+            ) ->> variable::text)::bigint = 0) $query$
         when d.loaded then '(select * from {rows} r where {hash} % (select count(*) / {size} + 1 from {rows} r) = 0)'
         -- Slower on a table, but it computes a view only once.
         else '(select * from {rows} r order by {hash} limit {size})' end,
