@@ -6,8 +6,6 @@ test stress: export OMP_WAIT_POLICY := passive
 test stress: export OPENBLAS_NUM_THREADS := 1
 # Most installed modules are never imported, so each is compiled on first use, and must then be kept.
 export PYTHONDONTWRITEBYTECODE :=
-# One more than there are cores, since tests often wait for a server or a worker.
-WORKERS = $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 4))")
 
 .PHONY: demo test stress lint docs bench
 
@@ -15,7 +13,7 @@ demo: .venv/installed
 	$(BIN)/pgmiss demo
 
 test: .venv/installed
-	$(BIN)/pytest -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests that have a long form, in that form. The load test runs alone.
 stress: .venv/installed
